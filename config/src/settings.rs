@@ -1,0 +1,250 @@
+//! The settings as typed values, with their defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+/// All settings of a server.
+///
+/// Load them with [`Config::load`], or start from [`Config::default`] and assign fields.
+/// `Display` prints them as TOML that loads back equal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// How many workers run, each with its own event loop.
+    pub threads: Threads,
+    /// Whether each worker is tied to one core.
+    pub pin: Pin,
+    /// Which worker gets a new connection.
+    pub dispatch: Dispatch,
+    /// Where to accept connections: 1 to 256 listeners.
+    pub listen: Vec<Listen>,
+    /// Bounds on connections and memory.
+    pub limits: Limits,
+    /// How long to wait for clients.
+    pub timeouts: Timeouts,
+    /// What is logged, and where.
+    pub log: Log,
+    pub(crate) warnings: Warnings,
+}
+
+impl Config {
+    /// What loading found suspicious but harmless, such as an unknown `CORELOOP_*` variable.
+    ///
+    /// Warnings are not settings: `==` ignores them.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings.0
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            threads: Threads::default(),
+            pin: Pin::default(),
+            dispatch: Dispatch::default(),
+            listen: vec![Listen::default()],
+            limits: Limits::default(),
+            timeouts: Timeouts::default(),
+            log: Log::default(),
+            warnings: Warnings::default(),
+        }
+    }
+}
+
+/// A list that equals any other, so that [`Config`] can derive its comparison.
+#[derive(Debug, Clone, Default, Eq)]
+pub(crate) struct Warnings(pub(crate) Vec<String>);
+
+impl PartialEq for Warnings {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// The number of workers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Threads {
+    /// One for each allowed core, capped by the cgroup's CPU quota.
+    #[default]
+    Auto,
+    /// Exactly this many, from 1 to 1024.
+    Count(usize),
+}
+
+/// Whether each worker is tied to one core.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub enum Pin {
+    /// Pin to the allowed cores, unless the CPU quota is smaller than they are.
+    #[default]
+    Auto,
+    /// Pin to the allowed cores, whatever the quota.
+    On,
+    /// Let the kernel move workers between cores.
+    Off,
+    /// Pin to these cores in turn. At least one; ids are below 1024.
+    Cores(Vec<usize>),
+}
+
+/// Which worker gets a new connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Dispatch {
+    /// The one with the fewest connections.
+    #[default]
+    LeastConnections,
+    /// Each in turn.
+    RoundRobin,
+    /// Always the same one for the same client address.
+    IpHash,
+    /// The kernel chooses: each worker accepts on its own `SO_REUSEPORT` socket.
+    Reuseport,
+}
+
+/// One address to accept connections on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listen {
+    /// What the service knows this listener by. Several listeners may share a name.
+    pub name: String,
+    /// `IP:PORT`, `[IPV6]:PORT` or `HOST:PORT`. Port 0 asks for any free port.
+    pub address: String,
+}
+
+impl Listen {
+    /// A listener called `name` on `address`. [`Config::validate`] checks both.
+    pub fn new(name: impl Into<String>, address: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            address: address.into(),
+        }
+    }
+}
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self::new("main", "127.0.0.1:7000")
+    }
+}
+
+/// Bounds on connections and memory. Sizes are in bytes, and all are above zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Accepting pauses at this many connections. `None` derives it from the open-file limit.
+    pub max_connections: Option<usize>,
+    /// The most input that a connection may hold without completing a frame.
+    pub max_frame: usize,
+    /// Reading from a connection pauses while more output than this is queued for it.
+    pub write_high_water: usize,
+    /// A connection is closed when more is written to it while its backlog exceeds this.
+    /// At least `write_high_water`.
+    pub max_write_buffer: usize,
+    /// Above this much in all buffers together, the largest holders are closed.
+    /// `None` is a quarter of the cgroup's or machine's memory.
+    pub max_buffered: Option<usize>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_connections: None,
+            max_frame: 16 * MIB,
+            write_high_water: MIB,
+            max_write_buffer: 64 * MIB,
+            max_buffered: None,
+        }
+    }
+}
+
+/// How long to wait for clients. `None` waits forever; only `drain` may be zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timeouts {
+    /// For a byte in either direction.
+    pub idle: Option<Duration>,
+    /// For the rest of a partial frame.
+    pub frame: Option<Duration>,
+    /// For queued output to make progress.
+    pub write: Option<Duration>,
+    /// For connections to finish at shutdown.
+    pub drain: Option<Duration>,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            idle: None,
+            frame: Some(Duration::from_secs(60)),
+            write: Some(Duration::from_secs(60)),
+            // Kubernetes kills at 30 s.
+            drain: Some(Duration::from_secs(25)),
+        }
+    }
+}
+
+/// What is logged, and where.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Log {
+    /// The least severe level that is written.
+    pub level: Level,
+    /// The file to append to. `None` is standard error.
+    pub file: Option<PathBuf>,
+    /// The form of each line.
+    pub format: Format,
+    /// The longest that a line waits in the buffer of a busy worker.
+    pub max_delay: Duration,
+    /// What happens to lines while the sink is stuck.
+    pub overflow: Overflow,
+}
+
+impl Default for Log {
+    fn default() -> Self {
+        Self {
+            level: Level::default(),
+            file: None,
+            format: Format::default(),
+            max_delay: Duration::from_millis(100),
+            overflow: Overflow::default(),
+        }
+    }
+}
+
+/// How much is logged. Each level includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub enum Level {
+    /// Nothing.
+    Off,
+    /// Failures.
+    Error,
+    /// What may need attention.
+    Warn,
+    /// Start-up, shutdown and other rare events.
+    #[default]
+    Info,
+    /// Each open and close.
+    Debug,
+    /// Everything.
+    Trace,
+}
+
+/// The form of a log line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Format {
+    /// Plain text, for people.
+    #[default]
+    Text,
+    /// One JSON object a line.
+    Json,
+}
+
+/// What happens to log lines while the sink is stuck and the queue is full.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum Overflow {
+    /// Drop them and log their count later, so that the server keeps serving.
+    #[default]
+    Count,
+    /// Wait for room, so that no line is lost.
+    Wait,
+}
