@@ -1,26 +1,45 @@
-//! Settings for coreloop servers.
+//! Typed, validated settings for coreloop servers.
+//!
+//! Settings come in layers, each overriding the one before: the defaults, a TOML file,
+//! `CORELOOP_*` environment variables and, with the `clap` feature, command-line flags.
+//!
+//! ```
+//! use coreloop_config::{Config, Threads};
+//!
+//! let config: Config = "threads = 2".parse()?;
+//! assert_eq!(config.threads, Threads::Count(2));
+//!
+//! let error = "thraeds = 2".parse::<Config>().unwrap_err();
+//! assert_eq!(error.to_string(), r#"line 1: unknown key "thraeds"; did you mean "threads"?"#);
+//! # Ok::<(), coreloop_config::Error>(())
+//! ```
+//!
+//! # Every key, with its default
+//!
+//! ```toml
+#![doc = include_str!("../server.toml")]
+//! ```
 
+// Every source is turned into a `tree` of values that know where they were written. `load` hands
+// each value to its entry in `keys`, and the `[app]` table to the user's type.
+mod app;
+mod conform;
+mod environment;
+mod error;
+mod file;
+#[cfg(feature = "clap")]
+mod flags;
+mod keys;
+mod load;
+mod print;
 mod settings;
+mod spelling;
+mod tree;
+mod value;
 
+pub use error::Error;
+#[cfg(feature = "clap")]
+pub use flags::Flags;
 pub use settings::{
     Config, Dispatch, Format, Level, Limits, Listen, Log, Overflow, Pin, Threads, Timeouts,
 };
-
-/// A setting that cannot be used.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Error(String);
-
-impl std::fmt::Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}
-
-impl Config {
-    /// Checks settings that were built in code.
-    pub fn validate(&self) -> Result<(), Error> {
-        Ok(())
-    }
-}

@@ -1,0 +1,86 @@
+//! Errors, and the places that they point to.
+
+use std::fmt::{self, Debug, Display, Formatter};
+use std::path::Path;
+use std::rc::Rc;
+
+/// A setting that cannot be used. The message names the place, the key and the cure.
+///
+/// `Debug` prints the same as `Display`, so the error reads well when `main` returns it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Error(String);
+
+impl Error {
+    /// Adds one more cure to the message.
+    pub(crate) fn and(self, cure: &'static str) -> Self {
+        Self(format!("{self}; {cure}"))
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Debug for Error {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Where a value was written.
+#[derive(Debug, Clone)]
+pub(crate) enum Place {
+    /// In the program, or nowhere.
+    Code,
+    /// In a file as a whole.
+    File(Rc<Path>),
+    /// On a line of a file, or of text that came from no file.
+    Line(Option<Rc<Path>>, usize),
+    Variable(Rc<str>),
+    #[cfg(feature = "clap")]
+    Flag(&'static str),
+}
+
+impl Place {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
+        let message = match self {
+            Self::Code => message.to_string(),
+            Self::File(path) => format!("{}: {message}", path.display()),
+            Self::Line(Some(path), line) => format!("{}:{line}: {message}", path.display()),
+            Self::Line(None, line) => format!("line {line}: {message}"),
+            Self::Variable(name) => format!("{name}: {message}"),
+            #[cfg(feature = "clap")]
+            Self::Flag(name) => format!("--{name}: {message}"),
+        };
+        Error(escape_controls(&message))
+    }
+}
+
+/// Keeps a message on one line and harmless to a terminal, whoever wrote its parts.
+fn escape_controls(message: &str) -> String {
+    let mut escaped = String::new();
+    for c in message.chars() {
+        if c.is_control() {
+            escaped.extend(c.escape_debug());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// The user's text as it appears in a message: quoted, escaped and of bounded length.
+pub(crate) fn quote(text: &str) -> String {
+    format!("{:?}", clip(text))
+}
+
+pub(crate) fn clip(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

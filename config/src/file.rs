@@ -1,0 +1,69 @@
+//! From a file to a tree.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use toml::de::DeTable;
+
+use crate::error::{Error, Place, quote};
+use crate::tree::{Node, Value};
+
+const MAX_BYTES: usize = 1 << 20;
+
+pub(crate) fn read(path: &Path) -> Result<Node, Error> {
+    let path: Rc<Path> = path.into();
+    let place = Place::File(path.clone());
+    let bytes = read_bounded(&path)
+        .map_err(|why| place.error(format_args!("cannot read the settings file: {why}")))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(place.error("too large for a settings file (over 1 MiB); check the path"));
+    }
+    let text = str::from_utf8(&bytes).map_err(|why| {
+        let line = Lines::new(&bytes).at(why.valid_up_to());
+        Place::Line(Some(path.clone()), line).error("not UTF-8 text; save the file as UTF-8")
+    })?;
+    parse(text, Some(path))
+}
+
+/// Stops one byte past the limit. Pipes and devices have no length to ask for.
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut file = File::open(path)?.take(MAX_BYTES as u64 + 1);
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub(crate) fn parse(text: &str, path: Option<Rc<Path>>) -> Result<Node, Error> {
+    let text = text.trim_start_matches('\u{feff}');
+    let lines = Lines::new(text.as_bytes());
+    let locate = |span: Range<usize>| Place::Line(path.clone(), lines.at(span.start));
+    let whole = path.clone().map_or(Place::Code, Place::File);
+
+    let table = DeTable::parse(text).map_err(|why| {
+        let Some(span) = why.span() else {
+            return whole.error(format_args!("invalid TOML: {}", why.message()));
+        };
+        let line = text.lines().nth(lines.at(span.start) - 1);
+        let line = line.map_or("the end".to_owned(), |line| quote(line.trim()));
+        locate(span).error(format_args!("invalid TOML at {line}: {}", why.message()))
+    })?;
+    let root = Value::from_table(table.get_ref(), "", &locate);
+    Ok(Node::new(whole, "", root))
+}
+
+/// The offsets at which lines end.
+struct Lines(Vec<usize>);
+
+impl Lines {
+    fn new(bytes: &[u8]) -> Self {
+        Self((0..bytes.len()).filter(|&i| bytes[i] == b'\n').collect())
+    }
+
+    /// The number of the line that holds `offset`, from 1.
+    fn at(&self, offset: usize) -> usize {
+        self.0.partition_point(|&end| end < offset) + 1
+    }
+}

@@ -1,0 +1,86 @@
+//! The syntax of a listener's address. Resolving and binding are the server's job.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV6};
+
+use crate::error::quote;
+
+/// An address in a form that is equal for equal addresses.
+#[derive(PartialEq)]
+pub(super) struct Address {
+    host: String,
+    port: u16,
+}
+
+impl Address {
+    /// The error says what is wrong with `text`, and how to fix it.
+    pub(super) fn parse(text: &str) -> Result<Self, String> {
+        if let Some((_, rest)) = text.split_once("://") {
+            let bare = rest.split('/').next().filter(|bare| bare.contains(':'));
+            let bare = quote(bare.unwrap_or("127.0.0.1:7000"));
+            return Err(format!("is a URL; write only HOST:PORT, such as {bare}"));
+        }
+        let (host, port) = split(text)?;
+        let port = (port.parse().ok().filter(|_| is_digits(port)))
+            .ok_or("has an invalid port; use a number from 0 to 65535")?;
+        let host = canonical_host(host, port)?;
+        Ok(Self { host, port })
+    }
+
+    /// Whether both can't be bound at once. Port 0 gets a new port each time.
+    pub(super) fn clashes_with(&self, other: &Self) -> bool {
+        self.port != 0 && self == other
+    }
+}
+
+fn split(text: &str) -> Result<(&str, &str), String> {
+    match text.rsplit_once(':') {
+        Some(parts) if !text.ends_with(']') && !is_bare_ipv6(text, parts.0) => Ok(parts),
+        None if is_digits(text) => Ok(("", text)),
+        _ => {
+            Err(r#"has no port; write HOST:PORT, such as "127.0.0.1:7000" or "[::1]:7000""#.into())
+        }
+    }
+}
+
+/// `::1` is an address without a port, while `::1:7000` more likely lacks its brackets.
+fn is_bare_ipv6(text: &str, before_last_colon: &str) -> bool {
+    is_ipv6(text) && !is_ipv6(before_last_colon)
+}
+
+fn canonical_host(host: &str, port: u16) -> Result<String, String> {
+    if host.is_empty() || host == "*" {
+        return Err(format!(
+            r#"has no host; write "127.0.0.1:{port}" for this machine only, or "0.0.0.0:{port}" for all IPv4 interfaces"#
+        ));
+    }
+    if is_ipv6(host) {
+        return Err(format!(r#"needs brackets; write "[{host}]:{port}""#));
+    }
+    if host.starts_with('[') {
+        let address = format!("{host}:0").parse::<SocketAddrV6>();
+        return (address.map(|address| address.to_string()))
+            .map_err(|_| format!(r#"has an invalid IPv6 address; write it like "[::1]:{port}""#));
+    }
+    if host.parse::<Ipv4Addr>().is_err() && !is_host_name(host) {
+        return Err("has an invalid host; write IP:PORT, [IPV6]:PORT or HOST:PORT".into());
+    }
+    Ok(host.to_ascii_lowercase())
+}
+
+fn is_host_name(host: &str) -> bool {
+    let is_label = |label: &str| {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+        !label.is_empty() && label.chars().all(allowed)
+    };
+    let mut labels = host.strip_suffix('.').unwrap_or(host).rsplit('.');
+    // A name that ends in a number is a mistyped IP, which the resolver might accept as another.
+    labels.clone().all(is_label) && !labels.next().is_some_and(is_digits)
+}
+
+fn is_ipv6(text: &str) -> bool {
+    text.parse::<Ipv6Addr>().is_ok()
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}

@@ -1,0 +1,18 @@
+//! The kinds of value that keys take, each with its parser and its printer.
+
+mod address;
+mod duration;
+mod kind;
+mod listeners;
+mod log_file;
+mod number;
+mod word;
+mod workers;
+
+pub(crate) use duration::{Delay, Timeout};
+pub(crate) use kind::{Auto, Kind, Off};
+pub(crate) use listeners::Listeners;
+pub(crate) use log_file::LogFile;
+pub(crate) use number::{Count, Size};
+pub(crate) use word::Word;
+pub(crate) use workers::{Pinning, ThreadCount};
