@@ -19,7 +19,7 @@ pub(crate) enum Variable {
     Unknown(String),
 }
 
-/// Reads our variables in the order of their names, so that the result does not depend on the shell.
+/// Reads our variables in the order of their names, so that the shell's order does not matter.
 pub(crate) fn read(
     variables: impl Iterator<Item = (OsString, OsString)>,
 ) -> Result<Vec<Variable>, Error> {
@@ -62,6 +62,7 @@ fn intended(path: &str) -> Option<String> {
         return Some(format!("{APP}.{rest}"));
     }
     let paths: Vec<_> = KEYS.iter().map(|key| key.path).collect();
-    let begins = || paths.iter().copied().find(|key| path.starts_with(key));
-    nearest(path, &paths).or_else(begins).map(str::to_owned)
+    // Other programs take a level from a variable of this name.
+    let path = if path == "log" { "log.level" } else { path };
+    nearest(path, &paths).map(str::to_owned)
 }

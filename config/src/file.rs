@@ -46,12 +46,29 @@ pub(crate) fn parse(text: &str, path: Option<Rc<Path>>) -> Result<Node, Error> {
         let Some(span) = why.span() else {
             return whole.error(format_args!("invalid TOML: {}", why.message()));
         };
-        let line = text.lines().nth(lines.at(span.start) - 1);
-        let line = line.map_or("the end".to_owned(), |line| quote(line.trim()));
-        locate(span).error(format_args!("invalid TOML at {line}: {}", why.message()))
+        let line = text.lines().nth(lines.at(span.start) - 1).unwrap_or("");
+        let cure = cure(line, text.get(span.clone()).unwrap_or(""));
+        let (line, problem) = (quote(line.trim()), why.message());
+        locate(span).error(format_args!("invalid TOML at {line}: {problem}{cure}"))
     })?;
     let root = Value::from_table(table.get_ref(), "", &locate);
     Ok(Node::new(whole, "", root))
+}
+
+/// Names the slips that are hard to see, or that the parser describes in its own terms.
+fn cure(line: &str, culprit: &str) -> String {
+    if line.contains('\r') {
+        "; save the file with LF or CRLF line ends".to_owned()
+    } else if let Some(c) = culprit
+        .chars()
+        .find(|c| !c.is_ascii() && !c.is_alphabetic())
+    {
+        format!("; replace {c:?} with its plain ASCII form")
+    } else if line.contains('\\') {
+        "; text with a backslash needs 'single quotes'".to_owned()
+    } else {
+        String::new()
+    }
 }
 
 /// The offsets at which lines end.

@@ -22,7 +22,8 @@ pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
         let known: String = letters(known).collect();
         let similarity = strsim::normalized_damerau_levenshtein(&word, &known);
         let shortened = word.len() >= 3 && known.contains(&word);
-        (similarity >= 0.6 || shortened).then_some(similarity)
+        let lengthened = known.len() >= 3 && word.starts_with(&known);
+        (similarity >= 0.6 || shortened || lengthened).then_some(similarity)
     };
     let close = known.iter().filter_map(|&k| Some((k, score(k)?)));
     close.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(k, _)| k)

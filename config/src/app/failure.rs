@@ -103,6 +103,7 @@ fn in_plain_words(expected: &str) -> &str {
         "a string" => "text in quotes",
         "a sequence" => "a list",
         "a map" => "a table",
+        other if other.starts_with("struct ") => "a table",
         other => other,
     }
 }
