@@ -1,0 +1,154 @@
+//! The loop and its turn. Each phase has its own file, with the calls that feed it.
+
+mod handle;
+mod idling;
+mod mail;
+mod timers;
+mod watching;
+
+use crate::idle::IdleList;
+use crate::poller::Poller;
+use crate::readiness::Ready;
+use crate::time::{Clock, Time};
+use std::time::Duration;
+use std::{fmt, io, mem};
+
+pub use handle::{Handle, Permit};
+pub use mail::Mailbox;
+
+/// The state that a [`Loop`] works on. Every callback, closures too, gets `&mut` to it.
+#[allow(unused_variables)]
+pub trait Handler: Sized + 'static {
+    /// What other threads [`send`](Handle::send).
+    type Event: Send + 'static;
+
+    /// A descriptor that is [watched](Loop::watch) under `token` is ready.
+    fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, ready: Ready) {}
+
+    /// An event has arrived.
+    fn on_event(&mut self, lp: &mut Loop<Self>, event: Self::Event) {}
+
+    /// The turn is ending: the place to flush what its callbacks have batched.
+    fn on_turn_end(&mut self, lp: &mut Loop<Self>) {}
+}
+
+/// One thread's event loop. It is not `Send`: other threads use its [`Handle`].
+pub struct Loop<H: Handler> {
+    poller: Poller,
+    mailbox: Mailbox<H>,
+    timers: timers::Timers<H>,
+    idle: IdleList<idling::Work<H>>,
+    clock: Clock,
+    now: Time,
+    stay_awake: bool,
+}
+
+impl<H: Handler> Loop<H> {
+    /// A loop on the system's clock, whose mailbox holds 65,536 posts. It takes three descriptors.
+    pub fn new() -> io::Result<Self> {
+        Self::with_mailbox(Mailbox::new(65_536, Clock::system())?)
+    }
+
+    /// A loop around a mailbox that may have been made, and posted to, on another thread.
+    pub fn with_mailbox(mailbox: Mailbox<H>) -> io::Result<Self> {
+        let clock = mailbox.shared.clock.clone();
+        Ok(Self {
+            poller: Poller::new(&mailbox.shared.bell)?,
+            mailbox,
+            timers: timers::Timers::new(),
+            idle: IdleList::new(),
+            now: clock.now(),
+            clock,
+            stay_awake: false,
+        })
+    }
+
+    /// Turns until the loop is [stopped](Self::stop) and has delivered every post that it accepted.
+    pub fn run(&mut self, handler: &mut H) -> io::Result<()> {
+        while !self.is_stopped() {
+            self.turn(handler, Duration::MAX)?;
+        }
+        Ok(())
+    }
+
+    /// Waits at most `max_wait` for something to do, then runs each phase once:
+    ///
+    /// 1. ready descriptors, at most 256;
+    /// 2. the mailbox, at most 1,024 posts;
+    /// 3. due timers, at most 1,024;
+    /// 4. idle entries, at most 64: all that may run if the phases above found nothing, and
+    ///    otherwise those past their `max_delay`;
+    /// 5. [`Handler::on_turn_end`].
+    ///
+    /// What a phase adds to itself waits for the next turn, so none can starve another.
+    /// A turn may find nothing: after a signal, or once for a deadline that no longer holds.
+    pub fn turn(&mut self, handler: &mut H, max_wait: Duration) -> io::Result<()> {
+        let _turning = handle::Turning::begin();
+        let mut busy = mem::take(&mut self.stay_awake);
+        self.wait(if busy { Duration::ZERO } else { max_wait })?;
+        self.now = self.clock.now();
+
+        // Input comes before timers, so that no timeout hits a peer whose bytes have arrived.
+        busy |= self.report_ready(handler);
+        busy |= self.deliver_mail(handler);
+        busy |= self.fire_timers(handler);
+        self.run_idle(handler, !busy && !self.stay_awake);
+        handler.on_turn_end(self);
+        Ok(())
+    }
+
+    /// The time at which this turn's wait ended.
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Says that the handler has work left: the next turn does not wait, and is not idle.
+    #[inline]
+    pub fn stay_awake(&mut self) {
+        self.stay_awake = true;
+    }
+
+    /// A handle for other threads.
+    pub fn handle(&self) -> Handle<H> {
+        self.mailbox.handle()
+    }
+
+    /// Closes the mailbox for good, so that [`run`](Self::run) returns.
+    pub fn stop(&mut self) {
+        self.mailbox.shared.gate.close();
+    }
+
+    /// Whether the loop was stopped, and has delivered every post that it accepted.
+    pub fn is_stopped(&self) -> bool {
+        self.mailbox.shared.gate.is_finished()
+    }
+
+    fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
+        let due = self.timers.earliest().min(self.idle.earliest());
+        if due <= self.now || max_wait.is_zero() {
+            return self.poller.wait(None);
+        }
+        let mut until = if self.clock.is_manual() {
+            Time::NEVER
+        } else {
+            due
+        };
+        if max_wait != Duration::MAX {
+            until = until.min(Clock::system().now() + max_wait);
+        }
+        let gate = &self.mailbox.shared.gate;
+        let may_sleep = gate.may_sleep(|| self.mailbox.has_mail());
+        let result = self.poller.wait(may_sleep.then_some(until));
+        gate.woke();
+        result
+    }
+}
+
+impl<H: Handler> fmt::Debug for Loop<H> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Loop")
+            .field("now", &self.now)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,159 @@
+//! The third phase: timers.
+
+use super::{Handler, Loop};
+use crate::sys::Task;
+use crate::time::{Time, When};
+use crate::timer::{Due, Interval, Queue, TimerId};
+use std::collections::HashMap;
+
+const TIMERS_PER_TURN: usize = 1024;
+
+/// A timer's callback. It must end by removing or restoring its timer.
+pub(super) type Callback<H> = Task<H, Loop<H>, Due>;
+
+pub(super) struct Timers<H: Handler> {
+    queue: Queue<Callback<H>>,
+    /// For each timer set through a handle, its id in the queue.
+    remote: HashMap<TimerId, TimerId>,
+}
+
+impl<H: Handler> Timers<H> {
+    pub(super) fn new() -> Self {
+        Self {
+            queue: Queue::new(),
+            remote: HashMap::new(),
+        }
+    }
+
+    pub(super) fn earliest(&self) -> Time {
+        self.queue.earliest()
+    }
+
+    /// Takes in a timer from a handle, as yet without a deadline.
+    pub(super) fn adopt(&mut self, remote: TimerId, callback: Callback<H>) {
+        self.remote
+            .insert(remote, self.queue.insert_unscheduled(callback));
+    }
+
+    /// Gives an adopted timer its deadline, unless it has been reset or cancelled.
+    pub(super) fn start(&mut self, remote: TimerId, deadline: Time) {
+        self.queue.schedule(self.local(remote), deadline);
+    }
+
+    /// Resets a timer that, if it is alive, has been adopted.
+    pub(super) fn reset(&mut self, id: TimerId, deadline: Time) -> bool {
+        self.queue.reset(self.local(id), deadline)
+    }
+
+    /// Cancels a timer that, if it is alive, has been adopted.
+    pub(super) fn cancel(&mut self, id: TimerId) -> bool {
+        self.queue.remove(self.remote.remove(&id).unwrap_or(id))
+    }
+
+    fn local(&self, id: TimerId) -> TimerId {
+        self.remote.get(&id).copied().unwrap_or(id)
+    }
+}
+
+impl<H: Handler> Loop<H> {
+    /// Runs `f` once, never before `when`. Equal deadlines fire in the order set or reset.
+    #[inline]
+    pub fn after(
+        &mut self,
+        when: impl Into<When>,
+        f: impl FnOnce(&mut H, &mut Self) + 'static,
+    ) -> TimerId {
+        let callback = Task::new(|handler, lp: &mut Self, due: Due| {
+            lp.timers.queue.remove(due.id);
+            f(handler, lp);
+        });
+        self.timers
+            .queue
+            .insert(self.clock.deadline(when.into()), callback)
+    }
+
+    /// Runs `f` repeatedly: forever for a [`Duration`](std::time::Duration), or as an
+    /// [`Interval`] says.
+    pub fn every(
+        &mut self,
+        interval: impl Into<Interval>,
+        f: impl FnMut(&mut H, &mut Self) + 'static,
+    ) -> TimerId {
+        let interval = interval.into();
+        if interval.times == 0 {
+            return TimerId::GONE;
+        }
+        let callback = repeat(Box::new(Repeat {
+            interval,
+            remote: None,
+            f,
+        }));
+        self.timers
+            .queue
+            .insert(self.clock.deadline(interval.first), callback)
+    }
+
+    /// Moves a timer's next run to `when`; a repeating one goes on from there.
+    /// False if it is gone, which a timer is from the start of its last run.
+    #[inline]
+    pub fn reset(&mut self, id: TimerId, when: impl Into<When>) -> bool {
+        let deadline = self.clock.deadline(when.into());
+        self.timers.queue.reset(id, deadline)
+            || id.is_remote() && self.caught_up().reset(id, deadline)
+    }
+
+    /// Cancels a timer, even one that is due in this turn, and drops its callback.
+    /// False if it is gone.
+    #[inline]
+    pub fn cancel(&mut self, id: TimerId) -> bool {
+        self.timers.queue.remove(id) || id.is_remote() && self.caught_up().cancel(id)
+    }
+
+    /// Whether a timer has yet to run, or to run again.
+    pub fn is_set(&mut self, id: TimerId) -> bool {
+        self.timers.queue.contains(id)
+            || id.is_remote() && self.caught_up().remote.contains_key(&id)
+    }
+
+    /// The timers, with those that are still in the mailbox: an id can arrive ahead of its timer.
+    #[cold]
+    fn caught_up(&mut self) -> &mut Timers<H> {
+        self.mailbox.read_ahead(&mut self.timers);
+        &mut self.timers
+    }
+
+    pub(super) fn fire_timers(&mut self, handler: &mut H) -> bool {
+        if self.timers.earliest() > self.now {
+            return false;
+        }
+        self.timers.queue.collect_due(self.now, TIMERS_PER_TURN);
+        let mut any = false;
+        while let Some((due, callback)) = self.timers.queue.take_due() {
+            callback.run(handler, self, due);
+            any = true;
+        }
+        any
+    }
+}
+
+/// The state of a repeating timer. It lives in the callback, so that other timers don't pay for it.
+pub(super) struct Repeat<F> {
+    pub(super) interval: Interval,
+    pub(super) remote: Option<TimerId>,
+    pub(super) f: F,
+}
+
+pub(super) fn repeat<H: Handler, F>(mut state: Box<Repeat<F>>) -> Callback<H>
+where
+    F: FnMut(&mut H, &mut Loop<H>) + 'static,
+{
+    Task::new(move |handler, lp: &mut Loop<H>, due: Due| {
+        state.interval.times -= 1;
+        if state.interval.times == 0 {
+            lp.timers.cancel(state.remote.unwrap_or(due.id));
+        }
+        (state.f)(handler, lp);
+        let next = state.interval.next_tick(due.deadline, lp.now);
+        lp.timers.queue.restore(due.id, next, repeat(state));
+    })
+}

@@ -1,0 +1,68 @@
+//! What to watch a descriptor for, and what it turned out to be ready for.
+
+use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP};
+use std::ops::BitOr;
+
+/// What to [`watch`](crate::Loop::watch) a descriptor for. Combine with `|`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interest(pub(crate) u32);
+
+impl Interest {
+    /// Input, or its end.
+    pub const READ: Self = Self((EPOLLIN | EPOLLRDHUP | EPOLLPRI) as u32);
+    /// Room for output.
+    pub const WRITE: Self = Self(EPOLLOUT as u32);
+    /// Report each change once, instead of in every turn while it lasts. The handler must then
+    /// read or write until the descriptor would block, or come back to it unprompted.
+    pub const EDGE: Self = Self(EPOLLET as u32);
+}
+
+impl BitOr for Interest {
+    type Output = Self;
+
+    #[inline]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What a descriptor is ready for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ready(pub(crate) u32);
+
+impl Ready {
+    /// A read would not block: it gives data, the end of input or an error.
+    #[inline]
+    pub fn is_readable(self) -> bool {
+        self.any(EPOLLIN | EPOLLRDHUP | EPOLLHUP | EPOLLERR)
+    }
+
+    /// A write would not block: there is room, or it fails.
+    #[inline]
+    pub fn is_writable(self) -> bool {
+        self.any(EPOLLOUT | EPOLLHUP | EPOLLERR)
+    }
+
+    /// The peer will send no more. What it sent before may still be unread.
+    #[inline]
+    pub fn is_read_closed(self) -> bool {
+        self.any(EPOLLRDHUP | EPOLLHUP)
+    }
+
+    /// An error is pending, such as a reset.
+    #[inline]
+    pub fn is_error(self) -> bool {
+        self.any(EPOLLERR)
+    }
+
+    /// There is an exceptional condition, such as TCP urgent data.
+    #[inline]
+    pub fn is_priority(self) -> bool {
+        self.any(EPOLLPRI)
+    }
+
+    #[inline]
+    fn any(self, bits: libc::c_int) -> bool {
+        self.0 & bits as u32 != 0
+    }
+}

@@ -1,0 +1,48 @@
+//! Why a mailbox turned a post away.
+
+use std::error::Error;
+use std::fmt;
+
+/// Why a mailbox took no post.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// The receiver is behind. A later try may work.
+    Full,
+    /// The receiver has stopped for good.
+    Stopped,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Full => "the mailbox is full",
+            Self::Stopped => "the loop has stopped",
+        })
+    }
+}
+
+impl Error for Refusal {}
+
+/// A post that was turned away, handed back to its sender.
+pub struct Refused<T> {
+    /// What was to be posted.
+    pub value: T,
+    /// Why it was not.
+    pub why: Refusal,
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.why.fmt(f)
+    }
+}
+
+// As a message, for `main` and `unwrap`, and because the value may be a closure.
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl<T> Error for Refused<T> {}

@@ -1,0 +1,34 @@
+//! Safe types over the kernel's objects and over raw memory. All `unsafe` lives here.
+#![allow(unsafe_code)]
+
+mod epoll;
+mod eventfd;
+mod task;
+mod timerfd;
+
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+pub(crate) use epoll::{Epoll, Event};
+pub(crate) use eventfd::EventFd;
+pub(crate) use task::Task;
+pub(crate) use timerfd::{TimerFd, monotonic_nanos};
+
+/// Turns a syscall's `-1` into the error that `errno` holds.
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
+
+/// Takes ownership of the descriptor that a syscall has just returned.
+///
+/// # Safety
+///
+/// `result` is `-1` or an open descriptor that nothing else owns.
+unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
+    // SAFETY: `check` rules out `-1`, and the caller vouches for the rest.
+    check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}

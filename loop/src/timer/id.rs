@@ -1,0 +1,41 @@
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// Names a timer. A loop never gives out the same id twice, so a stale one is harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TimerId(NonZeroU64);
+
+impl TimerId {
+    /// Slots stay below this, which leaves the top bit to remote ids.
+    pub(super) const SLOTS: u32 = 1 << 31;
+
+    /// An id that no timer has.
+    pub(crate) const GONE: Self = Self(NonZeroU64::MAX);
+
+    /// A live slot's `generation` is odd.
+    #[inline]
+    pub(super) fn new(slot: u32, generation: u32) -> Self {
+        Self(NonZeroU64::MIN | (u64::from(slot) << 32 | u64::from(generation)))
+    }
+
+    /// An id made on another thread, before the timer has a slot.
+    pub(crate) fn remote() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(Self::new(Self::SLOTS, 1).0 | NEXT.fetch_add(2, Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_remote(self) -> bool {
+        self.slot() >= Self::SLOTS
+    }
+
+    #[inline]
+    pub(super) fn slot(self) -> u32 {
+        (self.0.get() >> 32) as u32
+    }
+
+    #[inline]
+    pub(super) fn generation(self) -> u32 {
+        self.0.get() as u32
+    }
+}

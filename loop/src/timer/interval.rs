@@ -1,0 +1,59 @@
+use crate::time::{Time, When, nanos};
+use std::time::Duration;
+
+/// How a timer repeats. A plain [`Duration`] stands for "forever, with this period".
+///
+/// Ticks keep their phase, however long the callback takes. Those missed are skipped, and don't
+/// count toward [`times`](Self::times).
+///
+/// ```
+/// # use coreloop_loop::Interval;
+/// # use std::time::Duration;
+/// let thrice_from_now = Interval::new(Duration::from_secs(1)).times(3).starting(Duration::ZERO);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    period: Duration,
+    pub(crate) first: When,
+    pub(crate) times: u64,
+}
+
+impl Interval {
+    /// Forever, starting one `period` from now. A zero period ticks once in every turn.
+    pub fn new(period: Duration) -> Self {
+        Self {
+            period,
+            first: When::After(period),
+            times: u64::MAX,
+        }
+    }
+
+    /// Ends after this many ticks.
+    #[must_use]
+    pub fn times(self, times: u64) -> Self {
+        Self { times, ..self }
+    }
+
+    /// Sets the first tick.
+    #[must_use]
+    pub fn starting(self, first: impl Into<When>) -> Self {
+        Self {
+            first: first.into(),
+            ..self
+        }
+    }
+
+    /// The first tick after `now` that is in phase with `last`.
+    pub(crate) fn next_tick(&self, last: Time, now: Time) -> Time {
+        match nanos(now - last).checked_rem(nanos(self.period)) {
+            Some(late) => now + (self.period - Duration::from_nanos(late)),
+            None => now,
+        }
+    }
+}
+
+impl From<Duration> for Interval {
+    fn from(period: Duration) -> Self {
+        Self::new(period)
+    }
+}

@@ -1,0 +1,134 @@
+//! The mailbox's gate, under every interleaving and reordering that loom can find.
+//! A lost wake-up shows as a deadlock.
+
+#[path = "../src/gate.rs"]
+mod gate;
+
+use coreloop_loop::Refusal;
+use gate::{Gate, WhenFull};
+use loom::sync::atomic::AtomicUsize;
+use loom::sync::atomic::Ordering::Relaxed;
+use loom::sync::{self, Arc, Condvar, Mutex};
+use loom::thread;
+
+/// The channel is a relaxed counter, which promises less than the real one.
+struct Model {
+    gate: Gate,
+    sent: AtomicUsize,
+    rung: Mutex<bool>,
+    bell: Condvar,
+}
+
+impl Model {
+    fn new(limit: usize) -> Arc<Self> {
+        let (sent, rung) = (AtomicUsize::new(0), Mutex::new(false));
+        Arc::new(Self {
+            gate: Gate::new(limit),
+            sent,
+            rung,
+            bell: Condvar::new(),
+        })
+    }
+
+    fn wake(&self) {
+        if self.gate.must_wake() {
+            *self.rung.lock().unwrap() = true;
+            self.bell.notify_one();
+        }
+    }
+
+    fn post(&self, when_full: WhenFull) -> bool {
+        loop {
+            match self.gate.enter(when_full) {
+                Ok(()) => break,
+                Err(Refusal::Full) if when_full == WhenFull::Wait => self.gate.wait_for_room(),
+                Err(_) => return false,
+            }
+        }
+        self.sent.fetch_add(1, Relaxed);
+        self.wake();
+        true
+    }
+
+    fn stop(&self) {
+        self.gate.close();
+        self.wake();
+    }
+
+    /// Turns until the gate is finished or `enough` posts are in, and returns their number.
+    fn run(&self, enough: usize) -> usize {
+        let mut taken = 0;
+        while taken < enough && !self.gate.is_finished() {
+            if self.gate.may_sleep(|| self.sent.load(Relaxed) > taken) {
+                let mut rung = self.rung.lock().unwrap();
+                while !*rung {
+                    rung = self.bell.wait(rung).unwrap();
+                }
+                *rung = false;
+            }
+            self.gate.woke();
+            let new = self.gate.posts().min(self.sent.load(Relaxed) - taken);
+            match new {
+                0 => thread::yield_now(),
+                _ => self.gate.leave(new),
+            }
+            taken += new;
+        }
+        taken
+    }
+}
+
+fn spawn<T: 'static>(model: &Arc<Model>, f: fn(&Model) -> T) -> thread::JoinHandle<T> {
+    let model = model.clone();
+    thread::spawn(move || f(&model))
+}
+
+fn explore(test: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(test);
+}
+
+#[test]
+fn no_post_is_slept_through() {
+    explore(|| {
+        let model = Model::new(8);
+        let senders = [(); 2].map(|()| spawn(&model, |model| model.post(WhenFull::Refuse)));
+        assert_eq!(model.run(2), 2);
+        assert!(senders.into_iter().all(|sender| sender.join().unwrap()));
+    });
+}
+
+#[test]
+fn a_post_that_races_with_stop_is_delivered_or_refused() {
+    explore(|| {
+        let model = Model::new(8);
+        let sender = spawn(&model, |model| model.post(WhenFull::Exceed));
+        let stopper = spawn(&model, Model::stop);
+        assert_eq!(model.run(usize::MAX), usize::from(sender.join().unwrap()));
+        stopper.join().unwrap();
+    });
+}
+
+#[test]
+fn a_waiting_sender_hears_of_room() {
+    explore(|| {
+        let model = Model::new(1);
+        let sender = spawn(&model, |model| {
+            model.post(WhenFull::Wait) && model.post(WhenFull::Wait)
+        });
+        assert_eq!(model.run(2), 2);
+        assert!(sender.join().unwrap());
+    });
+}
+
+#[test]
+fn a_waiting_sender_hears_of_stop() {
+    explore(|| {
+        let model = Model::new(1);
+        assert!(model.post(WhenFull::Refuse));
+        let sender = spawn(&model, |model| model.post(WhenFull::Wait));
+        model.stop();
+        assert!(!sender.join().unwrap());
+    });
+}
