@@ -81,7 +81,7 @@ impl<H: Handler> Handle<H> {
 
     /// Like [`Loop::reset`]. The timer may fire before the loop reads this.
     pub fn reset(&self, id: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
-        self.reserve()?.deliver(Mail::ResetTimer(
+        self.enter(self.when_full)?.deliver(Mail::ResetTimer(
             id,
             self.shared.clock.deadline(when.into()),
         ));
@@ -101,11 +101,18 @@ impl<H: Handler> Handle<H> {
         self.shared.wake();
     }
 
-    /// Takes a place in the mailbox first, for callers that wrap a value and must keep it if it
-    /// is refused.
+    /// Takes a place in the mailbox, and only then passes `value` to `post`. This is for callers
+    /// that wrap a value before they post it, and must hand it back unwrapped if it is refused.
     #[inline]
-    pub fn reserve(&self) -> Result<Permit<'_, H>, Refusal> {
-        self.enter(self.when_full)
+    pub fn offer<'a, T, R>(
+        &'a self,
+        value: T,
+        post: impl FnOnce(Permit<'a, H>, T) -> R,
+    ) -> Result<R, Refused<T>> {
+        match self.enter(self.when_full) {
+            Ok(permit) => Ok(post(permit, value)),
+            Err(why) => Err(Refused { value, why }),
+        }
     }
 
     #[inline]
@@ -117,18 +124,6 @@ impl<H: Handler> Handle<H> {
                 }
                 entered => return entered.map(|()| Permit(&self.shared)),
             }
-        }
-    }
-
-    #[inline]
-    fn offer<'a, T, R>(
-        &'a self,
-        value: T,
-        post: impl FnOnce(Permit<'a, H>, T) -> R,
-    ) -> Result<R, Refused<T>> {
-        match self.reserve() {
-            Ok(permit) => Ok(post(permit, value)),
-            Err(why) => Err(Refused { value, why }),
         }
     }
 }
@@ -150,7 +145,7 @@ impl<H: Handler> fmt::Debug for Handle<H> {
     }
 }
 
-/// A place in a mailbox, from [`Handle::reserve`]. Even a stopped loop waits until it is used or
+/// A place in a mailbox, from [`Handle::offer`]. Even a stopped loop waits until it is used or
 /// dropped.
 pub struct Permit<'a, H: Handler>(&'a Shared<H>);
 

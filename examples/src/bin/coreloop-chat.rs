@@ -1,0 +1,88 @@
+//! One chat room across all workers. `/nick NAME` sets a name; any other line goes to everybody else.
+
+use coreloop::{Bytes, CloseReason, Config, Conn, ConnId, Input, Result, Server, Service, Worker};
+use std::collections::HashSet;
+
+const MAX_LINE: usize = 64 << 10;
+const MAX_NAME: usize = 64;
+
+/// The part of the room that is on one worker.
+#[derive(Default)]
+struct Chat {
+    members: HashSet<ConnId>,
+}
+
+struct Member {
+    name: String,
+}
+
+struct Message {
+    from: ConnId,
+    line: Bytes,
+}
+
+impl Service for Chat {
+    type Session = Member;
+    type Event = Message;
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Member> {
+        self.members.insert(conn.id());
+        Ok(Member {
+            name: format!("guest-{}", conn.id()),
+        })
+    }
+
+    fn on_data(&mut self, conn: &mut Conn<Self>, member: &mut Member, input: &mut Input) -> Result {
+        let line = input
+            .line(MAX_LINE)
+            .inspect_err(|_| writeln!(conn, "* a line has at most {MAX_LINE} bytes"))?;
+        line.map_or(Ok(()), |line| member.say(conn, line))
+    }
+
+    /// A last line counts without its line feed too.
+    fn on_eof(&mut self, conn: &mut Conn<Self>, member: &mut Member, rest: &mut Input) -> Result {
+        if !rest.peek().is_empty() {
+            member.say(conn, rest.take_all())?;
+        }
+        conn.close();
+        Ok(())
+    }
+
+    /// Writing never waits. The toolkit drops a member who falls too far behind.
+    fn on_event(&mut self, worker: &mut Worker<Self>, message: Message) {
+        for &id in self.members.iter().filter(|&&id| id != message.from) {
+            if let Ok(mut stream) = worker.stream(id) {
+                stream.write_bytes(message.line.clone());
+            }
+        }
+    }
+
+    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, _: Member, _: CloseReason) {
+        self.members.remove(&id);
+    }
+}
+
+impl Member {
+    fn say(&mut self, conn: &mut Conn<Chat>, line: &[u8]) -> Result {
+        let text = String::from_utf8_lossy(line)
+            .replace('\t', " ")
+            .replace(char::is_control, "");
+        let (word, rest) = text.split_once(' ').unwrap_or((&text, ""));
+        if word != "/nick" {
+            let (from, line) = (conn.id(), Bytes::from(format!("{}: {text}\n", self.name)));
+            conn.worker().broadcast(|| Message {
+                from,
+                line: line.clone(),
+            })?;
+        } else if (1..=MAX_NAME).contains(&rest.trim().chars().count()) {
+            self.name = rest.trim().into();
+        } else {
+            writeln!(conn, "* usage: /nick NAME, with 1 to {MAX_NAME} characters");
+        }
+        Ok(())
+    }
+}
+
+fn main() -> Result {
+    Ok(Server::new(Config::from_args()?).run(|_worker| Ok(Chat::default()))?)
+}

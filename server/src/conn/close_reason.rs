@@ -1,0 +1,74 @@
+use super::input::FrameTooLarge;
+use std::error::Error;
+use std::io;
+
+/// Why a connection ended.
+///
+/// After the reasons marked *reset*, unsent output was dropped. After the others, all of it
+/// reached the kernel, which delivers it and then the end of the stream.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// The peer ended its input, and the service was done.
+    #[error("closed by the peer")]
+    PeerClosed,
+    /// The peer ended its input in the middle of a frame.
+    #[error("closed by the peer in the middle of a frame")]
+    Truncated,
+    /// The service closed it.
+    #[error("closed by the service")]
+    Closed,
+    /// The server is shutting down. *Reset* if `timeouts.drain` ran out.
+    #[error("the server is shutting down")]
+    Shutdown,
+    /// A callback returned this error.
+    #[error("{0}")]
+    Failed(Box<dyn Error + Send + Sync>),
+    /// A callback panicked. What that call had written was taken back.
+    #[error("a callback panicked")]
+    Panicked,
+    /// A frame was longer than `limits.max_frame`, or than the service allowed.
+    #[error("a frame was too large")]
+    FrameTooLarge,
+    /// No byte went either way for `timeouts.idle`.
+    #[error("idle for too long")]
+    IdleTimeout,
+    /// A frame stayed incomplete for `timeouts.frame`.
+    #[error("a frame took longer than timeouts.frame")]
+    FrameTimeout,
+    /// The peer acknowledged nothing for `timeouts.write`. *Reset*.
+    #[error("the peer took no output for timeouts.write")]
+    WriteTimeout,
+    /// More was written on top of a backlog above `limits.max_write_buffer`. *Reset*.
+    #[error("the peer is more than limits.max_write_buffer behind")]
+    SlowConsumer,
+    /// The server was above `limits.max_buffered`, and this connection held the most. *Reset*.
+    #[error("it held the most when the server passed limits.max_buffered")]
+    MemoryLimit,
+    /// The service aborted it. *Reset*.
+    #[error("aborted by the service")]
+    Aborted,
+    /// The socket failed, usually because the peer reset it. *Reset*.
+    #[error("{0}")]
+    Io(io::Error),
+}
+
+impl CloseReason {
+    /// The reason when a callback returns `error`.
+    pub(crate) fn from_error(error: Box<dyn Error + Send + Sync>) -> Self {
+        if error.is::<FrameTooLarge>() {
+            Self::FrameTooLarge
+        } else {
+            Self::Failed(error)
+        }
+    }
+
+    /// Whether an operator should hear of it: a limit acted, or the service gave up.
+    pub(crate) fn deserves_warning(&self) -> bool {
+        use CloseReason::*;
+        matches!(
+            self,
+            Failed(_) | FrameTooLarge | FrameTimeout | WriteTimeout | SlowConsumer | MemoryLimit
+        )
+    }
+}

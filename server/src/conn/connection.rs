@@ -1,0 +1,159 @@
+//! One connection's state. Its behaviour is in `receiving`, `sending`, `deadlines` and `life`.
+
+use super::buffers::{Buffers, Pool};
+use super::deadlines::Activity;
+use super::id::ConnId;
+use super::transport::Transport;
+use crate::accept::{Accepted, ListenerId};
+use crate::address::PackedAddress;
+use coreloop_config::Config;
+use coreloop_loop::Time;
+use std::time::Duration;
+
+/// The settings that govern connections. A timeout that is off is `Duration::MAX`.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) max_frame: usize,
+    pub(super) write_high_water: usize,
+    pub(super) max_write_buffer: usize,
+    pub(super) idle: Duration,
+    pub(super) frame: Duration,
+    pub(super) write: Duration,
+}
+
+impl Rules {
+    pub(crate) fn new(
+        Config {
+            limits, timeouts, ..
+        }: &Config,
+    ) -> Self {
+        Self {
+            max_frame: limits.max_frame,
+            write_high_water: limits.write_high_water,
+            max_write_buffer: limits.max_write_buffer,
+            idle: timeouts.idle.unwrap_or(Duration::MAX),
+            frame: timeouts.frame.unwrap_or(Duration::MAX),
+            write: timeouts.write.unwrap_or(Duration::MAX),
+        }
+    }
+}
+
+/// What the connections of one worker have in common.
+pub(crate) struct Common {
+    pub(crate) rules: Rules,
+    pub(crate) draining: bool,
+    /// Bytes held by all connections.
+    pub(crate) held: usize,
+    /// No connection holds more than this.
+    pub(crate) most_held: usize,
+    pub(super) pool: Pool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Open,
+    /// Open, until the first quiet moment.
+    Finishing,
+    /// Sending the rest of the output. From here on, input is discarded.
+    Closing,
+    /// The service has been told. Waiting for the peer to stop, as closing now would reset it.
+    Lingering,
+    /// To be released at the end of the turn.
+    Dead,
+}
+
+/// The state of one direction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Open,
+    /// Its end is known, but has yet to be passed on: to the service, or to the peer.
+    Ending,
+    Ended,
+}
+
+/// A reason not to read. Reading goes on when none holds.
+#[derive(Clone, Copy)]
+pub(crate) enum Pause {
+    Service = 1,
+    Congested = 2,
+    Outbox = 4,
+}
+
+/// All that an idle connection costs.
+pub(crate) struct Connection {
+    pub(crate) id: ConnId,
+    pub(crate) transport: Transport,
+    pub(crate) peer: PackedAddress,
+    pub(super) listener: ListenerId,
+    pub(super) phase: Phase,
+    pub(super) input: Side,
+    pub(super) output: Side,
+    pub(super) pauses: u8,
+    /// It has sent something, or let its chance pass.
+    pub(super) has_spoken: bool,
+    /// In the table's list of connections to attend to.
+    pub(super) listed: bool,
+    pub(super) high_water: u32,
+    pub(super) activity: Activity,
+    pub(super) buffers: Option<Box<Buffers>>,
+}
+
+impl Connection {
+    pub(super) fn new(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
+        Self {
+            id,
+            transport: Transport::new(accepted.socket),
+            peer: accepted.peer,
+            listener: accepted.listener,
+            phase: Phase::Open,
+            input: Side::Open,
+            output: Side::Open,
+            pauses: 0,
+            has_spoken: false,
+            listed: false,
+            high_water: rules.write_high_water.try_into().unwrap_or(u32::MAX),
+            activity: Activity::new(now, rules.idle),
+            buffers: None,
+        }
+    }
+
+    /// Whether the service still gets callbacks for it, other than `on_close`.
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.phase <= Phase::Finishing
+    }
+
+    #[inline]
+    pub(super) fn buffers(&mut self, common: &mut Common) -> &mut Buffers {
+        self.buffers.get_or_insert_with(|| common.pool.take())
+    }
+
+    /// Bytes that count toward `max_buffered`.
+    pub(crate) fn held(&self) -> usize {
+        self.buffers.as_ref().map_or(0, |buffers| buffers.counted)
+    }
+
+    /// Updates the worker's count of held bytes, and returns buffers that are not needed.
+    #[inline]
+    pub(super) fn account(&mut self, common: &mut Common) {
+        let Some(buffers) = &mut self.buffers else {
+            return;
+        };
+        let held = if buffers.is_needed() {
+            buffers.held()
+        } else {
+            0
+        };
+        common.held = common.held + held - buffers.counted;
+        common.most_held = common.most_held.max(held);
+        buffers.counted = held;
+        let phase_needs_them =
+            !matches!(self.phase, Phase::Open | Phase::Dead) || buffers.reason.is_some();
+        if let Some(spare) = self
+            .buffers
+            .take_if(|buffers| !buffers.is_needed() && !phase_needs_them)
+        {
+            common.pool.give(spare);
+        }
+    }
+}

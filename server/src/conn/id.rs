@@ -1,0 +1,96 @@
+use std::fmt;
+
+const INDEX_BITS: u32 = 24;
+const WORKER_BITS: u32 = 10;
+const GENERATION: u64 = 1 << (INDEX_BITS + WORKER_BITS);
+
+/// Names a connection across the whole server. No id is used twice, so a stale one is harmless.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnId(u64);
+
+impl ConnId {
+    /// Most connections on one worker.
+    pub(crate) const SLOTS: usize = 1 << INDEX_BITS;
+
+    /// The worker that owns the connection.
+    pub fn worker(self) -> usize {
+        ((self.0 % GENERATION) >> INDEX_BITS) as usize
+    }
+
+    /// The first id of a slot.
+    pub(super) fn first(worker: usize, index: usize) -> Self {
+        Self(GENERATION | (worker as u64) << INDEX_BITS | index as u64)
+    }
+
+    /// The slot's next id, if it has one. The highest tokens belong to the loop.
+    pub(super) fn successor(self) -> Option<Self> {
+        self.0
+            .checked_add(2 * GENERATION)
+            .map(|_| Self(self.0 + GENERATION))
+    }
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize % Self::SLOTS
+    }
+
+    pub(crate) fn token(self) -> u64 {
+        self.0
+    }
+
+    /// Low tokens name no connection, and are free for listeners.
+    #[inline]
+    pub(crate) fn from_token(token: u64) -> Option<Self> {
+        (token >= GENERATION).then_some(Self(token))
+    }
+}
+
+/// Worker, slot and generation, such as `0.17.2`.
+impl fmt::Display for ConnId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{}.{}.{}",
+            self.worker(),
+            self.index(),
+            self.0 / GENERATION
+        )
+    }
+}
+
+impl fmt::Debug for ConnId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "ConnId({self})")
+    }
+}
+
+/// Why a [`ConnId`] led to no connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Missing {
+    /// It has closed.
+    #[error("the connection has closed")]
+    Gone,
+    /// Its session is lent to the callback that is running.
+    #[error("the connection's own callback is running")]
+    Busy,
+    /// It belongs to [another worker](ConnId::worker). Post to that one.
+    #[error("the connection belongs to another worker")]
+    OtherWorker,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_runs_out_of_ids_rather_than_repeat_one() {
+        let first = ConnId::first(1023, ConnId::SLOTS - 1);
+        assert_eq!(first.successor().unwrap().to_string(), "1023.16777215.2");
+        let last = ConnId(u64::MAX - 2 * GENERATION).successor().unwrap();
+        assert_eq!(
+            (last.worker(), last.index(), last.successor()),
+            (1023, first.index(), None)
+        );
+    }
+}

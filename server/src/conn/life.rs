@@ -1,0 +1,152 @@
+//! How a connection ends: the steps from open to released.
+
+use super::buffers::Buffers;
+use super::close_reason::CloseReason;
+use super::connection::{Common, Connection, Phase, Side};
+use coreloop_loop::Time;
+use std::time::Duration;
+
+/// How long a connection that has sent nothing yet is given to speak, when told to finish.
+const FIRST_WORD: Duration = Duration::from_secs(1);
+/// How long a closed connection goes on discarding what its peer sends.
+const LINGER_AT_MOST: Duration = Duration::from_secs(30);
+
+/// What the worker must do about a connection at the end of a turn.
+pub(crate) struct Fate {
+    /// Tell the service that it has closed.
+    pub(crate) closed: Option<CloseReason>,
+    /// Close the socket and free the slot.
+    pub(crate) release: bool,
+}
+
+impl Connection {
+    /// The reason for a close that the service asks for.
+    pub(super) fn plain_reason(&self, common: &Common) -> CloseReason {
+        match self.input {
+            Side::Ended => CloseReason::PeerClosed,
+            _ if common.draining => CloseReason::Shutdown,
+            _ => CloseReason::Closed,
+        }
+    }
+
+    pub(super) fn close_when_quiet(&mut self, common: &mut Common, now: Time) {
+        if self.phase == Phase::Open {
+            self.phase = Phase::Finishing;
+            self.transport.assume_ready();
+            self.buffers(common).phase_until = self.activity.last().min(now) + FIRST_WORD;
+        }
+    }
+
+    /// Closes once the output has been sent.
+    pub(crate) fn close(&mut self, reason: CloseReason, common: &mut Common) {
+        if self.is_open() {
+            self.phase = Phase::Closing;
+            let buffers = self.buffers(common);
+            (buffers.unread, buffers.frame_clock) = Default::default();
+            (buffers.reason, buffers.phase_until) = (Some(reason), Time::NEVER);
+        }
+    }
+
+    /// Notes that the service left input untaken when that ended.
+    pub(crate) fn blame_truncation(&mut self) {
+        if let Some(reason @ CloseReason::PeerClosed) = self
+            .buffers
+            .as_mut()
+            .and_then(|buffers| buffers.reason.as_mut())
+        {
+            *reason = CloseReason::Truncated;
+        }
+    }
+
+    /// Closes at the end of this turn, with a reset.
+    #[cold]
+    pub(crate) fn kill(&mut self, reason: CloseReason, common: &mut Common) {
+        if self.phase == Phase::Dead {
+            return;
+        }
+        let is_news = self.phase != Phase::Lingering;
+        self.phase = Phase::Dead;
+        self.transport.reset_on_close();
+        let buffers = self.buffers(common);
+        let (reason, counted) = (is_news.then_some(reason), buffers.counted);
+        *buffers = Buffers {
+            reason,
+            counted,
+            ..Default::default()
+        };
+        self.account(common);
+    }
+
+    /// Ends the connection now, because the worker stops. It is reset only if output is lost.
+    pub(crate) fn abandon(&mut self, common: &mut Common) {
+        match self.backlog() {
+            0 => self.close(CloseReason::Shutdown, common),
+            _ => self.kill(CloseReason::Shutdown, common),
+        }
+        self.phase = Phase::Dead;
+    }
+
+    /// Takes the steps that the turn's reading and writing have made possible.
+    #[inline]
+    pub(crate) fn advance(&mut self, common: &mut Common, now: Time) -> Fate {
+        if !self.listens()
+            && let Some(error) = self.transport.failure()
+        {
+            self.kill(CloseReason::Io(error), common);
+        }
+        let ending = self.phase != Phase::Open || self.output != Side::Open;
+        let closed = if ending {
+            self.advance_ending(common, now)
+        } else {
+            None
+        };
+        self.run_clocks(now);
+        self.account(common);
+        Fate {
+            closed,
+            release: self.phase == Phase::Dead,
+        }
+    }
+
+    fn advance_ending(&mut self, common: &mut Common, now: Time) -> Option<CloseReason> {
+        let both_ended = self.input == Side::Ended && self.output != Side::Open;
+        if both_ended || self.phase == Phase::Finishing && self.is_quiet() {
+            self.close(self.plain_reason(common), common);
+        }
+        if self.backlog() > 0 {
+            return None;
+        }
+        if matches!(self.phase, Phase::Closing | Phase::Lingering) && self.input != Side::Open {
+            self.phase = Phase::Dead; // Nothing more can arrive, so closing cannot cause a reset.
+        }
+        if self.phase == Phase::Closing {
+            self.phase = Phase::Lingering;
+            self.activity.start_lingering();
+            self.buffers(common).phase_until = now + LINGER_AT_MOST;
+            self.end_output();
+        }
+        if self.output == Side::Ending && self.phase != Phase::Dead {
+            self.transport.end_output();
+            self.output = Side::Ended;
+        }
+        let buffers = self.buffers.as_mut()?;
+        if self.phase == Phase::Dead {
+            buffers.stall = None;
+        }
+        buffers.reason.take()
+    }
+
+    pub(super) fn end_output(&mut self) {
+        if self.output == Side::Open {
+            self.output = Side::Ending;
+        }
+    }
+
+    fn is_quiet(&self) -> bool {
+        let is_empty = |buffers: &Buffers| buffers.unread.is_empty() && buffers.output.len() == 0;
+        self.has_spoken
+            && self.delivers()
+            && !self.has_input()
+            && self.buffers.as_deref().is_none_or(is_empty)
+    }
+}

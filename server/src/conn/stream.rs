@@ -1,0 +1,160 @@
+use super::close_reason::CloseReason;
+use super::connection::Pause;
+use super::id::ConnId;
+use super::table::Table;
+use crate::accept::ListenerId;
+use crate::address::Address;
+use bytes::Bytes;
+use coreloop_loop::Time;
+use std::fmt;
+use std::time::Duration;
+
+/// A connection's bytes and controls. It is not generic, so protocol code that takes one works
+/// with any service. A [`Conn`](crate::Conn) dereferences to it.
+///
+/// Writing never blocks or fails: bytes are queued, and a turn's writes leave together. Once the
+/// connection is closing, they are ignored. Trouble arrives as the reason in
+/// [`on_close`](crate::Service::on_close).
+pub struct Stream<'a> {
+    pub(crate) table: &'a mut Table,
+    pub(crate) index: usize,
+    pub(crate) now: Time,
+}
+
+impl Stream<'_> {
+    /// From this size on, a reply is sent as soon as its input is dealt with, while it is still
+    /// in the cache. So one that lies in the read buffer need not be copied.
+    pub(crate) const LARGE: usize = 4096;
+
+    /// Its id, for finding it again from another callback or thread.
+    #[inline]
+    pub fn id(&self) -> ConnId {
+        self.table[self.index].id
+    }
+
+    /// The address of the other end.
+    pub fn peer(&self) -> Address {
+        self.table[self.index].peer.unpack()
+    }
+
+    /// The listener that accepted it. Compare with [`Worker::listener`](crate::Worker::listener).
+    pub fn listener(&self) -> ListenerId {
+        self.table[self.index].listener
+    }
+
+    /// Queues a copy of `bytes`. The `write!` macro works too, and needs no `?`.
+    #[inline]
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.write_slice(bytes.as_ref());
+    }
+
+    #[inline]
+    fn write_slice(&mut self, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
+        let (borrower, lent) = &self.table.lender;
+        let start = bytes.as_ptr().addr();
+        let may_borrow = bytes.len() >= Self::LARGE
+            && *borrower == self.index
+            && lent.start <= start
+            && start + bytes.len() <= lent.end;
+        let offset = start.wrapping_sub(lent.start);
+        let (conn, common) = self.table.edit(self.index);
+        conn.write(common, |output| match may_borrow && output.len() == 0 {
+            true => output.borrow(offset..offset + bytes.len()),
+            false => output.push(bytes),
+        });
+    }
+
+    /// Queues `bytes` without copying them: for a large reply, or one that many connections get.
+    pub fn write_bytes(&mut self, bytes: impl Into<Bytes>) {
+        let bytes = bytes.into();
+        if !bytes.is_empty() {
+            let (conn, common) = self.table.edit(self.index);
+            conn.write(common, |output| output.push_shared(bytes));
+        }
+    }
+
+    /// Queues formatted text. This is what the `write!` macro calls.
+    pub fn write_fmt(&mut self, text: fmt::Arguments) {
+        struct Adapter<'a, 'b>(&'a mut Stream<'b>);
+
+        impl fmt::Write for Adapter<'_, '_> {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                self.0.write(text);
+                Ok(())
+            }
+        }
+
+        fmt::write(&mut Adapter(self), text).expect("a formatting trait returned an error");
+    }
+
+    /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
+    ///
+    /// Meanwhile nothing is read from this connection. A producer should stop too, and go on in
+    /// [`on_writable`](crate::Service::on_writable).
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.table[self.index].is_paused(Pause::Congested)
+    }
+
+    /// Replaces `limits.write_high_water` for this connection, up to 4 GiB.
+    pub fn set_write_high_water(&mut self, bytes: usize) {
+        self.table.edit(self.index).0.high_water = bytes.try_into().unwrap_or(u32::MAX);
+    }
+
+    /// Replaces `timeouts.idle` for this connection, counting from now. `None` turns it off.
+    pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
+        let (conn, _) = self.table.edit(self.index);
+        if conn.is_open() {
+            conn.activity.restart(timeout.unwrap_or(Duration::MAX));
+        }
+    }
+
+    /// Stops delivering input, and its end, until [`resume`](Self::resume).
+    ///
+    /// A paused connection counts as busy: it doesn't time out, and a shutdown waits for it.
+    pub fn pause(&mut self) {
+        self.table.edit(self.index).0.pause(Pause::Service);
+    }
+
+    /// Ends a [`pause`](Self::pause). Input that is waiting is offered again.
+    pub fn resume(&mut self) {
+        self.table.edit(self.index).0.resume(Pause::Service);
+    }
+
+    /// Sends what is queued and then the end of the stream, but goes on reading. The connection
+    /// closes when the peer ends its side too.
+    pub fn shutdown_write(&mut self) {
+        self.table.edit(self.index).0.end_output();
+    }
+
+    /// Sends what is queued and closes. No more input is delivered.
+    pub fn close(&mut self) {
+        let (conn, common) = self.table.edit(self.index);
+        conn.close(conn.plain_reason(common), common);
+    }
+
+    /// Goes on serving, and closes as soon as the connection is not paused and has no unread
+    /// input, partial frame or unsent output. One that is new gets a second to speak.
+    pub fn close_when_quiet(&mut self) {
+        let (conn, common) = self.table.edit(self.index);
+        conn.close_when_quiet(common, self.now);
+    }
+
+    /// Drops what is queued and resets the connection.
+    pub fn abort(&mut self) {
+        let (conn, common) = self.table.edit(self.index);
+        conn.kill(CloseReason::Aborted, common);
+    }
+}
+
+impl fmt::Debug for Stream<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Stream")
+            .field("id", &self.id())
+            .field("peer", &self.peer())
+            .finish()
+    }
+}

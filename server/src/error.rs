@@ -1,0 +1,53 @@
+use std::{fmt, io};
+
+/// What callbacks return. Any error converts into it with `?`.
+pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::result::Result<T, E>;
+
+/// Why a server could not start, or stopped other than on request.
+///
+/// Returned from `main`, it prints as a message.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is wrong.
+    #[error(transparent)]
+    Config(#[from] coreloop_config::Error),
+    /// The system refused something.
+    #[error("cannot {action}: {cause}")]
+    Io {
+        /// What was tried, such as `listen on 127.0.0.1:7000`.
+        action: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// A worker's factory, `on_panic` or `on_stop` failed, or the worker died.
+    #[error("worker-{worker} failed: {cause}")]
+    Worker {
+        /// Its index.
+        worker: usize,
+        /// What went wrong.
+        cause: Box<dyn std::error::Error + Send + Sync>,
+    },
+    /// A worker did not return from a callback when the server stopped, and was left behind.
+    #[error("worker-{worker} is stuck in a callback, and was left behind")]
+    Stuck {
+        /// Its index. If several are stuck, the log names the others.
+        worker: usize,
+    },
+}
+
+impl Error {
+    /// For `map_err`.
+    pub(crate) fn cannot(action: impl fmt::Display) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io {
+            action: action.to_string(),
+            cause,
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

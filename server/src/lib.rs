@@ -1,0 +1,56 @@
+//! TCP servers on Linux, with one pinned event loop per core.
+//!
+//! You write one [`Service`] with plain `&mut self` callbacks. A [`Server`] brings the threads,
+//! accepting, buffers, timers, backpressure, logs and shutdown, as its [`Config`] says.
+//!
+//! ```no_run
+//! use coreloop::{Config, Conn, Input, Result, Server, Service};
+//!
+//! struct Echo;
+//!
+//! impl Service for Echo {
+//!     type Session = (); // The state of one connection.
+//!     type Event = (); // What other threads send.
+//!
+//!     fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
+//!         Ok(())
+//!     }
+//!
+//!     fn on_data(&mut self, conn: &mut Conn<Self>, _: &mut (), input: &mut Input) -> Result {
+//!         conn.write(input.take_all());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> Result {
+//!     Ok(Server::new(Config::load("server.toml")?).run(|_worker| Ok(Echo))?)
+//! }
+//! ```
+
+mod accept;
+mod address;
+mod conn;
+mod cores;
+mod dispatcher;
+mod error;
+mod log;
+mod panics;
+mod resources;
+mod running;
+mod server;
+mod signals;
+mod sys;
+mod worker;
+
+pub use accept::ListenerId;
+pub use address::Address;
+pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Stream};
+pub use error::{Error, Result};
+pub use log::LogLayer;
+pub use running::Running;
+pub use server::Server;
+pub use worker::{Conn, Handle, Service, Worker};
+
+pub use bytes::Bytes;
+pub use coreloop_config::{self as config, Config};
+pub use coreloop_loop::{Idle, IdleId, Interval, Refusal, Refused, Time, TimerId, When};

@@ -1,0 +1,199 @@
+use super::line::Line;
+use super::local;
+use super::sink::{Sink, lock};
+use super::spans::SpanFields;
+use super::target::Target;
+use super::writer::Writer;
+use crate::error::Error;
+use crate::sys;
+use coreloop_config::{self as config, Format, Log};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, Once, Weak};
+use std::{fmt, io};
+use tracing::level_filters::LevelFilter;
+use tracing::subscriber::NoSubscriber;
+use tracing::{Event, Level, Subscriber, span};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
+
+/// Every log of the process, for SIGHUP and for its end.
+static LOGS: Mutex<Vec<Weak<Open>>> = Mutex::new(Vec::new());
+
+/// The `tracing` layer that keeps the disk away from loops.
+///
+/// Lines gather in a buffer of the calling thread. A worker hands its buffer to the one writer
+/// thread when it is idle; a warning or an error, at once; and the writer fetches any that has
+/// waited for `log.max_delay`. What is left is written when the process exits.
+///
+/// [`Server::run`](crate::Server::run) installs it. To use it beside other layers:
+///
+/// ```no_run
+/// use tracing_subscriber::prelude::*;
+///
+/// let config = coreloop::Config::load("server.toml")?;
+/// tracing_subscriber::registry().with(coreloop::LogLayer::new(&config.log)?).init();
+/// # coreloop::Result::<()>::Ok(())
+/// ```
+///
+/// Clones write to the same log. It leaves out what is below `log.level`, but doesn't hide that
+/// from other layers, so add a filter to make such lines free.
+#[derive(Clone)]
+pub struct LogLayer {
+    open: Arc<Open>,
+    level: LevelFilter,
+    format: Format,
+}
+
+/// Ends the writer when the last clone of its layer goes.
+struct Open {
+    sink: Arc<Sink>,
+    file: Option<PathBuf>,
+}
+
+impl LogLayer {
+    /// Opens the log and starts its writer.
+    pub fn new(settings: &Log) -> Result<Self, Error> {
+        let name = settings
+            .file
+            .as_ref()
+            .map_or("standard error".into(), |file| {
+                format!("the log file {file:?}")
+            });
+        let target = Target::open(settings.file.as_deref())
+            .map_err(Error::cannot(format_args!("open {name}")))?;
+        let open = Arc::new(Open {
+            sink: Arc::new(Sink::new(settings)),
+            file: target.path.clone(),
+        });
+        Writer::spawn(open.sink.clone(), target, settings.format)
+            .map_err(Error::cannot("start the log's writer"))?;
+
+        static AT_EXIT: Once = Once::new();
+        AT_EXIT.call_once(|| sys::at_exit(flush_all));
+        let mut logs = lock(&LOGS);
+        logs.retain(|log| log.strong_count() > 0);
+        logs.push(Arc::downgrade(&open));
+
+        let level = match settings.level {
+            config::Level::Off => LevelFilter::OFF,
+            config::Level::Error => LevelFilter::ERROR,
+            config::Level::Warn => LevelFilter::WARN,
+            config::Level::Info => LevelFilter::INFO,
+            config::Level::Debug => LevelFilter::DEBUG,
+            config::Level::Trace => LevelFilter::TRACE,
+        };
+        Ok(Self {
+            open,
+            level,
+            format: settings.format,
+        })
+    }
+
+    /// Blocks until the lines that any thread has logged are written, or the log is stuck.
+    pub fn flush(&self) {
+        self.open.flush();
+    }
+
+    /// Opens `log.file` again, after it has been rotated. SIGHUP does this for a server that
+    /// [runs](crate::Server::run).
+    pub fn reopen(&self) {
+        self.open.sink.reopen();
+    }
+
+    /// Tells this log's span fields from those of another.
+    fn identity(&self) -> usize {
+        Arc::as_ptr(&self.open).addr()
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
+    fn on_event(&self, event: &Event, context: Context<S>) {
+        let (level, target) = (*event.metadata().level(), event.metadata().target());
+        if level > self.level {
+            return;
+        }
+        local::log(&self.open.sink, level <= Level::WARN, |stamp, bytes| {
+            let mut line = Line::new(bytes, self.format);
+            line.begin(stamp, level, target);
+            let mut any_span = false;
+            for span in context
+                .event_scope(event)
+                .into_iter()
+                .flat_map(|scope| scope.from_root())
+            {
+                let extensions = span.extensions();
+                let fields = extensions
+                    .get::<SpanFields>()
+                    .into_iter()
+                    .flat_map(|fields| fields.of(self.identity()));
+                line.span(!any_span, span.name(), fields);
+                any_span = true;
+            }
+            line.open_fields(any_span);
+            event.record(&mut line);
+            line.end();
+        });
+    }
+
+    fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
+        self.on_record(id, &span::Record::new(attributes.values()), context);
+    }
+
+    fn on_record(&self, id: &span::Id, values: &span::Record, context: Context<S>) {
+        let Some(span) = context.span(id) else { return };
+        let new = SpanFields::format(self.identity(), self.format, values);
+        let mut extensions = span.extensions_mut();
+        match extensions.get_mut::<SpanFields>() {
+            Some(fields) => fields.update(new),
+            None => extensions.insert(new),
+        }
+    }
+}
+
+impl fmt::Debug for LogLayer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("LogLayer")
+            .field("file", &self.open.file)
+            .field("level", &self.level)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Open {
+    fn flush(&self) {
+        if let (false, Some(file)) = (self.sink.flush(), &self.file) {
+            let _ = io::Write::write_all(
+                &mut io::stderr(),
+                format!("the log file {file:?} is stuck, and lacks lines\n").as_bytes(),
+            );
+        }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.flush();
+        self.sink.close();
+    }
+}
+
+fn all_logs() -> Vec<Arc<Open>> {
+    lock(&LOGS).iter().filter_map(Weak::upgrade).collect()
+}
+
+pub(crate) extern "C" fn flush_all() {
+    all_logs().iter().for_each(|log| log.flush());
+}
+
+pub(crate) fn reopen_all() {
+    all_logs().iter().for_each(|log| log.sink.reopen());
+}
+
+pub(crate) fn install_unless_subscribed(settings: &Log) -> Result<(), Error> {
+    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
+        let layer = LogLayer::new(settings)?;
+        let subscriber = tracing_subscriber::registry().with(layer.level).with(layer);
+        let _ = tracing::subscriber::set_global_default(subscriber); // Another thread's is as good.
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! The file or standard error.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub(super) struct Target {
+    pub(super) path: Option<PathBuf>,
+    file: File,
+    /// Device and inode.
+    identity: (u64, u64),
+    /// A pipe may have other writers, and keeps only small writes in one piece.
+    is_regular: bool,
+}
+
+impl Target {
+    pub(super) fn open(path: Option<&Path>) -> io::Result<Self> {
+        let file = match path {
+            Some(path) => File::options().append(true).create(true).open(path)?,
+            None => io::stderr().as_fd().try_clone_to_owned()?.into(),
+        };
+        let metadata = file.metadata()?;
+        let path = path.map(std::path::absolute).transpose()?;
+        Ok(Self {
+            path,
+            file,
+            identity: (metadata.dev(), metadata.ino()),
+            is_regular: metadata.is_file(),
+        })
+    }
+
+    /// Opens the path again. True if that now names another file.
+    pub(super) fn reopen(&mut self) -> io::Result<bool> {
+        let before = self.identity;
+        *self = Self::open(self.path.as_deref())?;
+        Ok(self.identity != before)
+    }
+
+    /// One write from the start of `lines`.
+    pub(super) fn write_some(&mut self, lines: &[u8]) -> io::Result<usize> {
+        let limit = if self.is_regular {
+            lines.len()
+        } else {
+            lines.len().min(libc::PIPE_BUF)
+        };
+        self.file
+            .write(&lines[..whole_lines(&lines[..limit]).unwrap_or(limit)])
+    }
+}
+
+/// The length of `bytes` up to and with its last line feed.
+pub(super) fn whole_lines(bytes: &[u8]) -> Option<usize> {
+    memchr::memrchr(b'\n', bytes).map(|last| last + 1)
+}

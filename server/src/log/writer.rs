@@ -1,0 +1,103 @@
+//! The one thread that touches the log's file.
+
+use super::escape::Place;
+use super::line::{Line, Stamp};
+use super::sink::{Job, Sink};
+use super::target::{Target, whole_lines};
+use crate::sys;
+use coreloop_config::Format;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+use tracing::Level;
+
+/// The wait after a failed write doubles from the first to the second.
+const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(50));
+
+pub(super) struct Writer {
+    sink: Arc<Sink>,
+    target: Target,
+    format: Format,
+}
+
+impl Writer {
+    pub(super) fn spawn(sink: Arc<Sink>, target: Target, format: Format) -> io::Result<()> {
+        thread::Builder::new()
+            .name("log-writer".into())
+            .spawn(move || {
+                Self {
+                    sink,
+                    target,
+                    format,
+                }
+                .run()
+            })
+            .map(drop)
+    }
+
+    fn run(mut self) {
+        sys::block_signals();
+        loop {
+            match self.sink.next_job() {
+                Job::Write(chunk) if self.write(&chunk).is_continue() => self.sink.recycle(chunk),
+                Job::Write(_) | Job::End => return,
+                Job::Reopen => _ = self.reopen(),
+                Job::Confess(dropped) => {
+                    let line = self.warning("dropped lines while the log was stuck", |line| {
+                        line.number("dropped", dropped)
+                    });
+                    self.sink.remark(line, dropped);
+                }
+            }
+        }
+    }
+
+    /// Keeps its place through errors such as a full disk, so that no line is lost or torn.
+    fn write(&mut self, chunk: &[u8]) -> ControlFlow<()> {
+        let (mut done, mut counted, mut retry) = (0, 0, RETRY.0);
+        while done < chunk.len() {
+            if let Ok(written @ 1..) = self.target.write_some(&chunk[done..]) {
+                (done, retry) = (done + written, RETRY.0);
+                self.sink.wrote(done.saturating_sub(counted));
+                counted = counted.max(done);
+                continue;
+            }
+            thread::sleep(retry);
+            retry = (2 * retry).min(RETRY.1);
+            match self.sink.interruption() {
+                Some(Job::End) => return ControlFlow::Break(()),
+                // A new file gets the whole of a line that the old one has half of.
+                Some(_) if self.reopen() => done = whole_lines(&chunk[..done]).unwrap_or(0),
+                _ => {}
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// True if lines go to another file from now on.
+    fn reopen(&mut self) -> bool {
+        self.target.reopen().unwrap_or_else(|error| {
+            let cause = |bytes: &mut Vec<u8>| bytes.extend_from_slice(error.to_string().as_bytes());
+            let line = self.warning("cannot reopen log.file; keeping the old one", |line| {
+                line.text("error", Place::Quoted, cause)
+            });
+            self.sink.remark(line, 0);
+            false
+        })
+    }
+
+    /// Not through `tracing`, where this thread could end up waiting for itself.
+    fn warning(&self, message: &str, field: impl FnOnce(&mut Line)) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let mut line = Line::new(&mut bytes, self.format);
+        line.begin(&mut Stamp::new(), Level::WARN, "coreloop::log");
+        line.open_fields(false);
+        line.text("message", Place::Message, |bytes| {
+            bytes.extend_from_slice(message.as_bytes())
+        });
+        field(&mut line);
+        line.end();
+        bytes
+    }
+}

@@ -1,0 +1,83 @@
+//! The limits that are "auto": what the process's descriptors and memory allow.
+
+use crate::conn::ConnId;
+use crate::sys;
+use coreloop_config::Limits;
+use std::path::Path;
+use std::{fs, io};
+use tracing::warn;
+
+/// Descriptors kept free for the log and for the service's own files: an eighth, within these.
+const RESERVE: (usize, usize) = (8, 256);
+
+/// `max_connections` and `max_buffered`. The process will open `more_files` besides those it has.
+pub(crate) fn resolve(limits: &Limits, more_files: usize) -> io::Result<(usize, usize)> {
+    let file_limit = sys::open_file_limit()?;
+    let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    let reserve = (file_limit / 8).clamp(RESERVE.0, RESERVE.1);
+    let room = file_limit
+        .saturating_sub(open + more_files + reserve)
+        .clamp(1, ConnId::SLOTS / 2);
+    if let Some(wanted) = limits.max_connections.filter(|&wanted| wanted > room) {
+        warn!(
+            wanted,
+            room, file_limit, "limits.max_connections is lowered to fit the open-file limit"
+        );
+    }
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let memory = cgroup_memory(&groups, Path::new("/sys/fs/cgroup")).min(sys::physical_memory()?);
+    Ok((
+        limits
+            .max_connections
+            .map_or(room, |wanted| wanted.min(room)),
+        limits.max_buffered.unwrap_or(memory / 4),
+    ))
+}
+
+/// The lowest memory limit of the process's groups and their parents, in either cgroup version.
+fn cgroup_memory(groups: &str, mount: &Path) -> usize {
+    let mut lowest = usize::MAX;
+    for line in groups.lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => (mount.to_owned(), "memory.max", group),
+            [_, "memory", group] => (mount.join("memory"), "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        let limit = |group| {
+            fs::read_to_string(root.join(group).join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()
+        };
+        lowest = Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(limit)
+            .fold(lowest, usize::min);
+    }
+    lowest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_on_the_way_to_the_root_counts() {
+        let mount = tempfile::tempdir().unwrap();
+        for (file, limit) in [
+            ("a/b/memory.max", "max\n"),
+            ("a/memory.max", "900\n"),
+            ("memory/memory.limit_in_bytes", "700\n"),
+        ] {
+            fs::create_dir_all(mount.path().join(file).parent().unwrap()).unwrap();
+            fs::write(mount.path().join(file), limit).unwrap();
+        }
+        assert_eq!(cgroup_memory("0::/a/b\n", mount.path()), 900);
+        assert_eq!(
+            cgroup_memory("4:memory:/not/mounted/here\n1:cpu:/\n", mount.path()),
+            700
+        );
+        assert_eq!(cgroup_memory("0::/\n", mount.path()), usize::MAX);
+    }
+}

@@ -1,0 +1,107 @@
+//! The system calls that std and socket2 don't offer. All `unsafe` lives here.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{io, ptr};
+
+/// Turns a syscall's `-1` into the error that `errno` holds.
+#[inline]
+fn check(result: impl TryInto<usize>) -> io::Result<usize> {
+    result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+/// `recv`, without the C library's bookkeeping for thread cancellation.
+#[inline]
+pub(crate) fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    let (fd, start, len) = (socket.as_raw_fd(), buffer.as_mut_ptr(), buffer.len());
+    // SAFETY: the kernel writes at most `len` bytes at `start`, and is asked for no address.
+    check(unsafe { libc::syscall(libc::SYS_recvfrom, fd, start, len, 0, 0usize, 0usize) })
+}
+
+/// `send`, likewise, and without SIGPIPE.
+#[inline]
+pub(crate) fn send(socket: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
+    let (fd, start, len) = (socket.as_raw_fd(), bytes.as_ptr(), bytes.len());
+    // SAFETY: the kernel reads at most `len` bytes at `start`, and is given no address.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_sendto,
+            fd,
+            start,
+            len,
+            libc::MSG_NOSIGNAL,
+            0usize,
+            0usize,
+        )
+    })
+}
+
+/// `SIOCOUTQ`: bytes that are unsent or unacknowledged.
+pub(crate) fn send_queue_len(socket: BorrowedFd) -> io::Result<usize> {
+    let mut len: libc::c_int = 0;
+    // SAFETY: this request writes one `int`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut len) })?;
+    Ok(len as usize)
+}
+
+fn open_file_limits() -> io::Result<libc::rlimit> {
+    let mut limits = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limits` is writable.
+    check(unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limits) })?;
+    Ok(limits)
+}
+
+pub(crate) fn open_file_limit() -> io::Result<usize> {
+    Ok(open_file_limits()?
+        .rlim_cur
+        .try_into()
+        .unwrap_or(usize::MAX))
+}
+
+/// Raises the soft limit to the hard one.
+pub(crate) fn raise_open_file_limit() -> io::Result<()> {
+    let hard = open_file_limits()?.rlim_max;
+    let limits = libc::rlimit {
+        rlim_cur: hard,
+        rlim_max: hard,
+    };
+    // SAFETY: `limits` outlives the call.
+    check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limits) }).map(drop)
+}
+
+pub(crate) fn physical_memory() -> io::Result<usize> {
+    // SAFETY: the calls take no pointer.
+    let (pages, size) = unsafe {
+        (
+            libc::sysconf(libc::_SC_PHYS_PAGES),
+            libc::sysconf(libc::_SC_PAGESIZE),
+        )
+    };
+    Ok(check(pages)?.saturating_mul(check(size)?))
+}
+
+/// The core that this thread runs on.
+pub(crate) fn current_core() -> Option<usize> {
+    // SAFETY: the call takes no arguments.
+    check(unsafe { libc::sched_getcpu() }).ok()
+}
+
+/// Keeps all signals away from this thread. A write to a broken pipe then only fails.
+pub(crate) fn block_signals() {
+    let mut all = MaybeUninit::uninit();
+    // SAFETY: the first call initialises the set that the second reads; the last may be null.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
+    }
+}
+
+/// Runs `f` when `main` returns or any thread calls `process::exit`.
+pub(crate) fn at_exit(f: extern "C" fn()) {
+    // SAFETY: `f` is a safe function, and cannot unwind out of its C ABI.
+    unsafe { libc::atexit(f) };
+}

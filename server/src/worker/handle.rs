@@ -1,0 +1,90 @@
+use super::crew::Reporter;
+use super::{Host, Mail, Report, Service, Worker};
+use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
+use std::fmt;
+
+/// Reaches one worker from any thread.
+///
+/// What one thread posts arrives in order, and a post that is accepted is delivered. When the
+/// worker has 65,536 waiting, or has stopped, a post is handed back.
+pub struct Handle<S: Service> {
+    inner: coreloop_loop::Handle<Host<S>>,
+    report: Reporter,
+}
+
+impl<S: Service> Handle<S> {
+    pub(crate) fn new(inner: coreloop_loop::Handle<Host<S>>, report: Reporter) -> Self {
+        Self { inner, report }
+    }
+
+    /// A handle whose calls wait for room instead of failing.
+    ///
+    /// Inside a worker's callback they still fail, as waiting there could deadlock.
+    #[must_use]
+    pub fn waiting(&self) -> Self {
+        Self::new(self.inner.waiting(), self.report.clone())
+    }
+
+    /// Sends an event to [`Service::on_event`].
+    #[inline]
+    pub fn send(&self, event: S::Event) -> Result<(), Refused<S::Event>> {
+        self.inner
+            .offer(event, |permit, event| permit.send(Mail::Event(event)))
+    }
+
+    /// Runs `f` on the worker.
+    pub fn post<F>(&self, f: F) -> Result<(), Refused<F>>
+    where
+        F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        self.inner
+            .offer(f, |permit, f| permit.post(|host, lp| _ = host.call(lp, f)))
+    }
+
+    /// Like [`Worker::after`]. A delay counts from this call, and the id works at once.
+    pub fn after<F>(&self, when: impl Into<When>, f: F) -> Result<TimerId, Refused<F>>
+    where
+        F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        self.inner.offer(f, |permit, f| {
+            permit.after(when, |host, lp| _ = host.call(lp, f))
+        })
+    }
+
+    /// Like [`Worker::every`].
+    pub fn every<F>(&self, interval: impl Into<Interval>, f: F) -> Result<TimerId, Refused<F>>
+    where
+        F: FnMut(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        self.inner.offer(f, |permit, mut f| {
+            permit.every(interval, move |host, lp| _ = host.call(lp, &mut f))
+        })
+    }
+
+    /// Like [`Worker::reset`]. The timer may fire before the worker reads this.
+    pub fn reset(&self, timer: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
+        self.inner.reset(timer, when)
+    }
+
+    /// Like [`Worker::cancel`]. The timer may fire before the worker reads this. Needs no room.
+    pub fn cancel(&self, timer: TimerId) {
+        self.inner.cancel(timer);
+    }
+
+    /// Shuts the whole server down gracefully, as SIGTERM does. Needs no room.
+    pub fn shutdown(&self) {
+        (self.report)(Report::Shutdown);
+    }
+}
+
+impl<S: Service> Clone for Handle<S> {
+    fn clone(&self) -> Self {
+        Self::new(self.inner.clone(), self.report.clone())
+    }
+}
+
+impl<S: Service> fmt::Debug for Handle<S> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.inner.fmt(f)
+    }
+}

@@ -1,0 +1,217 @@
+//! The handler of a worker's loop: where events enter, and how a turn ends.
+
+use super::context::Core;
+use super::outbox::{Batch, Letter};
+use super::{Crew, Service, Worker};
+use crate::accept::{Accepted, Acceptor, Accepts, Listener};
+use crate::conn::{CloseReason, ConnId, Pause, Rules, Table};
+use crate::error::Result;
+use crate::log::{self, Throttle};
+use coreloop_loop::{Handler, Interest, Loop, Ready};
+use std::mem;
+use std::sync::Arc;
+use tracing::{debug, warn};
+
+const READ_BUFFER: usize = 64 << 10;
+
+/// What a worker's mailbox carries.
+pub(crate) enum Mail<S: Service> {
+    Event(S::Event),
+    Batch(Batch<S>),
+    Adopt(Accepted),
+    /// With `reuseport`: accept from these.
+    Listen(Vec<Listener>),
+    Room,
+    Shed,
+    Drain,
+}
+
+pub(crate) struct Host<S: Service> {
+    pub(super) service: S,
+    pub(super) core: Core<S>,
+    pub(super) table: Table,
+    pub(super) read_buffer: Box<[u8]>,
+    acceptor: Acceptor,
+    /// Empty between turns; kept for its capacity.
+    attending: Vec<usize>,
+    close_warnings: Throttle,
+}
+
+impl<S: Service> Host<S> {
+    pub(crate) fn new(
+        lp: &mut Loop<Self>,
+        index: usize,
+        crew: Arc<Crew<S>>,
+        make: impl FnOnce(&mut Worker<S>) -> Result<S>,
+    ) -> Result<Self> {
+        let mut table = Table::new(index, Rules::new(&crew.config));
+        let acceptor = Acceptor::new(Vec::new(), crew.seats.clone());
+        let mut core = Core::new(index, crew);
+        let service = make(&mut Worker {
+            lp,
+            core: &mut core,
+            table: &mut table,
+        })?;
+        lp.stay_awake(); // The factory may have posted or logged.
+        let read_buffer = vec![0; READ_BUFFER].into();
+        Ok(Self {
+            service,
+            core,
+            table,
+            read_buffer,
+            acceptor,
+            attending: Vec::new(),
+            close_warnings: Throttle::new(10),
+        })
+    }
+
+    fn adopt(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
+        let id = self.table.insert(accepted, lp.now());
+        self.core.sessions.resize_with(self.table.slots(), || None);
+        let (conn, common) = self.table.edit(id.index());
+        debug!(conn = %id, peer = %conn.peer.unpack(), "opened");
+        match lp.watch(
+            &conn.transport,
+            id.token(),
+            Interest::READ | Interest::WRITE | Interest::EDGE,
+        ) {
+            Ok(()) => self.open(lp, id.index()),
+            Err(error) => conn.kill(
+                CloseReason::Failed(format!("cannot watch the socket: {error}").into()),
+                common,
+            ),
+        }
+    }
+
+    fn deliver(&mut self, lp: &mut Loop<Self>, batch: Batch<S>) {
+        let (letters, unblocked) = self.core.outboxes.receive(batch);
+        for id in unblocked {
+            if let Ok(index) = self.table.locate(id) {
+                self.table.edit(index).0.resume(Pause::Outbox);
+            }
+        }
+        self.call_each(
+            lp,
+            letters.into_iter(),
+            |service, worker, letter| match letter {
+                Letter::Event(event) => service.on_event(worker, event),
+                Letter::Call(f) => f(service, worker),
+            },
+        );
+    }
+
+    /// Brings one connection up to date with all that the turn did to it.
+    #[inline]
+    fn attend(&mut self, lp: &mut Loop<Self>, index: usize) {
+        if self.table[index].has_input() {
+            self.read(lp, index);
+        }
+        let (conn, common) = self.table.edit(index);
+        conn.flush(&[], common, lp.now());
+        if conn.review_backlog(common) {
+            self.call_conn(lp, index, S::on_writable);
+        }
+        if self.advance(lp, index) {
+            self.watch_deadline(lp, index);
+            self.table.attended(index);
+        }
+    }
+
+    /// Moves a connection toward its end, if it has one coming. False once its slot is free.
+    #[inline]
+    pub(super) fn advance(&mut self, lp: &mut Loop<Self>, index: usize) -> bool {
+        let (conn, common) = self.table.edit(index);
+        let fate = conn.advance(common, lp.now());
+        if let Some(why) = fate.closed {
+            self.report_close(lp, index, why);
+        }
+        if fate.release {
+            self.table.remove(index);
+            self.core.crew.seats.vacate(self.core.index);
+        }
+        !fate.release
+    }
+
+    fn report_close(&mut self, lp: &mut Loop<Self>, index: usize, why: CloseReason) {
+        let (id, peer) = (self.table[index].id, self.table[index].peer);
+        match why
+            .deserves_warning()
+            .then(|| self.close_warnings.admit(lp.now()))
+            .flatten()
+        {
+            Some(suppressed) => {
+                warn!(conn = %id, peer = %peer.unpack(), reason = %why, suppressed, "closed")
+            }
+            None => debug!(conn = %id, peer = %peer.unpack(), reason = %why, "closed"),
+        }
+        self.core.conn_timers.cancel_all(lp, index);
+        if let Some(session) = self.core.sessions[index].take() {
+            self.call(lp, |service, worker| {
+                service.on_close(worker, id, session, why)
+            });
+        }
+    }
+}
+
+impl<S: Service> Handler for Host<S> {
+    type Event = Mail<S>;
+
+    #[inline]
+    fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, ready: Ready) {
+        let Some(id) = ConnId::from_token(token) else {
+            return self.accept_from(lp, token);
+        };
+        if let Some(conn) = self.table.find(id) {
+            conn.transport.note(ready);
+            self.read(lp, id.index());
+        }
+    }
+
+    fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail<S>) {
+        match mail {
+            Mail::Event(event) => {
+                _ = self.call(lp, |service, worker| service.on_event(worker, event))
+            }
+            Mail::Batch(batch) => self.deliver(lp, batch),
+            Mail::Adopt(accepted) => self.adopt(lp, accepted),
+            Mail::Listen(listeners) => {
+                self.acceptor = Acceptor::new(listeners, self.core.crew.seats.clone());
+                self.resume_accepting(lp);
+            }
+            Mail::Room => self.resume_accepting(lp),
+            Mail::Shed => self.shed(),
+            Mail::Drain => self.drain(lp),
+        }
+    }
+
+    fn on_turn_end(&mut self, lp: &mut Loop<Self>) {
+        let mut attending = mem::take(&mut self.attending);
+        self.table.swap_listed(&mut attending);
+        for index in attending.drain(..) {
+            self.attend(lp, index);
+        }
+        self.attending = attending;
+        self.publish_memory();
+        if self.table.common.draining {
+            self.publish_drain();
+        }
+        self.core
+            .outboxes
+            .flush(&self.core.crew, self.table.common.draining);
+        log::flush_when_idle(lp);
+        if self.table.has_listed() {
+            lp.stay_awake();
+        }
+    }
+}
+
+impl<S: Service> Accepts for Host<S> {
+    fn acceptor(&mut self) -> &mut Acceptor {
+        &mut self.acceptor
+    }
+
+    fn on_accept(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
+        self.core.crew.seats.assign(self.core.index);
+        self.adopt(lp, accepted);
+    }
+}

@@ -1,0 +1,25 @@
+//! A worker: one loop, its connections and its service.
+//!
+//! `Service`, `Worker`, `Conn` and `Handle` are what users see. `Host` is the loop's handler, which
+//! drives them; its methods are spread over the other files by job.
+
+mod calling;
+mod conn;
+mod context;
+mod crew;
+mod handle;
+mod host;
+mod outbox;
+mod reading;
+mod service;
+mod shedding;
+mod stopping;
+mod timeouts;
+
+pub use conn::Conn;
+pub use context::Worker;
+pub(crate) use crew::{Crew, Report};
+pub use handle::Handle;
+pub(crate) use host::{Host, Mail};
+pub use service::Service;
+pub(crate) use service::Stateless;

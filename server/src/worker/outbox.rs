@@ -1,0 +1,207 @@
+//! Posts between workers: batching and flow control.
+//!
+//! A sender counts what it has posted to each worker until that acknowledges it, which rides on
+//! a batch going the other way. So the two share no counter, and neither ever waits for the other.
+
+use super::{Crew, Mail, Service, Worker};
+use crate::conn::ConnId;
+use coreloop_loop::{Refusal, Refused};
+use std::mem;
+
+/// From this load on, connections that add to it are paused, until it has halved.
+const PAUSE_AT: usize = 8192;
+const REFUSE_AT: usize = 1 << 20;
+/// A receiver that owes this much says so even if it has nothing to send.
+const ACKNOWLEDGE_AT: usize = PAUSE_AT / 4;
+/// A batch this long leaves at once, so that its receiver can start on it.
+const BATCH: usize = 1024;
+/// A post is taken to hold the frame that caused it, which adds one to the load per this many bytes.
+const BYTES_PER_LOAD: usize = 4096;
+
+type Call<S> = Box<dyn FnOnce(&mut S, &mut Worker<S>) + Send>;
+
+pub(super) enum Letter<S: Service> {
+    Event(S::Event),
+    Call(Call<S>),
+}
+
+pub(crate) struct Batch<S: Service> {
+    from: usize,
+    letters: Vec<Letter<S>>,
+    load: usize,
+    acknowledges: usize,
+}
+
+/// The traffic with one worker.
+struct Outbox<S: Service> {
+    letters: Vec<Letter<S>>,
+    /// Posted and not acknowledged.
+    load: usize,
+    /// The part of `load` that has left.
+    in_flight: usize,
+    /// Received and not acknowledged.
+    owed: usize,
+    paused: Vec<ConnId>,
+}
+
+pub(super) struct Outboxes<S: Service> {
+    owner: usize,
+    to: Vec<Outbox<S>>,
+    limit: usize,
+    /// Whether a flush may find something to send.
+    dirty: bool,
+    /// The fullest outbox that the present frame has posted to.
+    fed: Option<usize>,
+}
+
+impl<S: Service> Outboxes<S> {
+    pub(super) fn new(owner: usize, workers: usize) -> Self {
+        let empty = |_| Outbox {
+            letters: Vec::new(),
+            load: 0,
+            in_flight: 0,
+            owed: 0,
+            paused: Vec::new(),
+        };
+        Self {
+            owner,
+            to: (0..workers).map(empty).collect(),
+            limit: REFUSE_AT,
+            dirty: false,
+            fed: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn offer<T>(
+        &mut self,
+        crew: &Crew<S>,
+        worker: usize,
+        value: T,
+        wrap: impl FnOnce(T) -> Letter<S>,
+    ) -> Result<(), Refused<T>> {
+        let outbox = &mut self.to[worker];
+        if outbox.load >= self.limit {
+            return Err(Refused {
+                value,
+                why: self.refusal(),
+            });
+        }
+        outbox.letters.push(wrap(value));
+        outbox.load += 1;
+        let load = outbox.load;
+        if outbox.letters.len() == BATCH {
+            outbox.ship(crew, self.owner, worker, Vec::with_capacity(BATCH));
+        }
+        if self.fed.is_none_or(|fed| self.to[fed].load < load) {
+            self.fed = Some(worker);
+        }
+        self.dirty = true;
+        Ok(())
+    }
+
+    pub(super) fn all_have_room(&self) -> Result<(), Refusal> {
+        if self.to.iter().all(|outbox| outbox.load < self.limit) {
+            Ok(())
+        } else {
+            Err(self.refusal())
+        }
+    }
+
+    /// Refuses all later posts, since no turn will send them.
+    pub(super) fn close(&mut self) {
+        self.limit = 0;
+    }
+
+    fn refusal(&self) -> Refusal {
+        if self.limit == 0 {
+            Refusal::Stopped
+        } else {
+            Refusal::Full
+        }
+    }
+
+    /// Forgets the posts made so far, which the coming frames did not cause.
+    #[inline]
+    pub(super) fn begin_frames(&mut self) {
+        self.fed = None;
+    }
+
+    /// After a frame of `bytes`: whether `conn` fed a full outbox, which will then resume it.
+    #[inline]
+    pub(super) fn holds_back(&mut self, conn: ConnId, bytes: usize) -> bool {
+        let Some(fed) = self.fed.take() else {
+            return false;
+        };
+        if bytes >= BYTES_PER_LOAD {
+            let weight = (bytes / BYTES_PER_LOAD).min(PAUSE_AT);
+            self.to
+                .iter_mut()
+                .filter(|outbox| !outbox.letters.is_empty())
+                .for_each(|outbox| outbox.load += weight);
+        }
+        let full = self.to[fed].load >= PAUSE_AT;
+        if full {
+            self.to[fed].paused.push(conn);
+        }
+        full
+    }
+
+    /// Returns the letters to deliver, and the connections to resume.
+    pub(super) fn receive(&mut self, batch: Batch<S>) -> (Vec<Letter<S>>, Vec<ConnId>) {
+        let outbox = &mut self.to[batch.from];
+        outbox.load -= batch.acknowledges;
+        outbox.in_flight -= batch.acknowledges;
+        outbox.owed += batch.load;
+        self.dirty = true;
+        (
+            batch.letters,
+            if outbox.load < PAUSE_AT / 2 {
+                mem::take(&mut outbox.paused)
+            } else {
+                Vec::new()
+            },
+        )
+    }
+
+    /// Ends a turn. While `draining`, all is acknowledged, so that workers can tell when they're done.
+    #[inline]
+    pub(super) fn flush(&mut self, crew: &Crew<S>, draining: bool) {
+        if !mem::take(&mut self.dirty) && !draining {
+            return;
+        }
+        let acknowledge_at = if draining { 1 } else { ACKNOWLEDGE_AT };
+        for (worker, outbox) in self.to.iter_mut().enumerate() {
+            if !outbox.letters.is_empty() || outbox.owed >= acknowledge_at {
+                outbox.ship(crew, self.owner, worker, Vec::new());
+            }
+        }
+    }
+
+    /// Whether all that was posted is known to have been delivered.
+    pub(super) fn are_settled(&self) -> bool {
+        self.to.iter().all(|outbox| outbox.load == 0)
+    }
+}
+
+impl<S: Service> Outbox<S> {
+    fn ship(&mut self, crew: &Crew<S>, from: usize, to: usize, next: Vec<Letter<S>>) {
+        let letters = mem::replace(&mut self.letters, next);
+        let load = self.load - mem::replace(&mut self.in_flight, self.load);
+        // A batch that leaves in the middle of a turn may be caused by one that is half delivered.
+        let acknowledges = if letters.len() == BATCH {
+            0
+        } else {
+            mem::take(&mut self.owed)
+        };
+        crew.mail(
+            to,
+            Mail::Batch(Batch {
+                from,
+                letters,
+                load,
+                acknowledges,
+            }),
+        );
+    }
+}

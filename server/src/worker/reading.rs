@@ -1,0 +1,117 @@
+//! The frame loop: from a readable socket to calls of `on_data`.
+
+use super::{Host, Service};
+use crate::conn::{FrameTooLarge, Input, Progress, Stream};
+use coreloop_loop::Loop;
+use std::mem;
+
+/// What one connection may do before the others get their turn.
+const READS_AT_ONCE: usize = 2;
+const FRAMES_AT_ONCE: usize = 256;
+
+impl<S: Service> Host<S> {
+    /// Reads and delivers within the budget. What that leaves is found at the end of the turn.
+    #[inline]
+    pub(super) fn read(&mut self, lp: &mut Loop<Self>, index: usize) {
+        let mut buffer = mem::take(&mut self.read_buffer);
+        let mut frames = FRAMES_AT_ONCE;
+        for _ in 0..READS_AT_ONCE {
+            let (conn, common) = self.table.edit(index);
+            let direct = if conn.can_receive() {
+                conn.receive(&mut buffer, common, lp.now())
+            } else {
+                0
+            };
+            if direct > 0 {
+                self.deliver_direct(lp, index, &buffer[..direct], &mut frames);
+            } else if conn.has_fresh_input() {
+                self.deliver_unread(lp, index, &mut frames);
+            }
+            if frames == 0 || !self.table[index].can_receive() {
+                break;
+            }
+        }
+        self.read_buffer = buffer;
+        if self.table.edit(index).0.take_end_of_input() {
+            self.deliver_end(lp, index);
+        }
+    }
+
+    #[inline]
+    fn deliver_direct(
+        &mut self,
+        lp: &mut Loop<Self>,
+        index: usize,
+        bytes: &[u8],
+        frames: &mut usize,
+    ) {
+        self.table.lend(index, bytes);
+        let progress = self.offer(lp, index, bytes, 0, frames);
+        self.table.lend(index, &[]);
+        let (conn, common) = self.table.edit(index);
+        conn.keep_rest(bytes, progress, common);
+        if conn.has_loan() || conn.backlog() >= Stream::LARGE {
+            conn.flush(bytes, common, lp.now());
+        }
+    }
+
+    fn deliver_unread(&mut self, lp: &mut Loop<Self>, index: usize, frames: &mut usize) {
+        let unread = self.table.edit(index).0.lend_unread();
+        let progress = self.offer(lp, index, unread.bytes(), unread.searched(), frames);
+        let (conn, common) = self.table.edit(index);
+        conn.return_unread(unread, progress, common);
+    }
+
+    fn deliver_end(&mut self, lp: &mut Loop<Self>, index: usize) {
+        let (conn, common) = self.table.edit(index);
+        let unread = conn.take_unread(common);
+        let mut rest = Input::new(unread.bytes());
+        self.call_conn(lp, index, |service, conn, session| {
+            service.on_eof(conn, session, &mut rest)
+        });
+        if !rest.peek().is_empty() {
+            self.table.edit(index).0.blame_truncation();
+        }
+    }
+
+    /// Calls `on_data` for as long as it takes something and nothing speaks against it.
+    #[inline]
+    fn offer(
+        &mut self,
+        lp: &mut Loop<Self>,
+        index: usize,
+        bytes: &[u8],
+        searched: usize,
+        frames: &mut usize,
+    ) -> Progress {
+        let max = self.table.common.rules.max_frame;
+        let mut progress = Progress {
+            searched,
+            ..Progress::default()
+        };
+        self.core.outboxes.begin_frames();
+        self.call_conn(lp, index, |service, conn, session| {
+            loop {
+                // Showing no more than the limit makes it exact, however the bytes arrived.
+                let rest = &bytes[progress.taken..];
+                let shown = &rest[..rest.len().min(max)];
+                let mut input = Input::new(shown);
+                input.searched = progress.searched.min(shown.len());
+                service.on_data(conn, session, &mut input)?;
+                let taken = shown.len().saturating_sub(input.peek().len());
+                (progress.taken, progress.searched) = (progress.taken + taken, input.searched);
+                *frames -= 1;
+
+                let goes_on = conn.commit(taken);
+                if goes_on && taken == 0 && shown.len() == max {
+                    return Err(FrameTooLarge { max }.into());
+                }
+                progress.wants_more = goes_on && taken == 0;
+                if !goes_on || taken == 0 || taken == rest.len() || *frames == 0 {
+                    return Ok(());
+                }
+            }
+        });
+        progress
+    }
+}

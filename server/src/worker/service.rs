@@ -1,0 +1,97 @@
+use super::{Conn, Worker};
+use crate::conn::{CloseReason, ConnId, Input, Stream};
+use crate::error::Result;
+use std::sync::Arc;
+
+/// A protocol. Each worker has its own value, built on its thread, so it need not be `Send`.
+///
+/// Callbacks never nest, and must not block: the worker's other connections wait meanwhile.
+/// When a connection's callback returns `Err`, what it wrote is sent and the connection closes.
+/// When one panics, what that call wrote is taken back, and only that connection closes.
+#[allow(unused_variables)]
+pub trait Service: Sized + 'static {
+    /// The state of one connection.
+    type Session: 'static;
+    /// What other workers and threads send to [`on_event`](Self::on_event).
+    type Event: Send + 'static;
+
+    /// A client has connected. After `Err` there is no session, and so no `on_close`.
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session>;
+
+    /// Input has arrived. Take one frame, or nothing if it is incomplete: this is called again
+    /// for as long as it takes something and the connection is not paused, congested or closing.
+    fn on_data(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Self::Session,
+        input: &mut Input,
+    ) -> Result;
+
+    /// The peer will send no more. This is the last chance to take `rest`, which `on_data` left.
+    ///
+    /// The default closes once the output is sent. Otherwise the connection stays open for writing.
+    fn on_eof(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Self::Session,
+        rest: &mut Input,
+    ) -> Result {
+        conn.close();
+        Ok(())
+    }
+
+    /// The connection [was congested](Stream::is_congested), and has room again.
+    fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        Ok(())
+    }
+
+    /// The server is shutting down, and waits up to `timeouts.drain` for this connection to close.
+    ///
+    /// The default is [`close_when_quiet`](Stream::close_when_quiet).
+    fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        conn.close_when_quiet();
+        Ok(())
+    }
+
+    /// The connection has ended. This runs exactly once for each session.
+    fn on_close(
+        &mut self,
+        worker: &mut Worker<Self>,
+        id: ConnId,
+        session: Self::Session,
+        why: CloseReason,
+    ) {
+    }
+
+    /// An event has arrived from a [`Worker`] or a [`Handle`](crate::Handle).
+    fn on_event(&mut self, worker: &mut Worker<Self>, event: Self::Event) {}
+
+    /// A callback panicked, which has been logged. Repair what it may have left half changed, or
+    /// return `Err` to stop the server with that error, without this worker's `on_stop`.
+    fn on_panic(&mut self, worker: &mut Worker<Self>, message: &str) -> Result {
+        Ok(())
+    }
+
+    /// All connections have closed, and the worker ends. An `Err` becomes the server's result.
+    ///
+    /// It may block until two seconds after `timeouts.drain` has run out.
+    fn on_stop(self, worker: &mut Worker<Self>) -> Result {
+        Ok(())
+    }
+}
+
+/// The service behind [`Server::serve`](crate::Server::serve).
+pub(crate) struct Stateless<F>(pub(crate) Arc<F>);
+
+impl<F: Fn(&mut Stream, &mut Input) -> Result + 'static> Service for Stateless<F> {
+    type Session = ();
+    type Event = ();
+
+    fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
+        Ok(())
+    }
+
+    fn on_data(&mut self, conn: &mut Conn<Self>, _: &mut (), input: &mut Input) -> Result {
+        (self.0)(conn, input)
+    }
+}

@@ -1,0 +1,109 @@
+//! `limits.max_buffered`: when the server holds too much, its largest holders are closed.
+
+use super::{Host, Mail, Service};
+use crate::conn::CloseReason;
+use crossbeam_utils::CachePadded;
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+#[derive(Default)]
+struct Account {
+    held: AtomicUsize,
+    /// At least what its largest connection holds. Shedding makes it exact.
+    most_held: AtomicUsize,
+    /// A `Mail::Shed` is on its way.
+    asked: AtomicBool,
+}
+
+/// What each worker's connections hold.
+pub(super) struct Ledger {
+    max: usize,
+    accounts: Vec<CachePadded<Account>>,
+}
+
+impl Ledger {
+    pub(super) fn new(max: usize, workers: usize) -> Self {
+        Self {
+            max,
+            accounts: (0..workers).map(|_| CachePadded::default()).collect(),
+        }
+    }
+
+    fn total(&self) -> usize {
+        self.accounts
+            .iter()
+            .map(|account| account.held.load(Relaxed))
+            .sum()
+    }
+
+    /// Each worker, with the most that one of its connections may hold.
+    fn largest(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.accounts
+            .iter()
+            .map(|account| account.most_held.load(Relaxed))
+            .zip(0..)
+    }
+}
+
+impl<S: Service> Host<S> {
+    /// Ends a turn. Small changes stay private, so that a steady exchange shares no cache line.
+    #[inline]
+    pub(super) fn publish_memory(&mut self) {
+        let ledger = &self.core.crew.ledger;
+        let change = self
+            .table
+            .common
+            .held
+            .abs_diff(ledger.accounts[self.core.index].held.load(Relaxed));
+        if change > 0 && change >= ledger.max / 256 / ledger.accounts.len() {
+            self.publish_account();
+        }
+    }
+
+    /// If the server is over its limit, asks the worker with the largest holder to shed.
+    fn publish_account(&self) {
+        let ledger = &self.core.crew.ledger;
+        ledger.accounts[self.core.index]
+            .held
+            .store(self.table.common.held, Relaxed);
+        ledger.accounts[self.core.index]
+            .most_held
+            .store(self.table.common.most_held, Relaxed);
+        if ledger.total() > ledger.max
+            && let Some((1.., worker)) = ledger.largest().max()
+            && !ledger.accounts[worker].asked.swap(true, Relaxed)
+        {
+            self.core.crew.mail(worker, Mail::Shed);
+        }
+    }
+
+    /// Closes connections, largest first, while the server is over and no other worker has a larger.
+    pub(super) fn shed(&mut self) {
+        let (ledger, me) = (&self.core.crew.ledger, self.core.index);
+        ledger.accounts[me].asked.store(false, Relaxed);
+        let elsewhere = ledger
+            .total()
+            .saturating_sub(ledger.accounts[me].held.load(Relaxed));
+        let rival = ledger
+            .largest()
+            .filter(|&(_, worker)| worker != me)
+            .max()
+            .map_or(0, |(held, _)| held);
+
+        let sizes = (0..self.table.slots())
+            .filter_map(|index| Some((self.table.get(index)?.held(), index)));
+        let mut holders: Vec<_> = sizes.filter(|&(held, _)| held > 0).collect();
+        holders.sort_unstable_by_key(|&holder| Reverse(holder));
+        self.table.common.most_held = 0;
+        for (held, index) in holders {
+            if held < rival || elsewhere + self.table.common.held <= ledger.max {
+                self.table.common.most_held = held;
+                break;
+            }
+            let (conn, common) = self.table.edit(index);
+            conn.kill(CloseReason::MemoryLimit, common);
+        }
+        self.publish_account();
+    }
+}
