@@ -1,0 +1,108 @@
+//! One run of a suite: what was asked for, and what has been found.
+
+use std::fmt::Display;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::rounds::ROUNDS;
+use super::verdicts::Verdicts;
+use super::{Contender, Cores, Process, Program, Role};
+use crate::sys;
+
+pub struct Bench {
+    pub verdicts: Verdicts,
+    pub open_file_limit: usize,
+    options: Options,
+    cores: Cores,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// Exit non-zero if a target is missed or a peer is absent. Needs the whole suite
+    #[arg(long, conflicts_with_all = ["cases", "contenders"])]
+    check: bool,
+    /// Run only the cases whose name contains one of these
+    #[arg(long = "case", value_name = "TEXT", value_delimiter = ',')]
+    cases: Vec<String>,
+    /// Run only the contenders whose name contains one of these, beside the control pair
+    #[arg(long = "contender", value_name = "TEXT", value_delimiter = ',')]
+    contenders: Vec<String>,
+    /// Turns that each contender gets in each timed case
+    #[arg(long, default_value_t = ROUNDS, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+}
+
+impl Bench {
+    /// Runs a suite on the generator's core, and prints its verdicts.
+    pub fn run(options: Options, suite: fn(&mut Bench) -> Result<()>) -> Result<ExitCode> {
+        ensure!(
+            !options.check || options.rounds >= ROUNDS,
+            "--check needs at least {ROUNDS} rounds"
+        );
+        let cores = Cores::allowed()?;
+        ensure!(
+            cores.generator != cores.contenders,
+            "a suite needs two cores: one for the contenders and one for their load"
+        );
+        sys::pin_to(cores.generator)?;
+        if cfg!(debug_assertions) {
+            eprintln!("warning: this is a debug build; measure with --release");
+        }
+
+        let mut bench = Bench {
+            verdicts: Verdicts::default(),
+            open_file_limit: sys::raise_open_file_limit()?,
+            options,
+            cores,
+        };
+        suite(&mut bench)?;
+
+        println!("{}", bench.verdicts);
+        if bench.options.is_partial() {
+            println!("This was a partial run, which says nothing about the suite as a whole.");
+        }
+        let failed = bench.options.check && !bench.verdicts.all_met();
+        Ok(ExitCode::from(u8::from(failed)))
+    }
+
+    pub fn rounds(&self) -> u16 {
+        self.options.rounds
+    }
+
+    pub fn wants(&self, case: impl Display) -> bool {
+        selects(&self.options.cases, &case.to_string())
+    }
+
+    /// Builds the contenders that were asked for. One that is absent counts against the run.
+    pub fn build(&mut self, contenders: &[Contender]) -> Result<Vec<Program>> {
+        let mut programs = Vec::new();
+        for contender in contenders {
+            let optional = matches!(contender.role, Role::Peer | Role::Subject);
+            if optional && !selects(&self.options.contenders, contender.name) {
+                continue;
+            }
+            match contender.build()? {
+                Some(program) => programs.push(program),
+                None => self.verdicts.absent(contender.name),
+            }
+        }
+        Ok(programs)
+    }
+
+    /// Starts a process on the contenders' core.
+    pub fn spawn(&self, name: &'static str, command: Command) -> Result<Process> {
+        Process::spawn(name, command, self.cores.contenders)
+    }
+}
+
+impl Options {
+    fn is_partial(&self) -> bool {
+        !self.cases.is_empty() || !self.contenders.is_empty() || self.rounds < ROUNDS
+    }
+}
+
+fn selects(filters: &[String], name: &str) -> bool {
+    filters.is_empty() || filters.iter().any(|filter| name.contains(filter))
+}

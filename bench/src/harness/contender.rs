@@ -1,0 +1,103 @@
+//! A program that takes part in a suite, and how it is built.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+#[derive(Clone, Copy)]
+pub struct Contender {
+    pub name: &'static str,
+    pub role: Role,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// The others are measured as multiples of this one.
+    Reference,
+    /// A second copy of the reference. Its distance from 1 is the error of the method.
+    Control,
+    Peer,
+    /// The targets apply to this one.
+    Subject,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// A function of this executable, which `serve` calls.
+    Rust(fn() -> Result<()>),
+    /// A file in `peers/`, and the name under which pkg-config knows its library.
+    C {
+        file: &'static str,
+        library: Option<&'static str>,
+    },
+}
+
+/// A contender that is ready to start.
+#[derive(Clone)]
+pub struct Program {
+    pub name: &'static str,
+    pub role: Role,
+    path: PathBuf,
+    args: Vec<&'static str>,
+}
+
+impl Contender {
+    /// Gives `None` if its library is not installed. That is why C is compiled here and not in a
+    /// build script, which would go on remembering the library as absent.
+    pub fn build(&self) -> Result<Option<Program>> {
+        let executable = env::current_exe()?;
+        let (path, args) = match self.source {
+            Source::Rust(_) => (executable, vec!["serve", self.name]),
+            Source::C { file, library } => {
+                let Some(flags) = library.map_or(Some(String::new()), flags_for) else {
+                    return Ok(None);
+                };
+                let folder = executable.with_file_name("peers");
+                fs::create_dir_all(&folder)?;
+                let path = folder.join(self.name);
+                compile(file, &flags, &path)?;
+                (path, Vec::new())
+            }
+        };
+        Ok(Some(Program {
+            name: self.name,
+            role: self.role,
+            path,
+            args,
+        }))
+    }
+}
+
+impl Program {
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(&self.args);
+        command
+    }
+}
+
+fn flags_for(library: &str) -> Option<String> {
+    let output = Command::new("pkg-config")
+        .args(["--cflags", "--libs", library])
+        .output()
+        .ok()?;
+    let flags = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then_some(flags)
+}
+
+fn compile(file: &str, flags: &str, output: &Path) -> Result<()> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("peers")
+        .join(file);
+    let status = Command::new("cc")
+        .args(["-std=gnu2x", "-O2", "-Wall", "-Wextra", "-o"])
+        .args([output, &source])
+        .args(flags.split_whitespace())
+        .status()
+        .context("cannot run cc")?;
+    ensure!(status.success(), "cannot compile {}", source.display());
+    Ok(())
+}

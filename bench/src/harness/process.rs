@@ -1,0 +1,137 @@
+//! A running contender, seen from outside: what it prints and what it uses.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+use std::str::FromStr;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::sys;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A child process on one core. It is killed when this is dropped or the parent dies.
+pub struct Process {
+    name: &'static str,
+    child: Child,
+    output: Receiver<String>,
+}
+
+impl Process {
+    pub(super) fn spawn(name: &'static str, mut command: Command, core: usize) -> Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        command
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone()?)
+            .stderr(writer);
+        sys::confine(&mut command, core);
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {name}"))?;
+
+        // A thread keeps the pipe empty, so that printing never holds the child up.
+        let (sender, output) = mpsc::channel();
+        let mut lines = BufReader::new(reader).lines().map_while(Result::ok);
+        thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
+        Ok(Self {
+            name,
+            child,
+            output,
+        })
+    }
+
+    /// Waits until the process prints a word `key=VALUE`.
+    pub fn expect<T: FromStr>(&self, key: &str) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        let time_left = || deadline.saturating_duration_since(Instant::now());
+        let mut skipped = String::new();
+        while let Ok(line) = self.output.recv_timeout(time_left()) {
+            if let Some(value) = line.split_whitespace().find_map(|word| value_of(key, word)) {
+                return Ok(value);
+            }
+            skipped = skipped + "\n" + &line;
+        }
+        bail!("{} did not print {key}=...{skipped}", self.name)
+    }
+
+    /// Sends a line to the process's input, and waits for `key=VALUE` in return.
+    pub fn ask<T: FromStr>(&self, request: &str, key: &str) -> Result<T> {
+        let mut input = self.child.stdin.as_ref().context("no input")?;
+        input.write_all(format!("{request}\n").as_bytes())?;
+        self.expect(key)
+    }
+
+    /// Says whose failure this is, with whatever the process has printed lately.
+    pub fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        result.with_context(|| {
+            let headline = format!("{} failed", self.name);
+            self.output
+                .try_iter()
+                .fold(headline, |text, line| text + "\n" + &line)
+        })
+    }
+
+    /// The CPU time of all threads, read once they sleep: the clock of a running thread lags by up
+    /// to a scheduler tick, and work that follows the last reply has to count too.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.is_running()? {
+            ensure!(Instant::now() < deadline, "{} never sleeps", self.name);
+        }
+        Ok(sys::cpu_time(self.child.id())?)
+    }
+
+    /// Context switches of all threads. A thread that wakes adds at least one.
+    pub fn context_switches(&self) -> Result<u64> {
+        let mut total = 0;
+        for status in self.thread_statuses()? {
+            total += number(&status, "voluntary_ctxt_switches:")?;
+            total += number(&status, "nonvoluntary_ctxt_switches:")?;
+        }
+        Ok(total)
+    }
+
+    /// Resident anonymous memory, counted page by page; `RssAnon` in `status` is an estimate.
+    pub fn anonymous_bytes(&self) -> Result<u64> {
+        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id()))?;
+        Ok(number(&rollup, "Anonymous:")? * 1024)
+    }
+
+    fn is_running(&self) -> Result<bool> {
+        let statuses = self.thread_statuses()?;
+        Ok(statuses
+            .iter()
+            .any(|status| field(status, "State:") == Some("R")))
+    }
+
+    fn thread_statuses(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(format!("/proc/{}/task", self.child.id()))?
+            .map(|task| fs::read_to_string(task?.path().join("status")))
+            .collect()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only if the child is already gone.
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+fn value_of<T: FromStr>(key: &str, word: &str) -> Option<T> {
+    word.strip_prefix(key)?.strip_prefix('=')?.parse().ok()
+}
+
+fn field<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(label))?;
+    rest.split_whitespace().next()
+}
+
+fn number(text: &str, label: &str) -> Result<u64> {
+    let value = field(text, label).with_context(|| format!("/proc has no {label}"))?;
+    Ok(value.parse()?)
+}

@@ -1,0 +1,222 @@
+//! The clients of one server, driven flat out or at a fixed rate.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use hdrhistogram::Histogram;
+use mio::{Events, Poll, Token};
+
+use super::client::Client;
+use super::payloads::Payloads;
+use super::workload::MAX_SIZE;
+use super::{Kind, Workload};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// In nanoseconds.
+pub type Latencies = Histogram<u64>;
+
+/// It polls and never sleeps. On loopback the server would pay for waking it, and that cost, the
+/// same for every contender, would pull all ratios towards 1.
+///
+/// No request is under way between calls.
+pub struct Generator {
+    port: u16,
+    kind: Kind,
+    clients: Vec<Client>,
+    payloads: Payloads,
+    buffer: Vec<u8>,
+    poll: Poll,
+    events: Events,
+    ready: VecDeque<usize>,
+    under_way: usize,
+    last_request: Instant,
+}
+
+pub struct Work {
+    pub requests: u64,
+    elapsed: Duration,
+}
+
+impl Generator {
+    /// Each client connects and completes one request, one after another, so that the listener's
+    /// queue cannot overflow.
+    pub fn open(port: u16, workload: Workload) -> Result<Self> {
+        let mut generator = Self {
+            port,
+            kind: workload.kind,
+            clients: Vec::new(),
+            payloads: Payloads::new(workload.size),
+            buffer: vec![0; MAX_SIZE + 1],
+            poll: Poll::new()?,
+            events: Events::with_capacity(1024),
+            ready: VecDeque::new(),
+            under_way: 0,
+            last_request: Instant::now(),
+        };
+        for client in 0..workload.clients {
+            generator.clients.push(generator.connect(client)?);
+            generator.request(client, Instant::now())?;
+            while generator.completed()?.is_none() {}
+        }
+        Ok(generator)
+    }
+
+    /// One request from every client.
+    pub fn lap(&mut self) -> Result<()> {
+        self.saturate(Duration::ZERO).map(drop)
+    }
+
+    /// Closed loop: each client sends its next request as soon as it has a reply.
+    pub fn saturate(&mut self, duration: Duration) -> Result<Work> {
+        let start = Instant::now();
+        let mut requests = 0;
+        for client in 0..self.clients.len() {
+            self.begin(client, start)?;
+        }
+        while self.under_way > 0 {
+            let Some(client) = self.completed()? else {
+                continue;
+            };
+            requests += 1;
+            let now = Instant::now();
+            if now - start < duration {
+                self.begin(client, now)?;
+            }
+        }
+        Ok(Work {
+            requests,
+            elapsed: start.elapsed(),
+        })
+    }
+
+    /// Open loop: requests fall due at a fixed rate, and their latency counts from then, even if
+    /// they have to wait for a free client. So a stall shows in every request that it delays.
+    pub fn pace(
+        &mut self,
+        per_second: u32,
+        duration: Duration,
+        latencies: &mut Latencies,
+    ) -> Result<()> {
+        let gap = Duration::from_secs(1) / per_second;
+        let mut free: VecDeque<_> = (0..self.clients.len()).collect();
+        let mut fell_due = vec![Instant::now(); free.len()];
+        let mut due = Instant::now();
+        let end = due + duration;
+
+        while due < end || self.under_way > 0 {
+            if due < end
+                && due <= Instant::now()
+                && let Some(client) = free.pop_front()
+            {
+                self.begin(client, Instant::now())?;
+                fell_due[client] = due;
+                due += gap;
+            }
+            if let Some(client) = self.completed()? {
+                latencies.record(fell_due[client].elapsed().as_nanos().try_into()?)?;
+                free.push_back(client);
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, client: usize, now: Instant) -> Result<()> {
+        if self.kind == Kind::Connect {
+            self.clients[client] = self.connect(client)?;
+        }
+        self.request(client, now)
+    }
+
+    fn connect(&self, client: usize) -> Result<Client> {
+        Client::connect(self.port, self.kind, self.poll.registry(), Token(client))
+    }
+
+    fn request(&mut self, client: usize, now: Instant) -> Result<()> {
+        self.under_way += 1;
+        self.last_request = now;
+        self.clients[client].request(self.payloads.fresh())
+    }
+
+    /// Takes one step without waiting, and returns the client whose request that completed.
+    fn completed(&mut self) -> Result<Option<usize>> {
+        let Some(client) = self.ready.pop_front() else {
+            self.collect_events()?;
+            return Ok(None);
+        };
+        let completed = self.clients[client].advance(&mut self.buffer)?;
+        self.under_way -= usize::from(completed);
+        Ok(completed.then_some(client))
+    }
+
+    fn collect_events(&mut self) -> Result<()> {
+        match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            result => result?,
+        }
+        self.ready
+            .extend(self.events.iter().map(|event| event.token().0));
+        ensure!(
+            !self.ready.is_empty() || self.last_request.elapsed() < PATIENCE,
+            "{} requests have had no reply for {PATIENCE:?}",
+            self.under_way
+        );
+        Ok(())
+    }
+}
+
+impl Work {
+    /// Requests per second.
+    pub fn rate(&self) -> f64 {
+        self.requests as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    /// A server for one client, which passes each request through `reply`.
+    fn open(mut reply: impl FnMut([u8; 64]) -> [u8; 64] + Send + 'static) -> Generator {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            let mut request = [0; 64];
+            while stream.read_exact(&mut request).is_ok() {
+                stream.write_all(&reply(request)).unwrap();
+            }
+        });
+        Generator::open(port, Workload::echo(1, 64)).unwrap()
+    }
+
+    #[test]
+    fn stale_reply_is_caught() {
+        let mut first = None;
+        let error = open(move |request| *first.get_or_insert(request))
+            .lap()
+            .unwrap_err();
+        assert_eq!(error.to_string(), "the reply differs from the request");
+    }
+
+    #[test]
+    fn latency_includes_the_wait_behind_a_slow_request() {
+        let mut generator = open(|request| {
+            thread::sleep(Duration::from_millis(2));
+            request
+        });
+        let mut latencies = Latencies::new(3).unwrap();
+        generator
+            .pace(1000, Duration::from_millis(10), &mut latencies)
+            .unwrap();
+        // The last falls due after 9 ms, and cannot be answered before 20 ms.
+        assert_eq!(latencies.len(), 10);
+        assert!(latencies.max() >= 11_000_000);
+    }
+}

@@ -1,0 +1,47 @@
+//! Requests that differ from one another, yet cost nothing to make.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::LazyLock;
+
+use super::workload::MAX_SIZE;
+
+/// So many requests pass before one repeats. A prime, so that no number of clients falls in step.
+const DISTINCT: usize = 65_521;
+
+static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    (0..DISTINCT + MAX_SIZE)
+        .map(|index| hasher.hash_one(index) as u8)
+        .collect()
+});
+
+/// A window that slides over noise, so that a stale, shifted or misrouted reply does not match.
+pub struct Payloads {
+    size: usize,
+    start: usize,
+}
+
+impl Payloads {
+    pub fn new(size: usize) -> Self {
+        Self { size, start: 0 }
+    }
+
+    pub fn fresh(&mut self) -> &'static [u8] {
+        self.start = (self.start + 1) % DISTINCT;
+        &NOISE[self.start..][..self.size]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn payloads_differ() {
+        let mut payloads = Payloads::new(64);
+        let seen: HashSet<_> = (0..DISTINCT).map(|_| payloads.fresh()).collect();
+        assert_eq!(seen.len(), DISTINCT);
+    }
+}

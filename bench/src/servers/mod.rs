@@ -1,0 +1,73 @@
+//! The echo servers that compete. Each prints `listen=127.0.0.1:PORT` once it listens.
+
+mod coreloop;
+mod running;
+mod tokio;
+
+use std::time::Duration;
+
+pub use running::Server;
+
+use crate::harness::{Contender, Role, Source};
+
+// The same as in peers/echo.h.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+const READ_SIZE: usize = 64 * 1024;
+const BACKLOG: u32 = 4096;
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+/// In the order of their turns. The control is the farthest from the floor, so that it shows the
+/// most that a place in the order can do.
+pub const ALL: [Contender; 7] = [FLOOR, TOKIO, CORELOOP, REUSEPORT, LIBUV, LIBEVENT, CONTROL];
+
+const FLOOR: Contender = Contender {
+    name: "floor",
+    role: Role::Reference,
+    source: Source::C {
+        file: "floor.c",
+        library: None,
+    },
+};
+
+const CONTROL: Contender = Contender {
+    name: "control",
+    role: Role::Control,
+    ..FLOOR
+};
+
+const TOKIO: Contender = Contender {
+    name: "tokio",
+    role: Role::Peer,
+    source: Source::Rust(tokio::serve),
+};
+
+const LIBUV: Contender = Contender {
+    name: "libuv",
+    role: Role::Peer,
+    source: Source::C {
+        file: "libuv.c",
+        library: Some("libuv"),
+    },
+};
+
+const LIBEVENT: Contender = Contender {
+    name: "libevent",
+    role: Role::Peer,
+    source: Source::C {
+        file: "libevent.c",
+        library: Some("libevent_core"),
+    },
+};
+
+const CORELOOP: Contender = Contender {
+    name: "coreloop",
+    role: Role::Subject,
+    source: Source::Rust(coreloop::serve),
+};
+
+pub const REUSEPORT: Contender = Contender {
+    name: "coreloop-reuseport",
+    role: Role::Subject,
+    source: Source::Rust(coreloop::serve_with_reuseport),
+};

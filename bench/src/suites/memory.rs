@@ -1,0 +1,66 @@
+//! User-space memory per idle connection.
+
+use anyhow::Result;
+
+use crate::harness::{Bench, Program, Role, Table};
+use crate::load::Workload;
+use crate::servers::{self, Server};
+
+const TARGET_BYTES: f64 = 128.0;
+
+const CONNECTIONS: usize = 10_000;
+
+/// Where the open-file limit is huge, the kernel's memory and the idle timeout would give out first.
+const MOST_CONNECTIONS: usize = 100_000;
+
+/// What a process needs, or keeps in reserve, for other things than connections.
+const SPARE_FILES: usize = 200;
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let programs = bench.build(&servers::ALL)?;
+    let most = MOST_CONNECTIONS.min(bench.open_file_limit.saturating_sub(SPARE_FILES));
+    if most < CONNECTIONS {
+        let target = format!("an open-file limit of {}", CONNECTIONS + SPARE_FILES);
+        bench
+            .verdicts
+            .judge("all", target, bench.open_file_limit, false);
+        return Ok(());
+    }
+    for connections in [CONNECTIONS, most] {
+        compare(bench, &programs, connections)?;
+    }
+    Ok(())
+}
+
+fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Result<()> {
+    let case = format!("idle-{connections}");
+    if !bench.wants(&case) {
+        return Ok(());
+    }
+    let mut table = Table::new(&case, &["contender", "bytes per connection"]);
+    for program in programs {
+        let bytes = bytes_per_connection(&Server::start(bench, program)?, connections)?;
+        let measured = format!("{bytes:.1}");
+        if program.role == Role::Subject {
+            let target = format!("{}: at most {TARGET_BYTES} bytes", program.name);
+            bench
+                .verdicts
+                .judge(&case, target, &measured, bytes <= TARGET_BYTES);
+        }
+        table.row([program.name.into(), measured]);
+    }
+    println!("{table}");
+    Ok(())
+}
+
+fn bytes_per_connection(server: &Server, connections: usize) -> Result<f64> {
+    // What the first request brings into memory is no cost of each connection.
+    server.open(Workload::connect(1, 64))?;
+    let before = server.process.anonymous_bytes()?;
+    let mut clients = server.open(Workload::echo(connections, 64))?;
+    let after = server.process.anonymous_bytes()?;
+
+    // A server that had dropped connections would look thrifty.
+    server.process.blame(clients.lap())?;
+    Ok(after.saturating_sub(before) as f64 / connections as f64)
+}
