@@ -1,0 +1,80 @@
+//! The loop as its users see it: on real descriptors, threads and signals, and on both clocks.
+
+mod idle;
+mod mailbox;
+mod readiness;
+mod timers;
+
+use coreloop_loop::{Clock, Handler, Loop, Mailbox, Ready};
+use nix::time::ClockId;
+use std::time::Duration;
+
+const MS: Duration = Duration::from_millis(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Writes down what the loop does.
+#[derive(Default)]
+struct Diary {
+    notes: Vec<u64>,
+    ready: Vec<(u64, Ready)>,
+    turns: usize,
+}
+
+impl Handler for Diary {
+    type Event = u64;
+
+    fn on_ready(&mut self, _: &mut Loop<Self>, token: u64, ready: Ready) {
+        self.ready.push((token, ready));
+    }
+
+    fn on_event(&mut self, _: &mut Loop<Self>, event: u64) {
+        self.notes.push(event);
+    }
+
+    fn on_turn_end(&mut self, _: &mut Loop<Self>) {
+        self.turns += 1;
+    }
+}
+
+/// A callback that writes down `n`.
+fn note(n: u64) -> impl FnMut(&mut Diary, &mut Loop<Diary>) + Send {
+    move |diary, _| diary.notes.push(n)
+}
+
+/// A loop on a manual clock.
+struct Stepped {
+    lp: Loop<Diary>,
+    clock: Clock,
+    diary: Diary,
+}
+
+impl Stepped {
+    fn new() -> Self {
+        let clock = Clock::manual();
+        let lp = Loop::with_mailbox(Mailbox::new(4, clock.clone()).unwrap()).unwrap();
+        Self {
+            lp,
+            clock,
+            diary: Diary::default(),
+        }
+    }
+
+    /// Lets time pass, turns once, and returns what that turn noted.
+    fn step(&mut self, time: Duration) -> Vec<u64> {
+        self.clock.advance(time);
+        self.lp.turn(&mut self.diary, Duration::ZERO).unwrap();
+        std::mem::take(&mut self.diary.notes)
+    }
+}
+
+/// Runs a loop on the system's clock until it stops.
+fn run(prepare: impl FnOnce(&mut Loop<Diary>)) -> Diary {
+    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+    prepare(&mut lp);
+    lp.run(&mut diary).unwrap();
+    diary
+}
+
+fn thread_cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
+}

@@ -1,0 +1,219 @@
+use super::*;
+use coreloop_loop::{Interest, Interval, Time};
+use std::cell::Cell;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::{Arc, atomic::AtomicBool};
+use std::thread;
+use std::time::Instant;
+
+const NS: Duration = Duration::from_nanos(1);
+
+#[test]
+fn timers_fire_by_deadline_then_in_the_order_set_and_never_early() {
+    let mut stepped = Stepped::new();
+    for (n, delay) in [(3, 2 * MS), (1, MS), (4, 2 * MS), (2, MS)] {
+        stepped.lp.after(delay, note(n));
+    }
+    assert_eq!(stepped.step(MS - NS), []);
+    assert_eq!(stepped.step(MS + NS), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_timer_is_gone_once_it_has_fired_or_been_cancelled() {
+    let mut stepped = Stepped::new();
+    let (fired, cancelled) = (
+        stepped.lp.after(HOUR, note(1)),
+        stepped.lp.after(MS, note(2)),
+    );
+    assert!(stepped.lp.reset(fired, MS) && stepped.lp.cancel(cancelled));
+    assert_eq!(stepped.step(MS), [1]);
+    stepped.lp.after(MS, note(3));
+    stepped.lp.after(MS, note(4));
+    for id in [fired, cancelled] {
+        assert!(!stepped.lp.is_set(id) && !stepped.lp.reset(id, HOUR) && !stepped.lp.cancel(id));
+    }
+    assert_eq!(stepped.step(MS), [3, 4]);
+}
+
+#[test]
+fn a_due_timer_that_an_earlier_one_cancels_or_resets_does_not_run() {
+    let mut stepped = Stepped::new();
+    let (cancelled, reset) = (
+        stepped.lp.after(2 * MS, note(1)),
+        stepped.lp.after(2 * MS, note(2)),
+    );
+    stepped.lp.after(MS, move |_, lp| {
+        assert!(lp.cancel(cancelled) && lp.reset(reset, MS))
+    });
+    assert_eq!(stepped.step(2 * MS), []);
+    assert_eq!(stepped.step(HOUR), [2]);
+}
+
+#[test]
+fn an_interval_runs_as_often_as_it_says() {
+    let mut stepped = Stepped::new();
+    let twice = stepped
+        .lp
+        .every(Interval::new(MS).times(2).starting(Duration::ZERO), note(1));
+    let never = stepped.lp.every(Interval::new(MS).times(0), note(2));
+    assert_eq!(
+        [Duration::ZERO, MS, MS].map(|time| stepped.step(time).len()),
+        [1, 1, 0]
+    );
+    assert!(!stepped.lp.cancel(twice) && !stepped.lp.cancel(never));
+}
+
+#[test]
+fn a_repeating_timer_can_reset_and_cancel_itself() {
+    let (mut stepped, own, mut runs) = (Stepped::new(), Rc::new(Cell::new(None)), 0);
+    let id = own.clone();
+    own.set(Some(stepped.lp.every(MS, move |diary, lp| {
+        runs += 1;
+        diary.notes.push(runs);
+        assert!(if runs == 1 {
+            lp.reset(id.get().unwrap(), HOUR)
+        } else {
+            lp.cancel(id.get().unwrap())
+        });
+    })));
+    assert_eq!(
+        [MS, MS, HOUR, HOUR].map(|time| stepped.step(time)),
+        [vec![1], vec![], vec![2], vec![]]
+    );
+    assert_eq!(Rc::strong_count(&own), 1);
+}
+
+#[test]
+fn a_slow_callback_causes_no_drift() {
+    let mut stepped = Stepped::new();
+    let clock = stepped.clock.clone();
+    stepped.lp.every(10 * MS, move |diary, lp| {
+        diary
+            .notes
+            .push((lp.now() - Time::default()).as_millis() as u64);
+        clock.advance(3 * MS);
+    });
+    let ticks: Vec<_> = (0..703).flat_map(|_| stepped.step(MS)).collect();
+    assert_eq!(ticks, (1..=100).map(|n| 10 * n).collect::<Vec<_>>());
+}
+
+#[test]
+fn after_a_long_stop_one_tick_catches_up_and_the_phase_holds() {
+    let mut stepped = Stepped::new();
+    stepped.lp.every(10 * MS, note(1));
+    assert_eq!(
+        [2004 * MS, Duration::ZERO, 6 * MS - NS, NS].map(|time| stepped.step(time).len()),
+        [1, 0, 0, 1]
+    );
+}
+
+#[test]
+fn a_delay_counts_from_the_call_and_not_from_the_turn() {
+    let diary = run(|lp| {
+        lp.after(Duration::ZERO, |_, lp| {
+            thread::sleep(300 * MS);
+            let set = Instant::now();
+            lp.after(200 * MS, move |diary, lp| {
+                diary.notes.push(set.elapsed().as_millis() as u64);
+                lp.stop();
+            });
+        });
+    });
+    assert!(diary.notes[0] >= 200, "{:?}", diary.notes);
+}
+
+#[test]
+fn a_timer_that_sets_itself_again_starves_nothing() {
+    fn again(diary: &mut Diary, lp: &mut Loop<Diary>) {
+        diary.notes.push(1);
+        lp.after(Time::default(), again);
+    }
+    let (mut stepped, (socket, _peer)) = (Stepped::new(), UnixStream::pair().unwrap());
+    stepped.lp.watch(&socket, 0, Interest::WRITE).unwrap();
+    stepped.lp.after(Duration::ZERO, again);
+    stepped.lp.every(Duration::ZERO, note(2));
+    assert_eq!([(); 3].map(|()| stepped.step(Duration::ZERO).len()), [2; 3]);
+    assert_eq!(stepped.diary.ready.len(), 3);
+    stepped.lp.handle().stop();
+    stepped.lp.run(&mut stepped.diary).unwrap();
+}
+
+#[test]
+fn the_longest_duration_neither_fires_nor_spins() {
+    let diary = run(|lp| {
+        let (handle, max) = (lp.handle(), Duration::MAX);
+        lp.after(max, note(1));
+        lp.after(lp.now() + max + max, note(2));
+        lp.after(HOUR * 24 * 365 * 200, note(3));
+        lp.every(max, note(4));
+        lp.every(Interval::new(max).starting(Duration::ZERO), note(0));
+        handle
+            .reset(handle.after(max, note(5)).unwrap(), max)
+            .unwrap();
+        thread::spawn(move || {
+            thread::sleep(100 * MS);
+            handle.stop();
+        });
+    });
+    assert_eq!(diary.notes, [0]);
+    assert!(diary.turns <= 4, "{} turns", diary.turns);
+}
+
+#[test]
+fn a_deadline_under_a_millisecond_is_slept_for() {
+    fn chain(left: u32, lp: &mut Loop<Diary>) {
+        let due = Instant::now() + MS / 5;
+        lp.after(due, move |_, lp| {
+            assert!(Instant::now() >= due);
+            if left == 1 {
+                lp.stop()
+            } else {
+                chain(left - 1, lp)
+            }
+        });
+    }
+    assert_eq!(run(|lp| chain(100, lp)).turns, 100);
+}
+
+#[test]
+fn a_turn_waits_no_longer_than_it_is_told() {
+    let (mut stepped, began) = (Stepped::new(), Instant::now());
+    stepped.lp.after(NS, note(1));
+    stepped.lp.turn(&mut stepped.diary, 20 * MS).unwrap();
+    assert!(began.elapsed() >= 20 * MS && stepped.diary.notes.is_empty());
+}
+
+#[test]
+fn a_panic_in_one_timer_leaves_the_others_for_the_next_turn() {
+    let mut stepped = Stepped::new();
+    stepped
+        .lp
+        .after(MS, |_, _| std::panic::resume_unwind(Box::new(())));
+    stepped.lp.after(MS, note(1));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| stepped.step(MS))).is_err());
+    assert_eq!(stepped.step(Duration::ZERO), [1]);
+}
+
+#[test]
+fn signals_that_interrupt_the_wait_move_no_deadline() {
+    use nix::sys::pthread::{pthread_kill, pthread_self};
+    use nix::sys::signal::Signal::SIGUSR1;
+
+    signal_hook::flag::register(SIGUSR1 as i32, Arc::new(AtomicBool::new(false))).unwrap();
+    let (target, began) = (pthread_self(), Instant::now());
+    let diary = thread::scope(|scope| {
+        run(|lp| {
+            let handle = lp.handle();
+            lp.after(300 * MS, |_, lp| lp.stop());
+            // It goes on until the timer has fired, so a wait that started anew would never end.
+            scope.spawn(move || {
+                while handle.offer((), |_, ()| ()).is_ok() && began.elapsed() < 20_000 * MS {
+                    pthread_kill(target, SIGUSR1).unwrap();
+                    thread::sleep(MS);
+                }
+            });
+        })
+    });
+    assert!((300 * MS..20_000 * MS).contains(&began.elapsed()) && diary.turns > 1);
+}
