@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::{CommandExt, parent_id};
-use std::process::{self, Command};
+use std::process::{self, Child, Command};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -55,6 +55,11 @@ pub fn confine(command: &mut Command, core: usize) {
     };
     // SAFETY: `prepare` only makes system calls. It neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
+}
+
+pub fn signal(child: &Child, signal: libc::c_int) -> io::Result<()> {
+    // SAFETY: kill takes no pointer.
+    check(unsafe { libc::kill(child.id().cast_signed(), signal) })
 }
 
 /// Raises the soft limit to the hard one, and returns it. Children inherit it.

@@ -74,13 +74,20 @@ impl Process {
         })
     }
 
+    /// Stops all threads until [`resume`](Self::resume), so that work can pile up.
+    pub fn suspend(&self) -> Result<()> {
+        sys::signal(&self.child, libc::SIGSTOP)?;
+        self.settle()
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        Ok(sys::signal(&self.child, libc::SIGCONT)?)
+    }
+
     /// The CPU time of all threads, read once they sleep: the clock of a running thread lags by up
     /// to a scheduler tick, and work that follows the last reply has to count too.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let deadline = Instant::now() + PATIENCE;
-        while self.is_running()? {
-            ensure!(Instant::now() < deadline, "{} never sleeps", self.name);
-        }
+        self.settle()?;
         Ok(sys::cpu_time(self.child.id())?)
     }
 
@@ -98,6 +105,14 @@ impl Process {
     pub fn anonymous_bytes(&self) -> Result<u64> {
         let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id()))?;
         Ok(number(&rollup, "Anonymous:")? * 1024)
+    }
+
+    fn settle(&self) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.is_running()? {
+            ensure!(Instant::now() < deadline, "{} never sleeps", self.name);
+        }
+        Ok(())
     }
 
     fn is_running(&self) -> Result<bool> {

@@ -66,16 +66,24 @@ impl Generator {
 
     /// One request from every client.
     pub fn lap(&mut self) -> Result<()> {
-        self.saturate(Duration::ZERO).map(drop)
+        self.lap_with(|| Ok(()))
+    }
+
+    /// The same, with something to do once all requests have been sent.
+    pub fn lap_with(&mut self, once_sent: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.begin_all(Instant::now())?;
+        once_sent()?;
+        while self.under_way > 0 {
+            self.completed()?;
+        }
+        Ok(())
     }
 
     /// Closed loop: each client sends its next request as soon as it has a reply.
     pub fn saturate(&mut self, duration: Duration) -> Result<Work> {
         let start = Instant::now();
         let mut requests = 0;
-        for client in 0..self.clients.len() {
-            self.begin(client, start)?;
-        }
+        self.begin_all(start)?;
         while self.under_way > 0 {
             let Some(client) = self.completed()? else {
                 continue;
@@ -121,6 +129,10 @@ impl Generator {
             }
         }
         Ok(())
+    }
+
+    fn begin_all(&mut self, now: Instant) -> Result<()> {
+        (0..self.clients.len()).try_for_each(|client| self.begin(client, now))
     }
 
     fn begin(&mut self, client: usize, now: Instant) -> Result<()> {

@@ -10,10 +10,11 @@ use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
 
 use crate::harness::{Bench, Program, Role, allocations};
-use crate::load::Workload;
+use crate::load::{Generator, Workload};
 use crate::servers::Server;
 
-const WARM_UP: Duration = Duration::from_millis(100);
+const FULL_TURNS: usize = 8;
+const WARM_UP: Duration = Duration::from_millis(200);
 const COUNTED: Duration = Duration::from_millis(500);
 
 struct Count {
@@ -74,7 +75,7 @@ fn count_under_load(
     counter: impl Fn() -> Result<u64>,
 ) -> Result<Count> {
     let mut clients = server.open(workload)?;
-    server.process.blame(clients.saturate(WARM_UP))?;
+    server.process.blame(warm_up(server, &mut clients))?;
     let before = counter()?;
     ensure!(
         before > 0,
@@ -86,4 +87,14 @@ fn count_under_load(
         events: counter()? - before,
         requests,
     })
+}
+
+/// Pools and lists grow with the most requests that one turn has seen. Left to chance, that record
+/// could fall at any time, so the server is made to find every client's request waiting at once.
+fn warm_up(server: &Server, clients: &mut Generator) -> Result<()> {
+    for _ in 0..FULL_TURNS {
+        server.process.suspend()?;
+        clients.lap_with(|| server.process.resume())?;
+    }
+    clients.saturate(WARM_UP).map(drop)
 }
