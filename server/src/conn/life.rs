@@ -47,6 +47,20 @@ impl Connection {
         }
     }
 
+    /// Closes because a callback went wrong, which outranks a close that it had asked for.
+    #[cold]
+    pub(crate) fn fail(&mut self, reason: CloseReason, common: &mut Common) {
+        use CloseReason::{Closed, PeerClosed, Shutdown};
+        match self
+            .buffers
+            .as_mut()
+            .and_then(|buffers| buffers.reason.as_mut())
+        {
+            Some(plain @ (Closed | PeerClosed | Shutdown)) => *plain = reason,
+            _ => self.close(reason, common),
+        }
+    }
+
     /// Notes that the service left input untaken when that ended.
     pub(crate) fn blame_truncation(&mut self) {
         if let Some(reason @ CloseReason::PeerClosed) = self

@@ -81,7 +81,7 @@ impl<S: Service> Host<S> {
             Ok(Ok(())) => {}
             Ok(Err(error)) => {
                 let (conn, common) = self.table.edit(index);
-                conn.close(CloseReason::from_error(error), common);
+                conn.fail(CloseReason::from_error(error), common);
             }
             Err(panic) => self.recover(lp, panic, Some(self.table[index].id)),
         }

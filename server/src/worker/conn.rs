@@ -109,7 +109,7 @@ impl<S: Service> Worker<'_, S> {
             let committed = conn.committed;
             let (conn, common) = self.table.edit(index);
             conn.unwrite(committed);
-            conn.close(CloseReason::Panicked, common);
+            conn.fail(CloseReason::Panicked, common);
         }
         result
     }
