@@ -140,6 +140,13 @@ impl Connection {
         );
     }
 
+    /// Moves a stamp from the start of a turn to its end.
+    pub(crate) fn restamp(&mut self, start: Time, end: Time) {
+        if self.activity.last == start {
+            self.activity.touch(end);
+        }
+    }
+
     /// When [`expire`](Self::expire) next has something to judge.
     #[inline]
     pub(crate) fn deadline(&self, rules: &Rules) -> Time {

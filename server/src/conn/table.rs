@@ -77,6 +77,11 @@ impl Table {
         self.slots.get(index)?.as_ref()
     }
 
+    /// Unlike [`edit`](Self::edit), this doesn't list it.
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut Connection> {
+        self.slots.get_mut(index)?.as_mut()
+    }
+
     /// The connection with this id, even if the service is done with it.
     #[inline]
     pub(crate) fn find(&mut self, id: ConnId) -> Option<&mut Connection> {

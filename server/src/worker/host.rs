@@ -187,9 +187,11 @@ impl<S: Service> Handler for Host<S> {
     fn on_turn_end(&mut self, lp: &mut Loop<Self>) {
         let mut attending = mem::take(&mut self.attending);
         self.table.swap_listed(&mut attending);
-        for index in attending.drain(..) {
+        for &index in &attending {
             self.attend(lp, index);
         }
+        self.excuse_slow_turn(lp.now(), &attending);
+        attending.clear();
         self.attending = attending;
         self.publish_memory();
         if self.table.common.draining {

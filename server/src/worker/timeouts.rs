@@ -4,9 +4,12 @@
 //! slots shares one, which is set to no later than the earliest deadline among them.
 
 use super::{Host, Service};
-use coreloop_loop::{Loop, Time, TimerId};
+use coreloop_loop::{Clock, Loop, Time, TimerId};
+use std::time::Duration;
 
 const GROUP: usize = 64;
+/// A shorter turn is not worth a second pass over its connections.
+const SLOW_TURN: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(super) struct Alarms(Vec<Option<(Time, TimerId)>>);
@@ -19,6 +22,23 @@ impl<S: Service> Host<S> {
         let alarm = self.core.alarms.0.get(index / GROUP).copied().flatten();
         if deadline < alarm.map_or(Time::NEVER, |(at, _)| at) {
             self.set_alarm(lp, index / GROUP, deadline);
+        }
+    }
+
+    /// Traffic is stamped with the time at which its turn began. After a slow turn, that would
+    /// count the wait for a reply as the client's idleness.
+    #[inline]
+    pub(super) fn excuse_slow_turn(&mut self, start: Time, attended: &[usize]) {
+        if attended.is_empty() {
+            return;
+        }
+        let end = Clock::system().now();
+        if end - start >= SLOW_TURN {
+            for &index in attended {
+                if let Some(conn) = self.table.get_mut(index) {
+                    conn.restamp(start, end);
+                }
+            }
         }
     }
 
