@@ -185,7 +185,8 @@ impl<S: Service> Worker<'_, S> {
 /// # Other workers
 ///
 /// Posts leave in batches, and arrive in the order in which this worker made them, in a later turn
-/// even if it posts to itself. None that is accepted is lost.
+/// even if it posts to itself. None that is accepted is lost while its target runs, and a shutdown
+/// waits for those under way.
 ///
 /// When a worker is 8,192 posts behind, connections whose `on_data` posts to it are paused until
 /// it catches up. Other callbacks cannot be paused: at 1,048,576, posts are refused.
