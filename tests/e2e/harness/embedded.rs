@@ -1,0 +1,131 @@
+use super::{Client, PATIENCE, wait_for};
+use coreloop::config::{Listen, Pin, Threads};
+use coreloop::{Config, Conn, ConnId, Error, Running, Server, Worker};
+use coreloop_tests::{Journal, Probe};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::time::Duration;
+
+/// Unless `toml` says otherwise: one unpinned worker on a free port, and no wait at shutdown.
+pub(crate) fn settings(toml: &str) -> Config {
+    let mut config: Config = toml.parse().unwrap();
+    config.pin = Pin::Off;
+    if config.threads == Threads::Auto {
+        config.threads = Threads::Count(1);
+    }
+    if config.listen == [Listen::default()] {
+        config.listen = vec![Listen::new("main", "127.0.0.1:0")];
+    }
+    if !toml.contains("drain") {
+        config.timeouts.drain = Some(Duration::ZERO);
+    }
+    config
+}
+
+/// A [`Probe`] in this process, so that a test can reach into its workers.
+pub(crate) struct Embedded {
+    pub(crate) running: Running<Probe>,
+    journal: Arc<Mutex<Journal>>,
+}
+
+impl Embedded {
+    pub(crate) fn start(toml: &str) -> Self {
+        Self::with(settings(toml))
+    }
+
+    pub(crate) fn with(config: Config) -> Self {
+        let journal = Arc::<Mutex<Journal>>::default();
+        let shared = journal.clone();
+        let running = Server::new(config).start(move |_| {
+            let mut probe = Probe::default();
+            probe.journal = shared.clone();
+            Ok(probe)
+        });
+        Self {
+            running: running.unwrap(),
+            journal,
+        }
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.running.address().socket_addr().unwrap()
+    }
+
+    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
+        self.journal.lock().unwrap()
+    }
+
+    /// A client whose `on_open` has run.
+    pub(crate) fn connect(&self) -> (Client, ConnId) {
+        self.admit(Client::connect)
+    }
+
+    pub(crate) fn admit(&self, connect: impl FnOnce(SocketAddr) -> Client) -> (Client, ConnId) {
+        let known = self.journal().opened.len();
+        let client = connect(self.address());
+        let id = wait_for("on_open", || {
+            let journal = self.journal();
+            let mut new = journal.opened[known..].iter();
+            Some(
+                new.find(|(_, peer)| peer.socket_addr() == Some(client.address()))?
+                    .0,
+            )
+        });
+        (client, id)
+    }
+
+    /// The reason of each `on_close` that a connection has had.
+    pub(crate) fn closes(&self, id: ConnId) -> Vec<String> {
+        let journal = self.journal();
+        let own = journal.closed.iter().filter(|(closed, _)| *closed == id);
+        own.map(|(_, why)| why.clone()).collect()
+    }
+
+    /// Waits for a connection's `on_close`.
+    #[track_caller]
+    pub(crate) fn close_reason(&self, id: ConnId) -> String {
+        wait_for("on_close", || self.closes(id).pop())
+    }
+
+    /// Runs `f` on a worker, and waits for its result.
+    #[track_caller]
+    pub(crate) fn on_worker<R: Send + 'static>(
+        &self,
+        index: usize,
+        f: impl FnOnce(&mut Probe, &mut Worker<Probe>) -> R + Send + 'static,
+    ) -> R {
+        let (reply, result) = mpsc::channel();
+        let handle = self.running.workers()[index].waiting();
+        handle
+            .post(move |probe, worker| _ = reply.send(f(probe, worker)))
+            .unwrap();
+        result.recv_timeout(PATIENCE).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn on_conn<R: Send + 'static>(
+        &self,
+        id: ConnId,
+        f: impl FnOnce(&mut Conn<Probe>) -> R + Send + 'static,
+    ) -> R {
+        self.on_worker(id.worker(), move |_, worker| {
+            worker.with(id, |conn, _| f(conn))
+        })
+        .unwrap()
+    }
+
+    /// Waits until a worker has `count` events, and takes them.
+    #[track_caller]
+    pub(crate) fn events(&self, index: usize, count: usize) -> Vec<u64> {
+        wait_for("events", || {
+            self.on_worker(index, move |probe, _| {
+                (probe.events.len() >= count).then(|| std::mem::take(&mut probe.events))
+            })
+        })
+    }
+
+    pub(crate) fn stop(self) -> Result<(), Error> {
+        self.running.shutdown();
+        self.running.join()
+    }
+}

@@ -1,0 +1,68 @@
+//! Servers to test, in this process or another, and clients for them.
+
+mod client;
+mod embedded;
+mod process;
+mod procfs;
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub(crate) use client::Client;
+pub(crate) use embedded::{Embedded, settings};
+pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
+pub(crate) use rustix::process::Signal;
+
+pub(crate) const MIB: usize = 1 << 20;
+/// Only a failing test waits this long.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) const fn millis(n: u64) -> Duration {
+    Duration::from_millis(n)
+}
+
+/// Asks until there is an answer.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(millis(2));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+/// Not with `eprintln!`, which the test runner hides when a test passes.
+pub(crate) fn skip(what: &str, why: &str) {
+    let _ = writeln!(io::stderr(), "skipped {what}: {why}");
+}
+
+/// Whether this process, and those that it starts from now on, may open `count` sockets beside
+/// those of other tests.
+pub(crate) fn allow_sockets(count: u64) -> bool {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let allowed = setrlimit(Resource::Nofile, limit).is_ok()
+        && limit.maximum.is_none_or(|most| most >= count + 2048);
+    if !allowed {
+        skip(
+            &format!("a test with {count} clients"),
+            "the open-file limit is too low",
+        );
+    }
+    allowed
+}

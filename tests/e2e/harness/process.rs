@@ -1,0 +1,159 @@
+use super::{Client, Signal, wait_for, wait_until};
+use rustix::process::{Pid, kill_process};
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::{env, thread};
+use tempfile::TempDir;
+
+pub(crate) const PROBE: &str = env!("CARGO_BIN_EXE_probe");
+pub(crate) const ECHO: &str = env!("CARGO_BIN_EXE_tested-echo");
+pub(crate) const CHAT: &str = env!("CARGO_BIN_EXE_tested-chat");
+
+/// A program to run in a folder of its own, with its output in the files `stdout` and `stderr`.
+pub(crate) struct Program {
+    pub(crate) command: Command,
+    folder: TempDir,
+}
+
+impl Program {
+    pub(crate) fn new(path: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let output = |name| File::create(folder.path().join(name)).unwrap();
+        let mut command = Command::new(path);
+        command.current_dir(&folder).stdin(Stdio::piped());
+        command.stdout(output("stdout")).stderr(output("stderr"));
+        command
+            .env_clear()
+            .envs(env::var_os("LLVM_PROFILE_FILE").map(|file| ("LLVM_PROFILE_FILE", file)));
+        Self { command, folder }
+    }
+
+    /// Runs `path` in place of a shell that has run `script`.
+    pub(crate) fn after_script(script: &str, path: &str) -> Self {
+        Self::new("/bin/sh").args(&["-c", &format!(r#"{script} && exec "$0" "$@""#), path])
+    }
+
+    pub(crate) fn probe(mode: &str) -> Self {
+        let mut program = Self::new(PROBE);
+        program.command.env("PROBE", mode);
+        program
+    }
+
+    pub(crate) fn args(mut self, args: &[&str]) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub(crate) fn config(self, toml: &str) -> Self {
+        fs::write(self.folder.path().join("server.toml"), toml).unwrap();
+        self.args(&["--config", "server.toml"])
+    }
+
+    /// With these settings, on a free port.
+    pub(crate) fn listening(self, toml: &str) -> Self {
+        self.config(toml).args(&["--listen", "127.0.0.1:0"])
+    }
+
+    pub(crate) fn spawn(mut self) -> Process {
+        Process {
+            child: self.command.spawn().unwrap(),
+            folder: self.folder,
+            address: None,
+        }
+    }
+
+    /// Starts a server, and waits until it serves.
+    pub(crate) fn serve(self, toml: &str) -> Process {
+        let mut process = self.listening(toml).spawn();
+        wait_until("the start-up line", || {
+            assert_eq!(process.child.try_wait().unwrap(), None);
+            process.learn_address(&process.log())
+        });
+        process
+    }
+}
+
+/// A child, which is killed when this is dropped.
+pub(crate) struct Process {
+    pub(crate) child: Child,
+    folder: TempDir,
+    address: Option<SocketAddr>,
+}
+
+impl Process {
+    pub(crate) fn probe(toml: &str) -> Self {
+        Program::new(PROBE).serve(toml)
+    }
+
+    /// True if `log` has the whole start-up line, as text or JSON.
+    pub(crate) fn learn_address(&mut self, log: &str) -> bool {
+        self.address = log.split_once("serving").and_then(|(_, fields)| {
+            let address = &fields[fields.find("127.0.0.1:")?..];
+            address.split_once(['\n', '"'])?.0.parse().ok()
+        });
+        self.address.is_some()
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address.unwrap()
+    }
+
+    pub(crate) fn connect(&self) -> Client {
+        Client::connect(self.address())
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    /// Empty if there is no such file.
+    pub(crate) fn read(&self, file: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.path(file)).unwrap_or_default()).into()
+    }
+
+    /// `server.log` and standard error.
+    pub(crate) fn log(&self) -> String {
+        self.read("server.log") + &self.read("stderr")
+    }
+
+    #[track_caller]
+    pub(crate) fn await_log(&self, part: &str) {
+        wait_until(&format!("{part:?} in the log"), || {
+            self.log().contains(part)
+        });
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// Waits for its end. `None` if a signal killed it.
+    #[track_caller]
+    pub(crate) fn exit_code(&mut self) -> Option<i32> {
+        wait_for("the exit", || self.child.try_wait().unwrap()).code()
+    }
+
+    /// Sends SIGTERM, expects success, and returns the log.
+    #[track_caller]
+    pub(crate) fn terminate(&mut self) -> String {
+        self.signal(Signal::TERM);
+        assert_eq!(self.exit_code(), Some(0));
+        self.log()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if thread::panicking() {
+            eprintln!("the child's log begins:\n{:.4000}", self.log());
+        }
+    }
+}

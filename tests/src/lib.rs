@@ -1,0 +1,196 @@
+//! The service that the end-to-end tests drive, in their own process or as the `probe` program.
+
+use coreloop::{Address, CloseReason, Conn, ConnId, Input, Result, Service, Worker};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{process, thread};
+use tracing::{info, info_span};
+
+/// The reply to `fill`. Its period is a prime, so a lost or repeated block shows.
+pub fn pattern(len: usize) -> Vec<u8> {
+    let mut bytes = Vec::from_iter(0..251).repeat(len / 251 + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+/// What all workers of a server have seen.
+#[derive(Debug, Default)]
+pub struct Journal {
+    /// Calls of `on_open`.
+    pub opened: Vec<(ConnId, Address)>,
+    /// Calls of `on_eof`.
+    pub ended: Vec<ConnId>,
+    /// Calls of `on_close`, with the reason as `Debug` prints it.
+    pub closed: Vec<(ConnId, String)>,
+    /// Calls of `on_panic`.
+    pub panics: Vec<String>,
+}
+
+/// Obeys lines of commands. Those on one line are parted by `;`, and run in one callback.
+#[derive(Debug, Default)]
+pub struct Probe {
+    /// Where it notes its callbacks.
+    pub journal: Arc<Mutex<Journal>>,
+    /// The events that this worker got.
+    pub events: Vec<u64>,
+    /// The callback that panics the next time that it runs.
+    pub panic_in: Option<&'static str>,
+    /// The callback that returns an error: `on_panic` or `on_stop`.
+    pub fail_in: Option<&'static str>,
+    logged: usize,
+}
+
+/// What a connection's commands have asked for.
+#[derive(Debug, Default)]
+pub struct Session {
+    outlives_input: bool,
+    blocks_left: usize,
+}
+
+impl Probe {
+    fn enter(&mut self, callback: &str) -> Result {
+        if self.panic_in.take_if(|name| *name == callback).is_some() {
+            panic!("{callback} panics");
+        }
+        match self.fail_in == Some(callback) {
+            true => Err(format!("{callback} fails").into()),
+            false => Ok(()),
+        }
+    }
+
+    fn obey(&mut self, conn: &mut Conn<Self>, session: &mut Session, command: &str) -> Result {
+        let (word, text) = command.split_once(' ').unwrap_or((command, ""));
+        match word {
+            "echo" => writeln!(conn, "{text}"),
+            "fill" => conn.write(pattern(text.parse()?)),
+            "blocks" => {
+                session.blocks_left = text.parse()?;
+                self.on_writable(conn, session)?;
+            }
+            "worker" => writeln!(conn, "{}", conn.id().worker()),
+            "close" => conn.close(),
+            "abort" => conn.abort(),
+            "abort-nth" => {
+                let (id, _) = self.journal.lock().unwrap().opened[text.parse::<usize>()?];
+                if let Ok(mut other) = conn.worker().stream(id) {
+                    other.abort();
+                }
+            }
+            "pause" => conn.pause(),
+            "end-output" => conn.shutdown_write(),
+            "outlive-input" => session.outlives_input = true,
+            "fail" => return Err("told to fail".into()),
+            "panic" => panic!("told to panic"),
+            "later" => {
+                let (millis, command) = text.split_once(' ').ok_or("later MILLIS COMMAND")?;
+                let command = command.to_owned();
+                conn.after(
+                    Duration::from_millis(millis.parse()?),
+                    move |probe, conn, session| probe.obey(conn, session, &command),
+                );
+            }
+            "block" => thread::sleep(Duration::from_millis(text.parse()?)),
+            "saturate" => _ = conn.worker().every(Duration::ZERO, |_, _| {}),
+            "tick" => {
+                _ = conn
+                    .worker()
+                    .every(Duration::from_millis(text.parse()?), |_, _| {})
+            }
+            "log" => {
+                let (count, width) = text.split_once(' ').unwrap_or((text, "0"));
+                let padding = "x".repeat(width.parse()?);
+                for _ in 0..count.parse()? {
+                    info!(padding, n = self.logged, "numbered");
+                    self.logged += 1;
+                }
+            }
+            "quote" => {
+                let text = text.replace("<LF>", "\n");
+                let _outer = info_span!("outer", id = 7).entered();
+                let _inner = info_span!("inner", text).entered();
+                info!(plain = text, shown = %text, yes = true, half = 0.5, "quote {text}");
+            }
+            "shutdown" => conn.worker().shutdown(),
+            "exit" => process::exit(text.parse()?),
+            _ => return Err(format!("unknown command {word:?}").into()),
+        }
+        Ok(())
+    }
+}
+
+impl Service for Probe {
+    type Session = Session;
+    type Event = u64;
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Session> {
+        self.enter("on_open")?;
+        self.journal
+            .lock()
+            .unwrap()
+            .opened
+            .push((conn.id(), conn.peer()));
+        Ok(Session::default())
+    }
+
+    fn on_data(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Session,
+        input: &mut Input,
+    ) -> Result {
+        let Some(line) = input.line(usize::MAX)? else {
+            return Ok(());
+        };
+        let mut commands = str::from_utf8(line)?.split(';');
+        commands.try_for_each(|command| self.obey(conn, session, command))
+    }
+
+    fn on_eof(&mut self, conn: &mut Conn<Self>, session: &mut Session, _: &mut Input) -> Result {
+        self.enter("on_eof")?;
+        self.journal.lock().unwrap().ended.push(conn.id());
+        if !session.outlives_input {
+            conn.close();
+        }
+        Ok(())
+    }
+
+    /// Each block is 64 periods of the pattern.
+    fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut Session) -> Result {
+        self.enter("on_writable")?;
+        while session.blocks_left > 0 && !conn.is_congested() {
+            conn.write(pattern(251 * 64));
+            session.blocks_left -= 1;
+        }
+        Ok(())
+    }
+
+    fn on_drain(&mut self, conn: &mut Conn<Self>, _: &mut Session) -> Result {
+        self.enter("on_drain")?;
+        conn.close_when_quiet();
+        Ok(())
+    }
+
+    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, _: Session, why: CloseReason) {
+        self.journal
+            .lock()
+            .unwrap()
+            .closed
+            .push((id, format!("{why:?}")));
+        let _ = self.enter("on_close");
+    }
+
+    fn on_event(&mut self, _: &mut Worker<Self>, event: u64) {
+        let _ = self.enter("on_event");
+        self.events.push(event);
+    }
+
+    fn on_panic(&mut self, _: &mut Worker<Self>, message: &str) -> Result {
+        self.journal.lock().unwrap().panics.push(message.into());
+        self.enter("on_panic")
+    }
+
+    fn on_stop(mut self, _: &mut Worker<Self>) -> Result {
+        info!("stopped");
+        self.enter("on_stop")
+    }
+}
