@@ -105,13 +105,13 @@ impl Gate {
     /// For the loop, before it waits. Whatever the answer, `woke` must follow.
     #[inline]
     pub(crate) fn may_sleep(&self, has_mail: impl FnOnce() -> bool) -> bool {
-        self.asleep.swap(true, Relaxed);
+        self.asleep.store(true, Relaxed);
         fence(SeqCst);
         !has_mail() && !self.is_finished()
     }
 
     #[inline]
     pub(crate) fn woke(&self) {
-        self.asleep.swap(false, Relaxed);
+        self.asleep.store(false, Relaxed);
     }
 }

@@ -1,7 +1,7 @@
 //! Waiting for descriptors, the mailbox's bell or a deadline, whichever comes first.
 
 use crate::readiness::{Interest, Ready};
-use crate::sys::{Epoll, Event, EventFd, TimerFd};
+use crate::sys::{Epoll, Event, EventData, EventFd, TimerFd};
 use crate::time::Time;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,8 +26,8 @@ impl Poller {
     pub(crate) fn new(bell: &EventFd) -> io::Result<Self> {
         let (epoll, alarm) = (Epoll::new()?, TimerFd::new()?);
         let edge = Interest::READ | Interest::EDGE;
-        epoll.control(libc::EPOLL_CTL_ADD, bell.as_fd(), SILENT, edge.0)?;
-        epoll.control(libc::EPOLL_CTL_ADD, alarm.as_fd(), ALARM, edge.0)?;
+        epoll.set(bell.as_fd(), SILENT, edge.0)?;
+        epoll.set(alarm.as_fd(), ALARM, edge.0)?;
         let events = Vec::with_capacity(EVENTS_PER_TURN);
         Ok(Self {
             epoll,
@@ -43,16 +43,7 @@ impl Poller {
             let reserved = "the two highest tokens belong to the loop";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reserved));
         }
-        match self
-            .epoll
-            .control(libc::EPOLL_CTL_ADD, fd, token, interest.0)
-        {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                self.epoll
-                    .control(libc::EPOLL_CTL_MOD, fd, token, interest.0)
-            }
-            added => added,
-        }
+        self.epoll.set(fd, token, interest.0)
     }
 
     pub(crate) fn unwatch(&mut self, fd: BorrowedFd, token: u64) -> io::Result<()> {
@@ -60,18 +51,18 @@ impl Poller {
             .events
             .iter_mut()
             .skip(self.reported)
-            .filter(|event| { event.u64 } == token)
+            .filter(|event| { event.data }.u64() == token)
         {
-            event.u64 = SILENT;
+            event.data = EventData::new_u64(SILENT);
         }
-        self.epoll.control(libc::EPOLL_CTL_DEL, fd, token, 0)
+        self.epoll.delete(fd)
     }
 
     /// Sleeps until an event or until the system's clock reads `until`. `None` does not sleep.
     ///
     /// The alarm only ever moves earlier: one needless wake is cheaper than a syscall for each
     /// deadline that is cancelled or put off.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait(&mut self, until: Option<Time>) -> io::Result<()> {
         if self.reported < self.events.len() {
             return Ok(()); // A callback panicked, and edges are not reported twice.
@@ -95,12 +86,12 @@ impl Poller {
     #[inline]
     pub(crate) fn next_ready(&mut self) -> Option<(u64, Ready)> {
         loop {
-            let Event { events, u64: token } = *self.events.get(self.reported)?;
+            let Event { flags, data, .. } = *self.events.get(self.reported)?;
             self.reported += 1;
-            match token {
+            match data.u64() {
                 SILENT => {}
                 ALARM => self.alarm_at = Time::NEVER,
-                _ => return Some((token, Ready(events))),
+                token => return Some((token, Ready(flags.bits()))),
             }
         }
     }

@@ -11,32 +11,6 @@ fn check(result: impl TryInto<usize>) -> io::Result<usize> {
     result.try_into().map_err(|_| io::Error::last_os_error())
 }
 
-/// `recv`, without the C library's bookkeeping for thread cancellation.
-#[inline]
-pub(crate) fn receive(socket: BorrowedFd, buffer: &mut [u8]) -> io::Result<usize> {
-    let (fd, start, len) = (socket.as_raw_fd(), buffer.as_mut_ptr(), buffer.len());
-    // SAFETY: the kernel writes at most `len` bytes at `start`, and is asked for no address.
-    check(unsafe { libc::syscall(libc::SYS_recvfrom, fd, start, len, 0, 0usize, 0usize) })
-}
-
-/// `send`, likewise, and without SIGPIPE.
-#[inline]
-pub(crate) fn send(socket: BorrowedFd, bytes: &[u8]) -> io::Result<usize> {
-    let (fd, start, len) = (socket.as_raw_fd(), bytes.as_ptr(), bytes.len());
-    // SAFETY: the kernel reads at most `len` bytes at `start`, and is given no address.
-    check(unsafe {
-        libc::syscall(
-            libc::SYS_sendto,
-            fd,
-            start,
-            len,
-            libc::MSG_NOSIGNAL,
-            0usize,
-            0usize,
-        )
-    })
-}
-
 /// `SIOCOUTQ`: bytes that are unsent or unacknowledged.
 pub(crate) fn send_queue_len(socket: BorrowedFd) -> io::Result<usize> {
     let mut len: libc::c_int = 0;
@@ -104,4 +78,27 @@ pub(crate) fn block_signals() {
 pub(crate) fn at_exit(f: extern "C" fn()) {
     // SAFETY: `f` is a safe function, and cannot unwind out of its C ABI.
     unsafe { libc::atexit(f) };
+}
+
+/// While this lives, the thread that made it doesn't preempt another when it wakes. It keeps its
+/// share of the core. A thread with a scheduling policy of the operator's choice is left alone.
+pub(crate) struct Courtesy(());
+
+impl Courtesy {
+    pub(crate) fn begin() -> Option<Self> {
+        // SAFETY: the call takes no pointer.
+        let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
+        (is_ordinary && set_policy(libc::SCHED_BATCH)).then(|| Self(()))
+    }
+}
+
+impl Drop for Courtesy {
+    fn drop(&mut self) {
+        set_policy(libc::SCHED_OTHER);
+    }
+}
+
+fn set_policy(policy: libc::c_int) -> bool {
+    // SAFETY: all zeros is a valid `sched_param`, which outlives the call.
+    unsafe { libc::sched_setscheduler(0, policy, &std::mem::zeroed()) == 0 }
 }

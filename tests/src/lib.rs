@@ -194,3 +194,14 @@ impl Service for Probe {
         self.enter("on_stop")
     }
 }
+
+/// Compiles and runs the manual's snippets.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../../docs/settings.md")]
+    mod settings {}
+}

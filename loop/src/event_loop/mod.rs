@@ -103,6 +103,12 @@ impl<H: Handler> Loop<H> {
         self.now
     }
 
+    /// The clock that the loop runs on.
+    #[inline]
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     /// Says that the handler has work left: the next turn does not wait, and is not idle.
     #[inline]
     pub fn stay_awake(&mut self) {
@@ -126,20 +132,22 @@ impl<H: Handler> Loop<H> {
 
     fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
         let due = self.timers.earliest().min(self.idle.earliest());
-        if due <= self.now || max_wait.is_zero() {
-            return self.poller.wait(None);
-        }
-        let mut until = if self.clock.is_manual() {
-            Time::NEVER
-        } else {
-            due
-        };
-        if max_wait != Duration::MAX {
-            until = until.min(Clock::system().now() + max_wait);
-        }
         let gate = &self.mailbox.shared.gate;
-        let may_sleep = gate.may_sleep(|| self.mailbox.has_mail());
-        let result = self.poller.wait(may_sleep.then_some(until));
+        let may_sleep =
+            due > self.now && !max_wait.is_zero() && gate.may_sleep(|| self.mailbox.has_mail());
+        let until = may_sleep.then(|| {
+            let due = if self.clock.is_manual() {
+                Time::NEVER
+            } else {
+                due
+            };
+            if max_wait == Duration::MAX {
+                due
+            } else {
+                due.min(Clock::system().now() + max_wait)
+            }
+        });
+        let result = self.poller.wait(until);
         gate.woke();
         result
     }

@@ -1,43 +1,44 @@
-use super::{check, own};
+use rustix::buffer::spare_capacity;
+use rustix::event::{Timespec, epoll};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-pub(crate) type Event = libc::epoll_event;
+pub(crate) use epoll::{Event, EventData};
 
+/// Through rustix, whose system calls are inlined. libc's add a call and bookkeeping for thread
+/// cancellation, which shows in a turn that serves one request.
 pub(crate) struct Epoll(OwnedFd);
 
 impl Epoll {
     pub(crate) fn new() -> io::Result<Self> {
-        // SAFETY: the call takes no pointer and returns a new descriptor.
-        unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }.map(Self)
+        Ok(Self(epoll::create(epoll::CreateFlags::CLOEXEC)?))
     }
 
-    /// Applies one of the `EPOLL_CTL_*` operations to `fd`.
-    pub(crate) fn control(
-        &self,
-        op: libc::c_int,
-        fd: BorrowedFd,
-        token: u64,
-        events: u32,
-    ) -> io::Result<()> {
-        let mut event = Event { events, u64: token };
-        // SAFETY: both descriptors are open, and `event` outlives the call.
-        check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), op, fd.as_raw_fd(), &mut event) })?;
-        Ok(())
+    /// Adds `fd`, or changes its token and events.
+    pub(crate) fn set(&self, fd: BorrowedFd, token: u64, events: u32) -> io::Result<()> {
+        let (data, flags) = (
+            EventData::new_u64(token),
+            epoll::EventFlags::from_bits_retain(events),
+        );
+        Ok(match epoll::add(&self.0, fd, data, flags) {
+            Err(rustix::io::Errno::EXIST) => epoll::modify(&self.0, fd, data, flags),
+            added => added,
+        }?)
+    }
+
+    pub(crate) fn delete(&self, fd: BorrowedFd) -> io::Result<()> {
+        Ok(epoll::delete(&self.0, fd)?)
     }
 
     /// Replaces the contents of `events`, up to its capacity. If `block`, waits for the first.
     #[inline]
     pub(crate) fn wait(&self, events: &mut Vec<Event>, block: bool) -> io::Result<()> {
         events.clear();
-        let room = events.capacity() as libc::c_int;
-        let timeout = if block { -1 } else { 0 };
-        // SAFETY: the kernel writes at most `room` events, which the vector has space for.
-        let count = check(unsafe {
-            libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), room, timeout)
-        })?;
-        // SAFETY: the kernel has initialised that many.
-        unsafe { events.set_len(count as usize) };
+        epoll::wait(
+            &self.0,
+            spare_capacity(events),
+            (!block).then_some(&Timespec::default()),
+        )?;
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ mod timerfd;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd};
 
-pub(crate) use epoll::{Epoll, Event};
+pub(crate) use epoll::{Epoll, Event, EventData};
 pub(crate) use eventfd::EventFd;
 pub(crate) use task::Task;
 pub(crate) use timerfd::{TimerFd, monotonic_nanos};

@@ -14,6 +14,7 @@ use tracing::warn;
 const ACCEPTS_PER_TURN: usize = 64;
 /// More than any backlog that is likely, so that a flood cannot hold up a shutdown.
 const ACCEPTS_AT_CLOSE: usize = 65_536;
+const SHORT_TURN: Duration = Duration::from_micros(100);
 const RETRY: Duration = Duration::from_millis(50);
 
 /// A socket that has a seat.
@@ -124,9 +125,15 @@ pub(crate) trait Accepts: Handler {
         }
     }
 
-    /// For a listener that is ready.
-    fn accept_from(&mut self, lp: &mut Loop<Self>, token: u64) {
-        if let Err(obstacle) = accept_up_to(self, lp, token as usize, ACCEPTS_PER_TURN) {
+    /// For a listener that is ready. An accept that finds nothing costs more than a short turn,
+    /// so while turns are short, each takes one connection and epoll says if there is another.
+    fn accept_from(&mut self, lp: &mut Loop<Self>, token: u64, last_turn: Duration) {
+        let most = if last_turn < SHORT_TURN {
+            1
+        } else {
+            ACCEPTS_PER_TURN
+        };
+        if let Err(obstacle) = accept_up_to(self, lp, token as usize, most) {
             back_off(self, lp, obstacle);
         }
     }

@@ -93,6 +93,8 @@ pub(crate) struct Connection {
     pub(super) has_spoken: bool,
     /// In the table's list of connections to attend to.
     pub(super) listed: bool,
+    /// Its last review found it open with nothing under way, and only traffic has come since.
+    pub(super) routine: bool,
     pub(super) high_water: u32,
     pub(super) activity: Activity,
     pub(super) buffers: Option<Box<Buffers>>,
@@ -111,6 +113,7 @@ impl Connection {
             pauses: 0,
             has_spoken: false,
             listed: false,
+            routine: false,
             high_water: rules.write_high_water.try_into().unwrap_or(u32::MAX),
             activity: Activity::new(now, rules.idle),
             buffers: None,
@@ -131,6 +134,32 @@ impl Connection {
     /// Bytes that count toward `max_buffered`.
     pub(crate) fn held(&self) -> usize {
         self.buffers.as_ref().map_or(0, |buffers| buffers.counted)
+    }
+
+    /// Open both ways, unpaused and with nothing under way.
+    #[inline]
+    pub(super) fn is_at_rest(&self) -> bool {
+        let is_open =
+            (self.phase == Phase::Open) & (self.input == Side::Open) & (self.output == Side::Open);
+        is_open & (self.pauses == 0) & self.transport.is_at_rest()
+            && self
+                .buffers
+                .as_ref()
+                .is_none_or(|buffers| !buffers.is_needed())
+    }
+
+    /// Ends the turn of a connection that was at rest before it, and is again. Its deadline can
+    /// only have moved later, and it holds nothing, so no review is needed.
+    #[inline]
+    pub(crate) fn settle_if_routine(&mut self, common: &mut Common) -> bool {
+        if !(self.routine && self.is_at_rest()) {
+            return false;
+        }
+        if let Some(spare) = self.buffers.take() {
+            common.pool.give(spare);
+        }
+        self.listed = false;
+        true
     }
 
     /// Updates the worker's count of held bytes, and returns buffers that are not needed.

@@ -170,6 +170,7 @@ impl Connection {
 
     /// Acts on the deadlines that have passed. Try reading and writing once more before this.
     pub(crate) fn expire(&mut self, common: &mut Common, now: Time) {
+        self.routine = false;
         self.run_clocks(now);
         let rules = common.rules;
         self.has_spoken |=

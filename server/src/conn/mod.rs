@@ -21,3 +21,4 @@ pub use input::{FrameTooLarge, Input};
 pub(crate) use receiving::Progress;
 pub use stream::Stream;
 pub(crate) use table::Table;
+pub(crate) use transport::Transport;

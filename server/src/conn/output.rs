@@ -77,7 +77,7 @@ impl Output {
     }
 
     /// Copies what is left of the loan.
-    #[inline]
+    #[inline(always)]
     pub(super) fn settle(&mut self, read_buffer: &[u8]) {
         if self.has_loan() {
             self.segments.push_front(Bytes::copy_from_slice(
@@ -109,7 +109,7 @@ impl Output {
     }
 
     /// Offers the front of the output to `send` once, and drops as much as that took.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         read_buffer: &[u8],
@@ -140,8 +140,17 @@ impl Output {
         fitting.take(SLICES_PER_SEND).collect()
     }
 
-    #[inline]
-    fn advance(&mut self, mut sent: usize) {
+    #[inline(always)]
+    fn advance(&mut self, sent: usize) {
+        if sent == self.len && self.segments.is_empty() {
+            (self.len, self.loan) = (0, 0..0);
+            self.tail.clear();
+        } else {
+            self.advance_partly(sent);
+        }
+    }
+
+    fn advance_partly(&mut self, mut sent: usize) {
         self.len -= sent;
         let repaid = sent.min(self.loan.len());
         self.loan = if repaid == self.loan.len() {

@@ -118,7 +118,7 @@ impl Connection {
 
     /// Reads once. Returns how many bytes at the start of `buffer` are for the service, which is
     /// none if they were discarded or had to queue behind unread input.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive(&mut self, buffer: &mut [u8], common: &mut Common, now: Time) -> usize {
         match self.transport.receive(buffer) {
             Ok(None) => {}

@@ -52,7 +52,7 @@ impl Connection {
     }
 
     /// Sends once. Afterwards the output no longer refers to `read_buffer`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush(&mut self, read_buffer: &[u8], common: &mut Common, now: Time) {
         let Some(buffers) = self
             .buffers

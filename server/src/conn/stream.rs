@@ -108,6 +108,7 @@ impl Stream<'_> {
     pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
         let (conn, _) = self.table.edit(self.index);
         if conn.is_open() {
+            conn.routine = false;
             conn.activity.restart(timeout.unwrap_or(Duration::MAX));
         }
     }

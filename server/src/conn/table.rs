@@ -135,6 +135,7 @@ impl Table {
     #[inline]
     pub(crate) fn attended(&mut self, index: usize) {
         let (conn, _) = self.edit(index);
+        conn.routine = conn.is_at_rest();
         conn.listed = conn.has_input() || conn.can_send();
         if conn.listed {
             self.listed.push(index);

@@ -1,7 +1,9 @@
 //! A socket, and what its edge-triggered events have said about it.
 
 use crate::sys;
-use coreloop_loop::Ready;
+use coreloop_loop::{Interest, Ready};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendFlags};
 use socket2::Socket;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::Shutdown;
@@ -16,6 +18,7 @@ pub(crate) struct Transport {
     /// than data waits in the socket: its end, an error or urgent data.
     short_read_drains: bool,
     broken: bool,
+    watches_output: bool,
 }
 
 impl Transport {
@@ -26,6 +29,7 @@ impl Transport {
             writable: true,
             short_read_drains: true,
             broken: false,
+            watches_output: false,
         }
     }
 
@@ -36,6 +40,25 @@ impl Transport {
         self.broken |= ready.is_error();
         self.short_read_drains &=
             !(ready.is_read_closed() || ready.is_error() || ready.is_priority());
+    }
+
+    /// What to watch a new socket for. Room to write is left out until it is lacking, since a
+    /// socket would report it at once, and cost a turn.
+    pub(crate) fn first_interest() -> Interest {
+        Interest::READ | Interest::EDGE
+    }
+
+    /// What to watch it for from now on, if that has changed.
+    #[inline]
+    pub(crate) fn new_interest(&mut self) -> Option<Interest> {
+        let is_new = !self.writable && !std::mem::replace(&mut self.watches_output, true);
+        is_new.then(|| Self::first_interest() | Interest::WRITE)
+    }
+
+    /// Whether it waits for input, and nothing is wrong.
+    #[inline]
+    pub(super) fn is_at_rest(&self) -> bool {
+        !self.readable & self.writable & !self.broken
     }
 
     /// Has the next read and write ask the kernel, even though no event has come.
@@ -62,21 +85,26 @@ impl Transport {
     }
 
     /// `None` if there is nothing to read, and zero at the end of input.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let received = unless_blocked(sys::receive(self.socket.as_fd(), buffer))?;
+        let received = unless_blocked(
+            net::recv(&self.socket, &mut *buffer, RecvFlags::empty()).map(|(n, _)| n),
+        )?;
         self.readable = received.is_some_and(|n| n == buffer.len() || !self.short_read_drains);
         Ok(received)
     }
 
     /// How much of `slices` the kernel took.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
         let result = match slices {
-            [only] => sys::send(self.socket.as_fd(), only),
-            _ => self
-                .socket
-                .send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+            [only] => net::send(&self.socket, only, SendFlags::NOSIGNAL),
+            _ => net::sendmsg(
+                &self.socket,
+                slices,
+                &mut Default::default(),
+                SendFlags::NOSIGNAL,
+            ),
         };
         let sent = unless_blocked(result)?.unwrap_or(0);
         self.writable = sent == slices.iter().map(|slice| slice.len()).sum();
@@ -106,9 +134,9 @@ impl AsFd for Transport {
 }
 
 #[inline]
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
+fn unless_blocked(result: Result<usize, Errno>) -> io::Result<Option<usize>> {
     match result {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
-        other => other.map(Some),
+        Err(Errno::AGAIN) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }

@@ -7,7 +7,7 @@ use crate::cores::{self, Machine};
 use crate::error::{Error, Result};
 use crate::signals::Signals;
 use crate::worker::{Crew, Handle, Host, Report, Service, Worker};
-use crate::{log, panics, resources};
+use crate::{log, panics, resources, sys};
 use coreloop_config::{Config, Dispatch};
 use coreloop_loop::{Clock, Loop, Mailbox};
 use std::sync::Arc;
@@ -146,6 +146,9 @@ impl<S: Service> Launch<S> {
                 thread.map_err(Error::cannot(format_args!("start worker-{index}")))?,
             ));
         }
+        // Where it shares a core with a worker, it would otherwise interrupt that for each client.
+        // Only now, as threads inherit it.
+        let _courtesy = sys::Courtesy::begin();
         dispatcher.run(lp)
     }
 }

@@ -156,7 +156,7 @@ impl<S: Service> Handler for Dispatcher<S> {
                 .pending()
                 .into_iter()
                 .for_each(|signal| self.on_signal(lp, signal)),
-            _ => self.accept_from(lp, token),
+            _ => self.accept_from(lp, token, Duration::ZERO),
         }
     }
 

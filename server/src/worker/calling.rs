@@ -49,7 +49,7 @@ impl<S: Service> Host<S> {
     }
 
     /// Runs a callback of a connection, if that is still open.
-    #[inline]
+    #[inline(always)]
     pub(super) fn call_conn(
         &mut self,
         lp: &mut Loop<Self>,

@@ -2,17 +2,17 @@
 
 use super::context::Core;
 use super::outbox::{Batch, Letter};
+use super::reading::ReadBuffer;
 use super::{Crew, Service, Worker};
 use crate::accept::{Accepted, Acceptor, Accepts, Listener};
-use crate::conn::{CloseReason, ConnId, Pause, Rules, Table};
+use crate::conn::{CloseReason, ConnId, Pause, Rules, Table, Transport};
 use crate::error::Result;
 use crate::log::{self, Throttle};
 use coreloop_loop::{Handler, Interest, Loop, Ready};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 use tracing::{debug, warn};
-
-const READ_BUFFER: usize = 64 << 10;
 
 /// What a worker's mailbox carries.
 pub(crate) enum Mail<S: Service> {
@@ -30,10 +30,13 @@ pub(crate) struct Host<S: Service> {
     pub(super) service: S,
     pub(super) core: Core<S>,
     pub(super) table: Table,
-    pub(super) read_buffer: Box<[u8]>,
+    /// Out while a connection is being read.
+    pub(super) read_buffer: Option<Box<ReadBuffer>>,
     acceptor: Acceptor,
     /// Empty between turns; kept for its capacity.
     attending: Vec<usize>,
+    /// How long the last turn with a connection in it took.
+    pub(super) last_turn: Duration,
     close_warnings: Throttle,
 }
 
@@ -53,14 +56,15 @@ impl<S: Service> Host<S> {
             table: &mut table,
         })?;
         lp.stay_awake(); // The factory may have posted or logged.
-        let read_buffer = vec![0; READ_BUFFER].into();
+
         Ok(Self {
             service,
             core,
             table,
-            read_buffer,
+            read_buffer: Some(ReadBuffer::new()),
             acceptor,
             attending: Vec::new(),
+            last_turn: Duration::ZERO,
             close_warnings: Throttle::new(10),
         })
     }
@@ -68,19 +72,21 @@ impl<S: Service> Host<S> {
     fn adopt(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
         let id = self.table.insert(accepted, lp.now());
         self.core.sessions.resize_with(self.table.slots(), || None);
-        let (conn, common) = self.table.edit(id.index());
-        debug!(conn = %id, peer = %conn.peer.unpack(), "opened");
-        match lp.watch(
-            &conn.transport,
-            id.token(),
-            Interest::READ | Interest::WRITE | Interest::EDGE,
-        ) {
-            Ok(()) => self.open(lp, id.index()),
-            Err(error) => conn.kill(
-                CloseReason::Failed(format!("cannot watch the socket: {error}").into()),
-                common,
-            ),
+        debug!(conn = %id, peer = %self.table[id.index()].peer.unpack(), "opened");
+        if self.watch(lp, id.index(), Transport::first_interest()) {
+            self.open(lp, id.index());
         }
+    }
+
+    /// False if that failed, which ends the connection.
+    fn watch(&mut self, lp: &mut Loop<Self>, index: usize, interest: Interest) -> bool {
+        let (conn, common) = self.table.edit(index);
+        let watching = lp.watch(&conn.transport, conn.id.token(), interest);
+        let failure =
+            |error| CloseReason::Failed(format!("cannot watch the socket: {error}").into());
+        watching
+            .map_err(|error| conn.kill(failure(error), common))
+            .is_ok()
     }
 
     fn deliver(&mut self, lp: &mut Loop<Self>, batch: Batch<S>) {
@@ -101,13 +107,34 @@ impl<S: Service> Host<S> {
     }
 
     /// Brings one connection up to date with all that the turn did to it.
-    #[inline]
+    #[inline(always)]
     fn attend(&mut self, lp: &mut Loop<Self>, index: usize) {
-        if self.table[index].has_input() {
-            self.read(lp, index);
+        let (conn, common) = self.table.edit(index);
+        if conn.has_input() {
+            self.read_on(lp, index);
+        } else {
+            conn.flush(&[], common, lp.now());
+            if conn.settle_if_routine(common) {
+                return;
+            }
         }
+        self.review(lp, index);
+    }
+
+    #[inline(never)]
+    pub(super) fn read_on(&mut self, lp: &mut Loop<Self>, index: usize) {
+        self.read(lp, index);
         let (conn, common) = self.table.edit(index);
         conn.flush(&[], common, lp.now());
+    }
+
+    /// All that a plain request and reply doesn't need.
+    #[inline(never)]
+    fn review(&mut self, lp: &mut Loop<Self>, index: usize) {
+        if let Some(interest) = self.table.edit(index).0.transport.new_interest() {
+            self.watch(lp, index, interest);
+        }
+        let (conn, common) = self.table.edit(index);
         if conn.review_backlog(common) {
             self.call_conn(lp, index, S::on_writable);
         }
@@ -159,7 +186,7 @@ impl<S: Service> Handler for Host<S> {
     #[inline]
     fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, ready: Ready) {
         let Some(id) = ConnId::from_token(token) else {
-            return self.accept_from(lp, token);
+            return self.accept_from(lp, token, self.last_turn);
         };
         if let Some(conn) = self.table.find(id) {
             conn.transport.note(ready);
@@ -190,7 +217,7 @@ impl<S: Service> Handler for Host<S> {
         for &index in &attending {
             self.attend(lp, index);
         }
-        self.excuse_slow_turn(lp.now(), &attending);
+        self.time_turn(lp, &attending);
         attending.clear();
         self.attending = attending;
         self.publish_memory();

@@ -3,27 +3,36 @@
 use super::{Host, Service};
 use crate::conn::{FrameTooLarge, Input, Progress, Stream};
 use coreloop_loop::Loop;
-use std::mem;
 
 /// What one connection may do before the others get their turn.
 const READS_AT_ONCE: usize = 2;
 const FRAMES_AT_ONCE: usize = 256;
 
+/// Aligned, as the kernel copies faster into that.
+#[repr(align(4096))]
+pub(super) struct ReadBuffer([u8; 64 << 10]);
+
+impl ReadBuffer {
+    pub(super) fn new() -> Box<Self> {
+        Box::new(Self([0; 64 << 10]))
+    }
+}
+
 impl<S: Service> Host<S> {
     /// Reads and delivers within the budget. What that leaves is found at the end of the turn.
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let mut buffer = mem::take(&mut self.read_buffer);
+        let mut buffer = self.read_buffer.take().expect("reads don't nest");
         let mut frames = FRAMES_AT_ONCE;
         for _ in 0..READS_AT_ONCE {
             let (conn, common) = self.table.edit(index);
             let direct = if conn.can_receive() {
-                conn.receive(&mut buffer, common, lp.now())
+                conn.receive(&mut buffer.0, common, lp.now())
             } else {
                 0
             };
             if direct > 0 {
-                self.deliver_direct(lp, index, &buffer[..direct], &mut frames);
+                self.deliver_direct(lp, index, &buffer.0[..direct], &mut frames);
             } else if conn.has_fresh_input() {
                 self.deliver_unread(lp, index, &mut frames);
             }
@@ -31,13 +40,13 @@ impl<S: Service> Host<S> {
                 break;
             }
         }
-        self.read_buffer = buffer;
+        self.read_buffer = Some(buffer);
         if self.table.edit(index).0.take_end_of_input() {
             self.deliver_end(lp, index);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver_direct(
         &mut self,
         lp: &mut Loop<Self>,
@@ -55,6 +64,7 @@ impl<S: Service> Host<S> {
         }
     }
 
+    #[inline(never)]
     fn deliver_unread(&mut self, lp: &mut Loop<Self>, index: usize, frames: &mut usize) {
         let unread = self.table.edit(index).0.lend_unread();
         let progress = self.offer(lp, index, unread.bytes(), unread.searched(), frames);
@@ -62,6 +72,7 @@ impl<S: Service> Host<S> {
         conn.return_unread(unread, progress, common);
     }
 
+    #[inline(never)]
     fn deliver_end(&mut self, lp: &mut Loop<Self>, index: usize) {
         let (conn, common) = self.table.edit(index);
         let unread = conn.take_unread(common);

@@ -4,7 +4,7 @@
 //! slots shares one, which is set to no later than the earliest deadline among them.
 
 use super::{Host, Service};
-use coreloop_loop::{Clock, Loop, Time, TimerId};
+use coreloop_loop::{Loop, Time, TimerId};
 use std::time::Duration;
 
 const GROUP: usize = 64;
@@ -28,12 +28,13 @@ impl<S: Service> Host<S> {
     /// Traffic is stamped with the time at which its turn began. After a slow turn, that would
     /// count the wait for a reply as the client's idleness.
     #[inline]
-    pub(super) fn excuse_slow_turn(&mut self, start: Time, attended: &[usize]) {
+    pub(super) fn time_turn(&mut self, lp: &Loop<Self>, attended: &[usize]) {
         if attended.is_empty() {
             return;
         }
-        let end = Clock::system().now();
-        if end - start >= SLOW_TURN {
+        let (start, end) = (lp.now(), lp.clock().now());
+        self.last_turn = end - start;
+        if self.last_turn >= SLOW_TURN {
             for &index in attended {
                 if let Some(conn) = self.table.get_mut(index) {
                     conn.restamp(start, end);
@@ -73,9 +74,8 @@ impl<S: Service> Host<S> {
     /// Tries the socket first: this process may be the one that was slow.
     fn check(&mut self, lp: &mut Loop<Self>, index: usize) {
         self.table.edit(index).0.transport.assume_ready();
-        self.read(lp, index);
+        self.read_on(lp, index);
         let (conn, common) = self.table.edit(index);
-        conn.flush(&[], common, lp.now());
         conn.expire(common, lp.now());
     }
 }
