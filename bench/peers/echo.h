@@ -1,30 +1,17 @@
 /* What the echo servers in C share: their sizes and their listener. */
 #pragma once
 
-#define _GNU_SOURCE
+#include "require.h"
+
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 /* The same as in src/servers/mod.rs. */
 enum { IDLE_SECONDS = 60, READ_SIZE = 64 * 1024, BACKLOG = 4096 };
-
-static inline void require(int holds, const char *what) {
-    if (holds) return;
-    perror(what);
-    exit(EXIT_FAILURE);
-}
-
-static inline void *allocate(size_t size) {
-    void *memory = malloc(size);
-    require(memory != NULL, "malloc");
-    return memory;
-}
 
 /* Accepted sockets inherit TCP_NODELAY, which saves a system call per connection. */
 static inline int listen_on_loopback(void) {

@@ -1,14 +1,14 @@
-//! One contender and its load as two commands, so that a profiler can watch either.
+//! One contender and its load on their own, so that a profiler can watch them.
 
 use std::os::unix::process::CommandExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use crate::harness::{Cores, Source, allocations};
+use crate::harness::{Contender, Cores, Entrant, Source, Trial, allocations};
 use crate::load::{Generator, Workload};
-use crate::{servers, sys};
+use crate::{servers, suites, sys};
 
 /// Also how the suites start the contenders that are written in Rust.
 #[derive(Args)]
@@ -61,5 +61,65 @@ impl Load {
         let work = generator.saturate(Duration::from_secs(self.seconds))?;
         println!("{} requests, {:.0} per second", work.requests, work.rate());
         Ok(())
+    }
+}
+
+/// How the suites start the players that are written in Rust.
+#[derive(Args)]
+pub struct Play {
+    contender: String,
+    case: String,
+}
+
+impl Play {
+    pub fn run(self) -> Result<()> {
+        match self.find()?.1.source {
+            Source::Player(main) => main(&self.case),
+            _ => bail!("{} is not written in Rust", self.contender),
+        }
+    }
+
+    fn find(&self) -> Result<(Trial, Contender)> {
+        let trial = (suites::trials().find(|trial| trial.case == self.case))
+            .with_context(|| format!("there is no case {}", self.case))?;
+        let contender = *(trial.contenders.iter())
+            .find(|contender| contender.name == self.contender)
+            .with_context(|| format!("{} has no contender {}", self.case, self.contender))?;
+        Ok((trial, contender))
+    }
+}
+
+#[derive(Args)]
+pub struct Repeat {
+    #[command(flatten)]
+    play: Play,
+    /// How long to go on
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=60))]
+    seconds: u64,
+}
+
+impl Repeat {
+    pub fn run(self) -> Result<()> {
+        let (trial, contender) = self.play.find()?;
+        let program = contender.build()?.context("its library is not installed")?;
+        let cores = Cores::allowed()?;
+        sys::pin_to(cores.generator)?;
+        let mut entrant = Entrant::start(&trial, &program, cores)?;
+        eprintln!("pid={}", entrant.process.id());
+        entrant.warm_up()?;
+
+        let end = Instant::now() + Duration::from_secs(self.seconds);
+        let mut total = entrant.take_turn()?;
+        while Instant::now() < end {
+            total = total + entrant.take_turn()?;
+        }
+        println!(
+            "{} operations, each {:.1} {} and {:.1} ns of process CPU",
+            total.operations,
+            total.cost(),
+            trial.figure,
+            total.process_cost()
+        );
+        entrant.finish()
     }
 }

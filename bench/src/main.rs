@@ -1,6 +1,7 @@
 //! Measures coreloop against its peers and checks its targets. `README.md` gives the method.
 
 mod by_hand;
+mod chart;
 mod harness;
 mod load;
 mod servers;
@@ -21,7 +22,19 @@ enum Command {
     Echo(Options),
     /// User-space memory per idle connection
     Memory(Options),
-    /// Run one contender on the servers' core until it is killed, for perf or strace
+    /// Setting, moving and firing timers, their lateness and their memory
+    Timers(Options),
+    /// Events and closures from other threads
+    Posts(Options),
+    /// CPU per log line, and echo with a line per request
+    Logs(Options),
+    /// Draw docs/performance.svg from the last full run of each suite
+    Chart(chart::Chart),
+    /// Give one contender of timers, posts or logs turn after turn, for perf or strace
+    Repeat(by_hand::Repeat),
+    #[command(hide = true)]
+    Play(by_hand::Play),
+    /// Run one echo server on the servers' core until it is killed, for perf or strace
     Serve(by_hand::Serve),
     /// Load a contender that `serve` started
     Load(by_hand::Load),
@@ -29,8 +42,14 @@ enum Command {
 
 fn main() -> Result<ExitCode> {
     match Command::parse() {
-        Command::Echo(options) => Bench::run(options, suites::echo::run),
-        Command::Memory(options) => Bench::run(options, suites::memory::run),
+        Command::Echo(options) => Bench::run("echo", options, suites::echo::run),
+        Command::Memory(options) => Bench::run("memory", options, suites::memory::run),
+        Command::Timers(options) => Bench::run("timers", options, suites::timers::run),
+        Command::Posts(options) => Bench::run("posts", options, suites::posts::run),
+        Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
+        Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
+        Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
+        Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),
         Command::Serve(serve) => serve.run().map(|()| ExitCode::SUCCESS),
         Command::Load(load) => load.run().map(|()| ExitCode::SUCCESS),
     }

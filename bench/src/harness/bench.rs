@@ -1,11 +1,13 @@
 //! One run of a suite: what was asked for, and what has been found.
 
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::headlines::{self, Headline};
 use super::rounds::ROUNDS;
 use super::verdicts::Verdicts;
 use super::{Contender, Cores, Process, Program, Role};
@@ -15,7 +17,9 @@ pub struct Bench {
     pub verdicts: Verdicts,
     pub open_file_limit: usize,
     options: Options,
-    cores: Cores,
+    pub(super) cores: Cores,
+    built: HashMap<&'static str, Option<Program>>,
+    headlines: Vec<Headline>,
 }
 
 #[derive(Args)]
@@ -36,7 +40,11 @@ pub struct Options {
 
 impl Bench {
     /// Runs a suite on the generator's core, and prints its verdicts.
-    pub fn run(options: Options, suite: fn(&mut Bench) -> Result<()>) -> Result<ExitCode> {
+    pub fn run(
+        name: &str,
+        options: Options,
+        suite: fn(&mut Bench) -> Result<()>,
+    ) -> Result<ExitCode> {
         ensure!(
             !options.check || options.rounds >= ROUNDS,
             "--check needs at least {ROUNDS} rounds"
@@ -56,12 +64,16 @@ impl Bench {
             open_file_limit: sys::raise_open_file_limit()?,
             options,
             cores,
+            built: HashMap::new(),
+            headlines: Vec::new(),
         };
         suite(&mut bench)?;
 
         println!("{}", bench.verdicts);
         if bench.options.is_partial() {
             println!("This was a partial run, which says nothing about the suite as a whole.");
+        } else {
+            headlines::store(name, &bench.headlines)?;
         }
         let failed = bench.options.check && !bench.verdicts.all_met();
         Ok(ExitCode::from(u8::from(failed)))
@@ -69,6 +81,12 @@ impl Bench {
 
     pub fn rounds(&self) -> u16 {
         self.options.rounds
+    }
+
+    /// Gives the chart a bar: coreloop's cost as a multiple of the best peer's.
+    pub fn headline(&mut self, label: impl Display, ratio: f64) {
+        let label = label.to_string();
+        self.headlines.push(Headline { label, ratio });
     }
 
     pub fn wants(&self, case: impl Display) -> bool {
@@ -83,10 +101,14 @@ impl Bench {
             if optional && !selects(&self.options.contenders, contender.name) {
                 continue;
             }
-            match contender.build()? {
-                Some(program) => programs.push(program),
-                None => self.verdicts.absent(contender.name),
+            if !self.built.contains_key(contender.name) {
+                let program = contender.build()?;
+                if program.is_none() {
+                    self.verdicts.absent(contender.name);
+                }
+                self.built.insert(contender.name, program);
             }
+            programs.extend(self.built[contender.name].clone());
         }
         Ok(programs)
     }

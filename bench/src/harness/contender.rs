@@ -28,7 +28,9 @@ pub enum Role {
 pub enum Source {
     /// A function of this executable, which `serve` calls.
     Rust(fn() -> Result<()>),
-    /// A file in `peers/`, and the name under which pkg-config knows its library.
+    /// A function of this executable, which `play` calls with the name of a case.
+    Player(fn(&str) -> Result<()>),
+    /// A file in `peers/`, and the name under which pkg-config or the linker knows its library.
     C {
         file: &'static str,
         library: Option<&'static str>,
@@ -45,19 +47,43 @@ pub struct Program {
 }
 
 impl Contender {
+    pub const fn player(name: &'static str, role: Role, main: fn(&str) -> Result<()>) -> Self {
+        let source = Source::Player(main);
+        Self { name, role, source }
+    }
+
+    pub const fn c_peer(name: &'static str, file: &'static str, library: &'static str) -> Self {
+        let library = Some(library);
+        Self {
+            name,
+            role: Role::Peer,
+            source: Source::C { file, library },
+        }
+    }
+
+    /// A second copy of this one.
+    pub const fn control(self) -> Self {
+        Self {
+            name: "control",
+            role: Role::Control,
+            ..self
+        }
+    }
+
     /// Gives `None` if its library is not installed. That is why C is compiled here and not in a
     /// build script, which would go on remembering the library as absent.
     pub fn build(&self) -> Result<Option<Program>> {
         let executable = env::current_exe()?;
         let (path, args) = match self.source {
             Source::Rust(_) => (executable, vec!["serve", self.name]),
+            Source::Player(_) => (executable, vec!["play", self.name]),
             Source::C { file, library } => {
                 let Some(flags) = library.map_or(Some(String::new()), flags_for) else {
                     return Ok(None);
                 };
                 let folder = executable.with_file_name("peers");
                 fs::create_dir_all(&folder)?;
-                let path = folder.join(self.name);
+                let path = folder.join(file.trim_end_matches(".c").replace('/', "-"));
                 compile(file, &flags, &path)?;
                 (path, Vec::new())
             }
@@ -80,12 +106,17 @@ impl Program {
 }
 
 fn flags_for(library: &str) -> Option<String> {
-    let output = Command::new("pkg-config")
-        .args(["--cflags", "--libs", library])
-        .output()
-        .ok()?;
-    let flags = String::from_utf8(output.stdout).ok()?;
-    output.status.success().then_some(flags)
+    output_of("pkg-config", &["--cflags", "--libs", library]).or_else(|| {
+        // libev comes without a file for pkg-config. cc echoes a name that it cannot find.
+        output_of("cc", &[&format!("-print-file-name={library}.so")])
+            .filter(|path| path.starts_with('/'))
+    })
+}
+
+fn output_of(program: &str, args: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(args).output().ok()?;
+    let text = String::from_utf8(output.stdout).ok()?;
+    output.status.success().then_some(text)
 }
 
 fn compile(file: &str, flags: &str, output: &Path) -> Result<()> {
@@ -93,7 +124,7 @@ fn compile(file: &str, flags: &str, output: &Path) -> Result<()> {
         .join("peers")
         .join(file);
     let status = Command::new("cc")
-        .args(["-std=gnu2x", "-O2", "-Wall", "-Wextra", "-o"])
+        .args(["-std=gnu2x", "-O2", "-pthread", "-Wall", "-Wextra", "-o"])
         .args([output, &source])
         .args(flags.split_whitespace())
         .status()

@@ -43,6 +43,10 @@ impl Process {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Waits until the process prints a word `key=VALUE`.
     pub fn expect<T: FromStr>(&self, key: &str) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
@@ -105,6 +109,14 @@ impl Process {
     pub fn anonymous_bytes(&self) -> Result<u64> {
         let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id()))?;
         Ok(number(&rollup, "Anonymous:")? * 1024)
+    }
+
+    /// Calls of `write` and its kin by all threads. `send` is not among them.
+    pub fn writes(&self) -> Result<u64> {
+        number(
+            &fs::read_to_string(format!("/proc/{}/io", self.id()))?,
+            "syscw:",
+        )
     }
 
     fn settle(&self) -> Result<()> {

@@ -8,6 +8,7 @@ pub const ROUNDS: u16 = 100;
 pub const TURN: Duration = Duration::from_millis(25);
 
 /// Gives each contender one turn per round, and reverses the order every round to cancel drift.
+/// Whoever is last then gets two turns in a row and finds its caches warm, so that place goes round.
 /// Returns each contender's samples, by round.
 pub fn interleave<C, S>(
     contenders: &mut [C],
@@ -16,11 +17,14 @@ pub fn interleave<C, S>(
 ) -> Result<Vec<Vec<S>>> {
     let mut samples: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
     let mut order: Vec<_> = contenders.iter_mut().zip(&mut samples).collect();
-    for _ in 0..rounds {
+    for round in 0..rounds {
         for (contender, samples) in &mut order {
             samples.push(turn(contender)?);
         }
         order.reverse();
+        if round % 2 == 1 {
+            order.rotate_left(1);
+        }
     }
     Ok(samples)
 }
@@ -30,9 +34,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn order_reverses_every_round() {
+    fn order_reverses_every_round_and_rotates_every_other() {
         let mut turns = 0..;
         let samples = interleave(&mut [(); 3], 3, |()| Ok(turns.next().unwrap())).unwrap();
-        assert_eq!(samples, [[0, 5, 6], [1, 4, 7], [2, 3, 8]]);
+        assert_eq!(samples, [[0, 5, 8], [1, 4, 6], [2, 3, 7]]);
     }
 }

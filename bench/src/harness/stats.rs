@@ -52,6 +52,12 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
+/// The value that `share` of all values do not exceed. Panics if there are none.
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let values = sorted(values);
+    values[((values.len() as f64 * share).ceil() as usize).max(1) - 1]
+}
+
 fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);

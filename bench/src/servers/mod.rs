@@ -1,8 +1,8 @@
 //! The echo servers that compete. Each prints `listen=127.0.0.1:PORT` once it listens.
 
-mod coreloop;
+pub mod coreloop;
 mod running;
-mod tokio;
+pub mod tokio;
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const READ_SIZE: usize = 64 * 1024;
 const BACKLOG: u32 = 4096;
 
-const ANY_PORT: &str = "127.0.0.1:0";
+pub const ANY_PORT: &str = "127.0.0.1:0";
 
 /// In the order of their turns. The control is the farthest from the floor, so that it shows the
 /// most that a place in the order can do.
@@ -30,11 +30,7 @@ const FLOOR: Contender = Contender {
     },
 };
 
-const CONTROL: Contender = Contender {
-    name: "control",
-    role: Role::Control,
-    ..FLOOR
-};
+const CONTROL: Contender = FLOOR.control();
 
 const TOKIO: Contender = Contender {
     name: "tokio",
@@ -42,23 +38,9 @@ const TOKIO: Contender = Contender {
     source: Source::Rust(tokio::serve),
 };
 
-const LIBUV: Contender = Contender {
-    name: "libuv",
-    role: Role::Peer,
-    source: Source::C {
-        file: "libuv.c",
-        library: Some("libuv"),
-    },
-};
+const LIBUV: Contender = Contender::c_peer("libuv", "libuv.c", "libuv");
 
-const LIBEVENT: Contender = Contender {
-    name: "libevent",
-    role: Role::Peer,
-    source: Source::C {
-        file: "libevent.c",
-        library: Some("libevent_core"),
-    },
-};
+const LIBEVENT: Contender = Contender::c_peer("libevent", "libevent.c", "libevent_core");
 
 const CORELOOP: Contender = Contender {
     name: "coreloop",

@@ -10,13 +10,18 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{ANY_PORT, BACKLOG, IDLE_TIMEOUT, READ_SIZE};
 
+pub fn serve() -> Result<()> {
+    serve_with(|_| ())
+}
+
+/// Tells `on_request` the size of each request.
 #[tokio::main(flavor = "current_thread")]
-pub async fn serve() -> Result<()> {
+pub async fn serve_with(on_request: impl Fn(usize) + Copy + Send + 'static) -> Result<()> {
     let listener = listen()?;
     eprintln!("listen={}", listener.local_addr()?);
     loop {
         let (stream, _) = listener.accept().await?;
-        tokio::spawn(echo(stream));
+        tokio::spawn(echo(stream, on_request));
     }
 }
 
@@ -30,7 +35,7 @@ fn listen() -> Result<TcpListener> {
 
 /// A request only moves the deadline, and the timer catches up when it fires. Wrapping each read
 /// in `timeout` would set and cancel a timer per request.
-async fn echo(mut stream: TcpStream) -> io::Result<()> {
+async fn echo(mut stream: TcpStream, on_request: impl Fn(usize)) -> io::Result<()> {
     // Not zeroed, so that only the pages in use become resident.
     let mut buffer = Vec::with_capacity(READ_SIZE);
     let mut deadline = Instant::now() + IDLE_TIMEOUT;
@@ -42,6 +47,7 @@ async fn echo(mut stream: TcpStream) -> io::Result<()> {
                 if size? == 0 {
                     return Ok(());
                 }
+                on_request(buffer.len());
                 stream.write_all(&buffer).await?;
                 buffer.clear();
                 deadline = Instant::now() + IDLE_TIMEOUT;

@@ -38,10 +38,15 @@ fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Resul
         return Ok(());
     }
     let mut table = Table::new(&case, &["contender", "bytes per connection"]);
+    let (mut ours, mut best_peer) = (0.0, f64::INFINITY);
     for program in programs {
         let bytes = bytes_per_connection(&Server::start(bench, program)?, connections)?;
         let measured = format!("{bytes:.1}");
+        if program.role == Role::Peer {
+            best_peer = bytes.min(best_peer);
+        }
         if program.role == Role::Subject {
+            ours = bytes.max(ours);
             let target = format!("{}: at most {TARGET_BYTES} bytes", program.name);
             bench
                 .verdicts
@@ -50,6 +55,9 @@ fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Resul
         table.row([program.name.into(), measured]);
     }
     println!("{table}");
+    if connections == CONNECTIONS {
+        bench.headline("bytes per idle connection", ours / best_peer);
+    }
     Ok(())
 }
 

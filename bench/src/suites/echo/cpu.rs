@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::harness::{Bench, Program, Ratio, Role, TURN, Table, interleave, median};
-use crate::load::{Generator, Kind, Latencies, Workload};
+use crate::load::{Generator, KIB, Kind, Latencies, Workload};
 use crate::servers::{REUSEPORT, Server};
 
 /// Each turn ends with so long at a fixed rate, for the latencies.
 const PACED: Duration = Duration::from_millis(5);
+
+const HEADLINES: [Workload; 2] = [Workload::echo(256, 64), Workload::echo(64, 16 * KIB)];
 
 struct Entrant {
     clients: Generator,
@@ -51,6 +53,10 @@ pub fn compare(bench: &mut Bench, programs: &[Program], workload: Workload) -> R
             .verdicts
             .judge(workload, target, ratio, ratio.median <= limit);
 
+        if HEADLINES.contains(&workload) {
+            let ratios = with_role(Role::Peer).map(|peer| subject.over(peer).median);
+            bench.headline(format!("CPU, {workload}"), ratios.fold(0.0, f64::max));
+        }
         if workload.kind == Kind::Echo {
             for peer in with_role(Role::Peer) {
                 let ratio = subject.over(peer);
@@ -147,8 +153,7 @@ impl Entrant {
     }
 
     fn take_turn(&mut self, paced_rate: u32) -> Result<Sample> {
-        // The first and the last in the order get two turns in a row. Without a lap to warm the
-        // caches, only they would ever find them warm.
+        // Warms the caches, which the others have had since.
         self.clients.lap()?;
 
         let before = self.server.process.cpu_time()?;

@@ -1,0 +1,78 @@
+//! What it costs to reach a loop from another thread. Senders and receiver have a core each.
+
+mod case;
+mod handles;
+mod inbox;
+mod senders;
+mod tokio;
+mod workers;
+
+use anyhow::Result;
+
+use self::case::Case;
+use crate::harness::{Bench, Contender, Role, Sample, Standings, Trial};
+
+const LOOP: Contender = Contender::player("coreloop", Role::Reference, handles::play_on_loop);
+const SERVER: Contender =
+    Contender::player("coreloop-server", Role::Subject, handles::play_on_server);
+const WORKERS: Contender = Contender::player("coreloop-workers", Role::Reference, workers::play);
+const PEERS: [Contender; 4] = [
+    Contender::c_peer("libuv", "posts/libuv.c", "libuv"),
+    Contender::c_peer("libev", "posts/libev.c", "libev"),
+    Contender::c_peer("libevent", "posts/libevent.c", "libevent_pthreads"),
+    Contender::player("tokio", Role::Peer, tokio::play),
+];
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    for trial in trials() {
+        let Some(standings) = trial.run(bench)? else {
+            continue;
+        };
+        println!("{}", standings.table());
+        if trial.has_target {
+            judge(bench, &standings);
+        }
+    }
+    Ok(())
+}
+
+pub fn trials() -> impl Iterator<Item = Trial> {
+    case::ALL.into_iter().map(trial)
+}
+
+fn judge(bench: &mut Bench, standings: &Standings) {
+    let case = &standings.case;
+    let limit = if case == case::WORKERS.name { 0.5 } else { 1.0 };
+    let mut worst = 0.0;
+    for ours in [WORKERS.name, LOOP.name, SERVER.name] {
+        if let Some((peer, ratio)) = standings.against_best(Sample::cost, |_| ours) {
+            let target = format!("{ours}: under {limit}x the best peer, {peer}");
+            bench
+                .verdicts
+                .judge(case, target, ratio, ratio.median < limit);
+            worst = ratio.median.max(worst);
+        }
+    }
+    bench.headline(case, worst);
+}
+
+fn trial(case: Case) -> Trial {
+    let ours: &[_] = match case.closure {
+        None if case.name == case::WORKERS.name => &[WORKERS],
+        None => &[LOOP, SERVER],
+        Some(_) => &[LOOP, SERVER, WORKERS],
+    };
+    Trial {
+        case: case.name.into(),
+        contenders: [ours, &PEERS, &[ours[0].control()]].concat(),
+        figure: "wall ns",
+        has_target: case.closure.is_none() && case.senders == 1,
+        settings: vec![
+            ("BENCH_SENDERS", case.senders),
+            ("BENCH_BURST", case.burst),
+            ("BENCH_CLOSURES", case.closure.is_some().into()),
+            ("BENCH_WORDS", case.closure.unwrap_or(1) as u64),
+        ],
+        witness: None,
+    }
+}
