@@ -42,7 +42,7 @@ mod timer;
 // The gate takes its primitives from here, so that a test can swap in loom's.
 use std::sync;
 
-pub use event_loop::{Handle, Handler, Loop, Mailbox, Permit};
+pub use event_loop::{Batch, Handle, Handler, Loop, Mailbox};
 pub use idle::{Idle, IdleId};
 pub use readiness::{Interest, Ready};
 pub use refused::{Refusal, Refused};

@@ -4,62 +4,48 @@
 #[path = "../src/gate.rs"]
 mod gate;
 
-use coreloop_loop::Refusal;
+use coreloop_loop::{Refusal, Refused};
 use gate::{Gate, WhenFull};
-use loom::sync::atomic::AtomicUsize;
-use loom::sync::atomic::Ordering::Relaxed;
 use loom::sync::{self, Arc, Condvar, Mutex};
 use loom::thread;
 
-/// The channel is a relaxed counter, which promises less than the real one.
+/// The mail is a counter, and the loop takes one post in each turn.
 struct Model {
-    gate: Gate,
-    sent: AtomicUsize,
+    gate: Gate<usize>,
     rung: Mutex<bool>,
     bell: Condvar,
 }
 
 impl Model {
     fn new(limit: usize) -> Arc<Self> {
-        let (sent, rung) = (AtomicUsize::new(0), Mutex::new(false));
         Arc::new(Self {
-            gate: Gate::new(limit),
-            sent,
-            rung,
+            gate: Gate::new(limit, 0),
+            rung: Mutex::new(false),
             bell: Condvar::new(),
         })
     }
 
-    fn wake(&self) {
-        if self.gate.must_wake() {
+    fn ring_if(&self, must_wake: bool) {
+        if must_wake {
             *self.rung.lock().unwrap() = true;
             self.bell.notify_one();
         }
     }
 
     fn post(&self, when_full: WhenFull) -> bool {
-        loop {
-            match self.gate.enter(when_full) {
-                Ok(()) => break,
-                Err(Refusal::Full) if when_full == WhenFull::Wait => self.gate.wait_for_room(),
-                Err(_) => return false,
-            }
-        }
-        self.sent.fetch_add(1, Relaxed);
-        self.wake();
-        true
+        let entered = self.gate.enter(1, when_full, 1, |mail, n| *mail += n);
+        entered.map(|must_wake| self.ring_if(must_wake)).is_ok()
     }
 
     fn stop(&self) {
-        self.gate.close();
-        self.wake();
+        self.ring_if(self.gate.close());
     }
 
     /// Turns until the gate is finished or `enough` posts are in, and returns their number.
     fn run(&self, enough: usize) -> usize {
         let mut taken = 0;
         while taken < enough && !self.gate.is_finished() {
-            if self.gate.may_sleep(|| self.sent.load(Relaxed) > taken) {
+            if self.gate.may_sleep() {
                 let mut rung = self.rung.lock().unwrap();
                 while !*rung {
                     rung = self.bell.wait(rung).unwrap();
@@ -67,12 +53,10 @@ impl Model {
                 *rung = false;
             }
             self.gate.woke();
-            let new = self.gate.posts().min(self.sent.load(Relaxed) - taken);
-            match new {
-                0 => thread::yield_now(),
-                _ => self.gate.leave(new),
+            if self.gate.has_posts() {
+                self.gate.leave(|mail| (1, *mail -= 1));
+                taken += 1;
             }
-            taken += new;
         }
         taken
     }

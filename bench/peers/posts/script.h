@@ -104,7 +104,7 @@ int main(void) {
     pthread_t thread;
     open_loop();
     check(pthread_create(&thread, NULL, receiver, NULL) == 0, "no thread");
-    move_to_other_core();
+    if (!setting("BENCH_ONE_CORE")) move_to_other_core();
     ready();
     while (await_turn()) burst == 1 ? time_round_trips() : time_burst();
     pass();

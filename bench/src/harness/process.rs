@@ -135,9 +135,12 @@ impl Process {
     }
 
     fn thread_statuses(&self) -> io::Result<Vec<String>> {
-        fs::read_dir(format!("/proc/{}/task", self.child.id()))?
-            .map(|task| fs::read_to_string(task?.path().join("status")))
-            .collect()
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
+        // A thread may end between the listing and the reading.
+        let status = |task: io::Result<fs::DirEntry>| {
+            fs::read_to_string(task.ok()?.path().join("status")).ok()
+        };
+        Ok(tasks.filter_map(status).collect())
     }
 }
 

@@ -38,6 +38,9 @@ impl Ratio {
 
 impl fmt::Display for Ratio {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.high.is_infinite() {
+            return write!(f, "{:.3}", self.median); // Too few rounds for an interval.
+        }
         write!(
             f,
             "{:.3} ({:.3} to {:.3})",

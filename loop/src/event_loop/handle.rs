@@ -1,15 +1,17 @@
 //! The mailbox, from the senders' side.
 
-use super::mail::{Mail, Shared};
-use super::timers::{Repeat, repeat};
+use super::mail::Shared;
+use super::parcels::{Batch, Packing};
+use super::timers::{Callback, Repeat, repeat};
 use super::{Handler, Loop};
 use crate::gate::WhenFull;
 use crate::refused::{Refusal, Refused};
+use crate::sys::Task;
 use crate::time::When;
 use crate::timer::{Interval, TimerId};
 use std::cell::Cell;
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, mem};
 
 /// Reaches a [`Loop`] from any thread.
 ///
@@ -52,15 +54,23 @@ impl<H: Handler> Handle<H> {
     /// Sends an event to [`Handler::on_event`].
     #[inline]
     pub fn send(&self, event: H::Event) -> Result<(), Refused<H::Event>> {
-        self.offer(event, Permit::send)
+        self.post_with(event, |handler, lp, event| handler.on_event(lp, event))
     }
 
     /// Runs `f` on the loop's thread.
+    #[inline]
     pub fn post<F>(&self, f: F) -> Result<(), Refused<F>>
     where
         F: FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
     {
-        self.offer(f, Permit::post)
+        self.post_with(f, |handler, lp, f| f(handler, lp))
+    }
+
+    /// Posts all of `batch`, to be delivered in one turn, and leaves it empty; or posts none.
+    /// It needs room for one post only.
+    pub fn post_batch(&self, batch: &mut Batch<H>) -> Result<(), Refusal> {
+        self.enter(batch.len(), self.when_full, batch, Packing::add_batch)
+            .map_err(|refused| refused.why)
     }
 
     /// Like [`Loop::after`]. A delay counts from this call, and the id works at once, anywhere.
@@ -68,7 +78,7 @@ impl<H: Handler> Handle<H> {
     where
         F: FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
     {
-        self.offer(f, |permit, f| permit.after(when, f))
+        self.after_with(when, f, |handler, lp, f| f(handler, lp))
     }
 
     /// Like [`Loop::every`].
@@ -76,55 +86,116 @@ impl<H: Handler> Handle<H> {
     where
         F: FnMut(&mut H, &mut Loop<H>) + Send + 'static,
     {
-        self.offer(f, |permit, f| permit.every(interval, f))
+        self.every_with(interval, f, |handler, lp, f| f(handler, lp))
     }
 
     /// Like [`Loop::reset`]. The timer may fire before the loop reads this.
     pub fn reset(&self, id: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
-        self.enter(self.when_full)?.deliver(Mail::ResetTimer(
-            id,
-            self.shared.clock.deadline(when.into()),
-        ));
-        Ok(())
+        let deadline = self.shared.clock.deadline(when.into());
+        self.post(move |_, lp| _ = lp.timers.reset(id, deadline))
+            .map_err(|refused| refused.why)
     }
 
     /// Like [`Loop::cancel`]. The timer may fire before the loop reads this. Needs no room.
     pub fn cancel(&self, id: TimerId) {
-        if let Ok(permit) = self.enter(WhenFull::Exceed) {
-            permit.deliver(Mail::CancelTimer(id));
-        }
+        let _ = self.enter(1, WhenFull::Exceed, id, |packing, id| {
+            packing.add(move |_, lp| _ = lp.timers.cancel(id))
+        });
     }
 
     /// Like [`Loop::stop`]. Needs no room.
     pub fn stop(&self) {
-        self.shared.gate.close();
-        self.shared.wake();
+        if self.shared.gate.close() {
+            self.shared.bell.ring();
+        }
     }
 
-    /// Takes a place in the mailbox, and only then passes `value` to `post`. This is for callers
-    /// that wrap a value before they post it, and must hand it back unwrapped if it is refused.
     #[inline]
-    pub fn offer<'a, T, R>(
-        &'a self,
+    fn enter<T>(
+        &self,
+        posts: usize,
+        when_full: WhenFull,
         value: T,
-        post: impl FnOnce(Permit<'a, H>, T) -> R,
-    ) -> Result<R, Refused<T>> {
-        match self.enter(self.when_full) {
-            Ok(permit) => Ok(post(permit, value)),
-            Err(why) => Err(Refused { value, why }),
+        add: impl FnOnce(&mut Packing<H>, T),
+    ) -> Result<(), Refused<T>> {
+        let when_full = match when_full {
+            WhenFull::Wait if TURNING.get() => WhenFull::Refuse,
+            other => other,
+        };
+        if self.shared.gate.enter(posts, when_full, value, add)? {
+            self.shared.bell.ring();
         }
+        Ok(())
     }
 
+    /// The callback is made on the loop's thread, as it is not `Send`.
+    fn set_timer<T: Send + 'static>(
+        &self,
+        when: When,
+        value: T,
+        make: impl FnOnce(TimerId, T) -> Callback<H> + Send + 'static,
+    ) -> Result<TimerId, Refused<T>> {
+        let (id, deadline) = (TimerId::remote(), self.shared.clock.deadline(when));
+        self.enter(1, self.when_full, value, |packing, value| {
+            packing
+                .adoptions
+                .push(move |(), lp| lp.timers.adopt(id, make(id, value)));
+            packing.add(move |_, lp| lp.timers.start(id, deadline));
+        })?;
+        Ok(id)
+    }
+}
+
+/// # With a value
+///
+/// These pass `value` on to `f`, and hand back that alone if they are refused.
+impl<H: Handler> Handle<H> {
+    /// Like [`post`](Self::post).
     #[inline]
-    fn enter(&self, when_full: WhenFull) -> Result<Permit<'_, H>, Refusal> {
-        loop {
-            match self.shared.gate.enter(when_full) {
-                Err(Refusal::Full) if when_full == WhenFull::Wait && !TURNING.get() => {
-                    self.shared.gate.wait_for_room()
-                }
-                entered => return entered.map(|()| Permit(&self.shared)),
-            }
+    pub fn post_with<T: Send + 'static>(
+        &self,
+        value: T,
+        f: impl FnOnce(&mut H, &mut Loop<H>, T) + Send + 'static,
+    ) -> Result<(), Refused<T>> {
+        self.enter(1, self.when_full, value, |packing, value| {
+            packing.add(|handler, lp| f(handler, lp, value))
+        })
+    }
+
+    /// Like [`after`](Self::after).
+    pub fn after_with<T: Send + 'static>(
+        &self,
+        when: impl Into<When>,
+        value: T,
+        f: impl FnOnce(&mut H, &mut Loop<H>, T) + Send + 'static,
+    ) -> Result<TimerId, Refused<T>> {
+        self.set_timer(when.into(), value, |id, value| {
+            Task::new(move |handler, lp: &mut Loop<H>, _| {
+                lp.timers.cancel(id);
+                f(handler, lp, value);
+            })
+        })
+    }
+
+    /// Like [`every`](Self::every).
+    pub fn every_with<T: Send + 'static>(
+        &self,
+        interval: impl Into<Interval>,
+        value: T,
+        mut f: impl FnMut(&mut H, &mut Loop<H>, &mut T) + Send + 'static,
+    ) -> Result<TimerId, Refused<T>> {
+        let interval = interval.into();
+        if interval.times == 0 {
+            return Ok(TimerId::GONE);
         }
+        self.set_timer(interval.first, value, move |id, mut value| {
+            let f = move |handler: &mut H, lp: &mut Loop<H>| f(handler, lp, &mut value);
+            repeat(Box::new(Repeat {
+                interval,
+                remote: Some(id),
+                f,
+            }))
+        })
     }
 }
 
@@ -142,78 +213,6 @@ impl<H: Handler> fmt::Debug for Handle<H> {
         f.debug_struct("Handle")
             .field("when_full", &self.when_full)
             .finish_non_exhaustive()
-    }
-}
-
-/// A place in a mailbox, from [`Handle::offer`]. Even a stopped loop waits until it is used or
-/// dropped.
-pub struct Permit<'a, H: Handler>(&'a Shared<H>);
-
-impl<H: Handler> Permit<'_, H> {
-    /// See [`Handle::send`].
-    #[inline]
-    pub fn send(self, event: H::Event) {
-        self.deliver(Mail::Event(event));
-    }
-
-    /// See [`Handle::post`].
-    pub fn post(self, f: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static) {
-        self.deliver(Mail::Call(Box::new(f)));
-    }
-
-    /// See [`Handle::after`].
-    pub fn after(
-        self,
-        when: impl Into<When>,
-        f: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
-    ) -> TimerId {
-        let once = Interval::new(Default::default()).times(1).starting(when);
-        let mut f = Some(f);
-        self.every(once, move |handler, lp| {
-            _ = f.take().map(|f| f(handler, lp))
-        })
-    }
-
-    /// See [`Handle::every`].
-    pub fn every(
-        self,
-        interval: impl Into<Interval>,
-        f: impl FnMut(&mut H, &mut Loop<H>) + Send + 'static,
-    ) -> TimerId {
-        let (id, interval) = (TimerId::remote(), interval.into());
-        if interval.times > 0 {
-            let deadline = self.0.clock.deadline(interval.first);
-            let make = move || {
-                repeat(Box::new(Repeat {
-                    interval,
-                    remote: Some(id),
-                    f,
-                }))
-            };
-            self.deliver(Mail::SetTimer(id, deadline, Box::new(make)));
-        }
-        id
-    }
-
-    #[inline]
-    fn deliver(self, mail: Mail<H>) {
-        // This fails only if the loop has been dropped, which drops all of its mail anyway.
-        let _ = self.0.sender.send(mail);
-        self.0.wake();
-        mem::forget(self);
-    }
-}
-
-impl<H: Handler> Drop for Permit<'_, H> {
-    fn drop(&mut self) {
-        self.0.gate.leave(1);
-        self.0.wake();
-    }
-}
-
-impl<H: Handler> fmt::Debug for Permit<'_, H> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Permit").finish_non_exhaustive()
     }
 }
 

@@ -3,6 +3,7 @@
 mod handle;
 mod idling;
 mod mail;
+mod parcels;
 mod timers;
 mod watching;
 
@@ -13,8 +14,9 @@ use crate::time::{Clock, Time};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
-pub use handle::{Handle, Permit};
+pub use handle::Handle;
 pub use mail::Mailbox;
+pub use parcels::Batch;
 
 /// The state that a [`Loop`] works on. Every callback, closures too, gets `&mut` to it.
 #[allow(unused_variables)]
@@ -74,7 +76,7 @@ impl<H: Handler> Loop<H> {
     /// Waits at most `max_wait` for something to do, then runs each phase once:
     ///
     /// 1. ready descriptors, at most 256;
-    /// 2. the mailbox, at most 1,024 posts;
+    /// 2. the mailbox, at most 1,024 posts or one [`Batch`];
     /// 3. due timers, at most 1,024;
     /// 4. idle entries, at most 64: all that may run if the phases above found nothing, and
     ///    otherwise those past their `max_delay`;
@@ -127,14 +129,16 @@ impl<H: Handler> Loop<H> {
 
     /// Whether the loop was stopped, and has delivered every post that it accepted.
     pub fn is_stopped(&self) -> bool {
-        self.mailbox.shared.gate.is_finished()
+        self.mailbox.shared.gate.is_finished() && self.mailbox.parcel.is_empty()
     }
 
     fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
         let due = self.timers.earliest().min(self.idle.earliest());
         let gate = &self.mailbox.shared.gate;
-        let may_sleep =
-            due > self.now && !max_wait.is_zero() && gate.may_sleep(|| self.mailbox.has_mail());
+        let may_sleep = due > self.now
+            && !max_wait.is_zero()
+            && self.mailbox.parcel.is_empty()
+            && gate.may_sleep();
         let until = may_sleep.then(|| {
             let due = if self.clock.is_manual() {
                 Time::NEVER

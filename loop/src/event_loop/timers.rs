@@ -4,7 +4,7 @@ use super::{Handler, Loop};
 use crate::sys::Task;
 use crate::time::{Time, When};
 use crate::timer::{Due, Interval, Queue, TimerId};
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 const TIMERS_PER_TURN: usize = 1024;
 
@@ -14,14 +14,14 @@ pub(super) type Callback<H> = Task<H, Loop<H>, Due>;
 pub(super) struct Timers<H: Handler> {
     queue: Queue<Callback<H>>,
     /// For each timer set through a handle, its id in the queue.
-    remote: HashMap<TimerId, TimerId>,
+    remote: FxHashMap<TimerId, TimerId>,
 }
 
 impl<H: Handler> Timers<H> {
     pub(super) fn new() -> Self {
         Self {
             queue: Queue::new(),
-            remote: HashMap::new(),
+            remote: FxHashMap::default(),
         }
     }
 
@@ -118,7 +118,7 @@ impl<H: Handler> Loop<H> {
     /// The timers, with those that are still in the mailbox: an id can arrive ahead of its timer.
     #[cold]
     fn caught_up(&mut self) -> &mut Timers<H> {
-        self.mailbox.read_ahead(&mut self.timers);
+        self.adopt_timers();
         &mut self.timers
     }
 

@@ -4,6 +4,7 @@ mod heap;
 mod id;
 mod interval;
 mod queue;
+mod slots;
 
 pub use id::TimerId;
 pub use interval::Interval;

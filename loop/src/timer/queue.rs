@@ -1,42 +1,18 @@
 //! Values that fall due in order.
 //!
-//! A slot holds the truth about its timer, and the heap only hints: each queued slot has a key
-//! there that is *no later* than its deadline. So cancelling a timer, putting it off, or giving
-//! its slot to a later timer leaves the heap alone. A stale key is corrected if it reaches the top.
+//! A slot holds the truth about its timer, and the heap only hints: each group of slots has a key
+//! there that is *no later* than any of theirs. So the heap is small, and only a timer that becomes
+//! the first of its group moves anything in it. A stale key is corrected if it reaches the top.
 
 use super::heap::Heap;
 use super::id::TimerId;
+use super::slots::{GROUP, Slot, Slots, UNQUEUED, deadline_of, group_of, index_of};
 use crate::time::Time;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::{array, mem};
 
-/// The deadline of a slot that may have no key in the heap.
-const UNQUEUED: Time = Time(u64::MAX);
 const NO_SLOT: u32 = u32::MAX;
-
-/// With a task inside, 32 bytes.
-struct Slot<T> {
-    /// A free slot keeps it, so that its next timer can inherit the key.
-    deadline: Time,
-    /// Breaks ties between equal deadlines. In a free slot, the next free one.
-    order: u32,
-    /// Odd while in use.
-    generation: u32,
-    /// Absent while its callback runs.
-    value: Option<T>,
-}
-
-impl<T> Slot<T> {
-    #[inline]
-    fn is_queued(&self) -> bool {
-        self.generation % 2 == 1 && self.deadline != UNQUEUED
-    }
-
-    #[inline]
-    fn key(&self, index: u32) -> u128 {
-        u128::from(self.deadline.0) << 64 | u128::from(self.order) << 32 | u128::from(index)
-    }
-}
 
 /// A timer whose time has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,19 +21,12 @@ pub(crate) struct Due {
     pub(crate) deadline: Time,
 }
 
-impl Default for Due {
-    fn default() -> Self {
-        Self {
-            id: TimerId::GONE,
-            deadline: Time::NEVER,
-        }
-    }
-}
-
 pub(crate) struct Queue<T> {
-    slots: Vec<Slot<T>>,
+    slots: Slots,
+    /// By slot. A value is absent while its callback runs.
+    values: Vec<Option<T>>,
     heap: Heap,
-    /// Out of the heap, and next to be taken.
+    /// No longer queued, and next to be taken.
     due: VecDeque<Due>,
     first_free: u32,
     next_order: u32,
@@ -70,7 +39,8 @@ impl<T> Queue<T> {
     pub(crate) fn new() -> Self {
         static QUEUES: AtomicU32 = AtomicU32::new(0);
         Self {
-            slots: Vec::new(),
+            slots: Slots::default(),
+            values: Vec::new(),
             heap: Heap::default(),
             due: VecDeque::new(),
             first_free: NO_SLOT,
@@ -81,18 +51,24 @@ impl<T> Queue<T> {
     }
 
     /// Adds a value that is not due at any time until it is [scheduled](Self::schedule).
+    #[inline]
     pub(crate) fn insert_unscheduled(&mut self, value: T) -> TimerId {
-        let id = self.occupy(value);
-        self.slots[id.slot() as usize].deadline = UNQUEUED;
-        id
+        if self.first_free == NO_SLOT {
+            self.add_group();
+        }
+        let index = self.first_free;
+        let slot = &mut self.slots[index];
+        self.first_free = slot.order;
+        slot.generation += 1;
+        self.values[index as usize] = Some(value);
+        self.live += 1;
+        TimerId::new(index, slot.generation)
     }
 
     #[inline]
     pub(crate) fn insert(&mut self, deadline: Time, value: T) -> TimerId {
-        // Before the slot is occupied: renumbering must not take it for a queued one.
-        let order = self.take_order();
-        let id = self.occupy(value);
-        self.enqueue(id.slot(), deadline, order);
+        let id = self.insert_unscheduled(value);
+        self.enqueue(id.slot(), deadline);
         id
     }
 
@@ -101,8 +77,7 @@ impl<T> Queue<T> {
     pub(crate) fn reset(&mut self, id: TimerId, deadline: Time) -> bool {
         let live = self.contains(id);
         if live {
-            let order = self.take_order();
-            self.enqueue(id.slot(), deadline, order);
+            self.enqueue(id.slot(), deadline);
         }
         live
     }
@@ -110,7 +85,7 @@ impl<T> Queue<T> {
     /// Gives a deadline to a timer that has none.
     pub(crate) fn schedule(&mut self, id: TimerId, deadline: Time) {
         if self.slot(id).is_some_and(|slot| !slot.is_queued()) {
-            self.reset(id, deadline);
+            self.enqueue(id.slot(), deadline);
         }
     }
 
@@ -120,27 +95,25 @@ impl<T> Queue<T> {
         if !self.contains(id) {
             return false;
         }
-        let slot = &mut self.slots[id.slot() as usize];
-        slot.generation = slot.generation.wrapping_add(1);
+        let slot = &mut self.slots[id.slot()];
+        (slot.deadline, slot.generation) = (UNQUEUED, slot.generation.wrapping_add(1));
         // A slot that has run through its generations is retired, and so no id comes twice.
         if slot.generation != self.first_generation {
-            slot.order = self.first_free;
-            self.first_free = id.slot();
+            slot.order = mem::replace(&mut self.first_free, id.slot());
         }
         self.live -= 1;
-        slot.value = None;
+        self.values[id.slot() as usize] = None;
         true
     }
 
     #[inline]
     pub(crate) fn contains(&self, id: TimerId) -> bool {
-        self.slots
-            .get(id.slot() as usize)
-            .is_some_and(|slot| slot.generation == id.generation())
+        self.slot(id).is_some()
     }
 
     pub(crate) fn get_mut(&mut self, id: TimerId) -> Option<&mut T> {
-        self.slot(id)?.value.as_mut()
+        self.slot(id)?;
+        self.values[id.slot() as usize].as_mut()
     }
 
     /// Nothing is due before this time.
@@ -148,7 +121,7 @@ impl<T> Queue<T> {
     pub(crate) fn earliest(&self) -> Time {
         match (self.due.front(), self.heap.top()) {
             (Some(due), _) => due.deadline,
-            (None, Some(key)) if self.live > 0 => Time((key >> 64) as u64),
+            (None, Some(key)) if self.live > 0 => deadline_of(key).min(Time::NEVER),
             _ => Time::NEVER,
         }
     }
@@ -157,32 +130,27 @@ impl<T> Queue<T> {
     /// `steps` operations on the heap.
     pub(crate) fn collect_due(&mut self, now: Time, steps: usize) {
         for _ in 0..steps {
-            let Some(key) = self.heap.top() else { return };
-            let index = key as u32;
-            let slot = &mut self.slots[index as usize];
-            if !slot.is_queued() {
-                slot.deadline = UNQUEUED;
-                self.heap.pop();
-            } else if slot.key(index) != key {
-                self.heap.replace_top(slot.key(index));
-            } else if slot.deadline <= now {
-                let id = TimerId::new(index, slot.generation);
-                self.due.push_back(Due {
-                    id,
-                    deadline: slot.deadline,
-                });
-                slot.deadline = UNQUEUED;
-                self.heap.pop();
-            } else {
+            let Some(key) = self.heap.top().filter(|&key| deadline_of(key) != UNQUEUED) else {
                 return;
+            };
+            let slot = &mut self.slots[index_of(key)];
+            if slot.key(index_of(key)) == key {
+                if slot.deadline > now {
+                    return;
+                }
+                self.due.push_back(Due {
+                    id: TimerId::new(index_of(key), slot.generation),
+                    deadline: mem::replace(&mut slot.deadline, UNQUEUED),
+                });
             }
+            self.heap.replace_top(self.slots.least(group_of(key)));
         }
     }
 
     /// Lines up one timer, whatever its deadline.
     pub(crate) fn make_due(&mut self, id: TimerId) {
-        if let Some(slot) = self.slot(id).filter(|slot| slot.is_queued()) {
-            let deadline = std::mem::replace(&mut slot.deadline, UNQUEUED);
+        if self.slot(id).is_some_and(Slot::is_queued) {
+            let deadline = mem::replace(&mut self.slots[id.slot()].deadline, UNQUEUED);
             self.due.push_back(Due { id, deadline });
         }
     }
@@ -193,8 +161,9 @@ impl<T> Queue<T> {
     pub(crate) fn take_due(&mut self) -> Option<(Due, T)> {
         loop {
             let due = self.due.pop_front()?;
-            let slot = self.slot(due.id).filter(|slot| !slot.is_queued());
-            if let Some(value) = slot.and_then(|slot| slot.value.take()) {
+            if self.slot(due.id).is_some_and(|slot| !slot.is_queued())
+                && let Some(value) = self.values[due.id.slot() as usize].take()
+            {
                 return Some((due, value));
             }
         }
@@ -202,81 +171,49 @@ impl<T> Queue<T> {
 
     /// Puts a value back, due at `deadline` unless it was reset meanwhile. Drops it if cancelled.
     pub(crate) fn restore(&mut self, id: TimerId, deadline: Time, value: T) {
-        if let Some(slot) = self.slot(id) {
-            slot.value = Some(value);
+        if self.contains(id) {
+            self.values[id.slot() as usize] = Some(value);
             self.schedule(id, deadline);
         }
     }
 
     #[inline]
-    fn slot(&mut self, id: TimerId) -> Option<&mut Slot<T>> {
+    fn slot(&self, id: TimerId) -> Option<&Slot> {
         self.slots
-            .get_mut(id.slot() as usize)
+            .get(id.slot())
             .filter(|slot| slot.generation == id.generation())
     }
 
-    #[inline]
-    fn occupy(&mut self, value: T) -> TimerId {
-        if self.first_free == NO_SLOT {
-            self.add_slot();
-        }
-        let index = self.first_free;
-        let slot = &mut self.slots[index as usize];
-        self.first_free = slot.order;
-        slot.generation += 1;
-        slot.value = Some(value);
-        self.live += 1;
-        TimerId::new(index, slot.generation)
-    }
-
-    fn add_slot(&mut self) {
+    #[cold]
+    fn add_group(&mut self) {
+        let (first, end) = (self.values.len(), self.values.len() + GROUP);
         assert!(
-            self.slots.len() < TimerId::SLOTS as usize,
+            end <= TimerId::SLOTS as usize,
             "a loop holds at most 2^31 timers"
         );
-        self.first_free = self.slots.len() as u32;
-        let generation = self.first_generation;
-        self.slots.push(Slot {
+        self.slots.add_group(array::from_fn(|n| Slot {
             deadline: UNQUEUED,
-            order: NO_SLOT,
-            generation,
-            value: None,
-        });
+            order: if n + 1 < GROUP {
+                (first + n + 1) as u32
+            } else {
+                NO_SLOT
+            },
+            generation: self.first_generation,
+        }));
+        self.values.resize_with(end, || None);
+        self.heap.push(self.slots.least(first / GROUP));
+        self.first_free = first as u32;
     }
 
     #[inline]
-    fn take_order(&mut self) -> u32 {
+    fn enqueue(&mut self, index: u32, deadline: Time) {
         if self.next_order == u32::MAX {
             self.renumber();
         }
         self.next_order += 1;
-        self.next_order
-    }
-
-    #[inline]
-    fn enqueue(&mut self, index: u32, deadline: Time, order: u32) {
-        let slot = &mut self.slots[index as usize];
-        let has_key = slot.deadline <= deadline;
-        (slot.deadline, slot.order) = (deadline, order);
-        if !has_key {
-            self.heap.push(slot.key(index));
-            if self.heap.len() > self.slots.len() + self.slots.len() / 3 + 256 {
-                self.compact();
-            }
-        }
-    }
-
-    /// Replaces the heap by one true key for each queued timer.
-    #[cold]
-    fn compact(&mut self) {
-        self.heap
-            .rebuild(self.slots.iter_mut().zip(0..).filter_map(|(slot, index)| {
-                if !slot.is_queued() {
-                    slot.deadline = UNQUEUED;
-                    return None;
-                }
-                Some(slot.key(index))
-            }));
+        let slot = &mut self.slots[index];
+        (slot.deadline, slot.order) = (deadline, self.next_order);
+        self.heap.lower(slot.key(index));
     }
 
     /// Starts the tie-breaking numbers again, keeping their order.
@@ -293,7 +230,9 @@ impl<T> Queue<T> {
             self.next_order += 1;
             slot.order = self.next_order;
         }
-        self.compact();
+        for group in 0..self.slots.groups() {
+            self.heap.lower(self.slots.least(group));
+        }
     }
 }
 

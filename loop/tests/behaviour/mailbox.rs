@@ -166,3 +166,30 @@ fn an_id_from_a_handle_works_before_its_timer_has_arrived() {
         [vec![0, 3], vec![2]]
     );
 }
+
+#[test]
+fn a_batch_keeps_its_place_among_single_posts() {
+    let mut stepped = Stepped::new();
+    let (handle, mut batch) = (stepped.lp.handle(), coreloop_loop::Batch::default());
+    handle.send(0).unwrap();
+    (1..2000).for_each(|n| batch.push(note(n)));
+    handle.post_batch(&mut batch).unwrap();
+    batch.push(note(2001));
+    assert_eq!(handle.post_batch(&mut batch), Err(Refusal::Full));
+    handle.unlimited().send(2000).unwrap();
+    handle.unlimited().post_batch(&mut batch).unwrap();
+    let notes = [(); 3].map(|()| stepped.step(MS)).concat();
+    assert!(notes.into_iter().eq(0..2002) && batch.is_empty());
+}
+
+#[test]
+fn posts_behind_one_that_panics_are_delivered() {
+    let mut stepped = Stepped::new();
+    let handle = stepped.lp.handle();
+    handle.post(|_, _| panic!("on purpose")).unwrap();
+    handle.send(1).unwrap();
+    handle.stop();
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| stepped.step(MS))).is_err());
+    assert!(!stepped.lp.is_stopped());
+    assert_eq!(stepped.step(MS), [1]);
+}

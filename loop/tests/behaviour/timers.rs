@@ -208,7 +208,7 @@ fn signals_that_interrupt_the_wait_move_no_deadline() {
             lp.after(300 * MS, |_, lp| lp.stop());
             // It goes on until the timer has fired, so a wait that started anew would never end.
             scope.spawn(move || {
-                while handle.offer((), |_, ()| ()).is_ok() && began.elapsed() < 20_000 * MS {
+                while handle.post(|_, _| ()).is_ok() && began.elapsed() < 20_000 * MS {
                     pthread_kill(target, SIGUSR1).unwrap();
                     thread::sleep(MS);
                 }

@@ -13,27 +13,66 @@ pub(super) enum Place {
     Bare,
 }
 
-/// Makes `line[start..]`, which is UTF-8, safe for its place. Escapes are JSON's.
-#[inline]
-pub(super) fn escape_from(line: &mut Vec<u8>, start: usize, place: Place) {
-    if may_need_care(&line[start..], place) || place == Place::Bare && start == line.len() {
-        rewrite(line, start, place);
+/// Appends `text` in a form that is safe for its place. Escapes are JSON's.
+#[inline(always)]
+pub(super) fn push_escaped(line: &mut Vec<u8>, text: &str, place: Place) {
+    if may_need_care(text.as_bytes(), place) {
+        rewrite(line, text, place);
+    } else {
+        line.extend_from_slice(text.as_bytes());
     }
 }
 
-/// Looks at every byte without branching, which the compiler turns into vector instructions.
-#[inline]
-fn may_need_care(text: &[u8], place: Place) -> bool {
+/// The same for text that is already there: `line[start..]`.
+#[inline(always)]
+pub(super) fn escape_from(line: &mut Vec<u8>, start: usize, place: Place) {
+    if may_need_care(&line[start..], place) {
+        let raw = line.split_off(start);
+        rewrite(line, &String::from_utf8_lossy(&raw), place);
+    }
+}
+
+/// Has no branches, so that the compiler can apply it to a vector of bytes.
+#[inline(always)]
+const fn is_suspect(byte: u8, place: Place) -> bool {
     // 0xc2, 0xd8 and 0xe2 begin the characters beyond ASCII that `is_control` names.
-    let starts_control = |byte: u8| {
-        (byte < 0x20) | (byte == 0x7f) | (byte == 0xc2) | (byte == 0xd8) | (byte == 0xe2)
+    let starts_control =
+        (byte < 0x20) | (byte == 0x7f) | (byte == 0xc2) | (byte == 0xd8) | (byte == 0xe2);
+    let ends_quotes = (byte == b'"') | (byte == b'\\');
+    let ends_word = (byte == b' ') | (byte == b'=') | (byte >= 0x80);
+    starts_control
+        | !matches!(place, Place::Message) & ends_quotes
+        | matches!(place, Place::Bare) & ends_word
+}
+
+/// By place and byte.
+static SUSPECTS: [[bool; 256]; 3] = {
+    let (mut table, mut n) = ([[false; 256]; 3], 0);
+    while n < 3 * 256 {
+        let place = [Place::Message, Place::Quoted, Place::Bare][n / 256];
+        table[place as usize][n % 256] = is_suspect(n as u8, place);
+        n += 1;
+    }
+    table
+};
+
+#[inline(always)]
+fn may_need_care(text: &[u8], place: Place) -> bool {
+    if text.len() >= 16 {
+        return long_text_may_need_care(text, place);
+    }
+    let suspects = &SUSPECTS[place as usize];
+    text.iter().any(|&byte| suspects[usize::from(byte)]) || place == Place::Bare && text.is_empty()
+}
+
+#[inline]
+fn long_text_may_need_care(text: &[u8], place: Place) -> bool {
+    let has_suspect = |chunk: &[u8; 16]| {
+        chunk
+            .iter()
+            .fold(false, |found, &byte| found | is_suspect(byte, place))
     };
-    let ends_quotes = |byte: u8| (place != Place::Message) & ((byte == b'"') | (byte == b'\\'));
-    let ends_word =
-        |byte: u8| (place == Place::Bare) & ((byte == b' ') | (byte == b'=') | (byte >= 0x80));
-    text.iter().fold(false, |found, &byte| {
-        found | starts_control(byte) | ends_quotes(byte) | ends_word(byte)
-    })
+    text.as_chunks().0.iter().any(has_suspect) || text.last_chunk().is_some_and(has_suspect)
 }
 
 /// Control characters, line separators, and the marks that reorder text on a screen.
@@ -43,9 +82,7 @@ fn is_control(c: char) -> bool {
 }
 
 #[cold]
-fn rewrite(line: &mut Vec<u8>, start: usize, place: Place) {
-    let raw = line.split_off(start);
-    let text = String::from_utf8_lossy(&raw);
+fn rewrite(line: &mut Vec<u8>, text: &str, place: Place) {
     let quote = if place == Place::Bare { "\"" } else { "" };
     line.extend_from_slice(quote.as_bytes());
     let mut copied = 0;
@@ -53,7 +90,7 @@ fn rewrite(line: &mut Vec<u8>, start: usize, place: Place) {
         .char_indices()
         .filter(|&(_, c)| is_control(c) || place != Place::Message && matches!(c, '"' | '\\'))
     {
-        line.extend_from_slice(text[copied..at].as_bytes());
+        line.extend_from_slice(&text.as_bytes()[copied..at]);
         copied = at + c.len_utf8();
         match c {
             '"' | '\\' => line.extend_from_slice(&[b'\\', c as u8]),
@@ -63,7 +100,7 @@ fn rewrite(line: &mut Vec<u8>, start: usize, place: Place) {
             _ => _ = write!(line, "\\u{:04x}", u32::from(c)),
         }
     }
-    line.extend_from_slice(text[copied..].as_bytes());
+    line.extend_from_slice(&text.as_bytes()[copied..]);
     line.extend_from_slice(quote.as_bytes());
 }
 
@@ -81,12 +118,13 @@ mod tests {
     fn no_control_character_passes_in_any_place() {
         for c in ('\0'..='\u{3000}').filter(|&c| is_control(c)) {
             for place in [Place::Message, Place::Quoted, Place::Bare] {
-                assert!(
-                    escaped(&format!("a{c}b"), place)
-                        .bytes()
-                        .all(|byte| byte.is_ascii_graphic()),
-                    "{c:?}"
-                );
+                for (before, after) in [(1, 1), (0, 40), (20, 20), (40, 0)] {
+                    let text = escaped(
+                        &format!("{}{c}{}", "a".repeat(before), "b".repeat(after)),
+                        place,
+                    );
+                    assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{c:?}");
+                }
             }
         }
     }

@@ -108,13 +108,14 @@ impl LogLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     fn on_event(&self, event: &Event, context: Context<S>) {
-        let (level, target) = (*event.metadata().level(), event.metadata().target());
+        let level = *event.metadata().level();
         if level > self.level {
             return;
         }
         local::log(&self.open.sink, level <= Level::WARN, |stamp, bytes| {
             let mut line = Line::new(bytes, self.format);
-            line.begin(stamp, level, target);
+            line.time(stamp);
+            line.origin(stamp.origin_of(event.metadata(), self.format));
             let mut any_span = false;
             for span in context
                 .event_scope(event)

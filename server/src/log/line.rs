@@ -5,67 +5,15 @@
 //! {"time":"…","level":"INFO","thread":"worker-0","target":"app","spans":[{"name":"span","fields":{"id":7}}],"fields":{"message":"hello","user":"ann","n":3}}
 //! ```
 
-use super::escape::{Place, escape_from};
+use super::escape::{Place, escape_from, push_escaped};
+use super::stamp::Stamp;
 use coreloop_config::Format;
 use std::error::Error;
 use std::io::Write;
-use std::time::{SystemTime, UNIX_EPOCH};
-use std::{fmt, iter, thread};
-use tracing::Level;
+use std::{fmt, iter};
 use tracing::field::{Field, Visit};
 
-/// What the lines of one thread begin with.
-pub(super) struct Stamp {
-    second: u64,
-    /// That second, as far as the decimal point.
-    date: Vec<u8>,
-    thread: Vec<u8>,
-}
-
-impl Stamp {
-    pub(super) fn new() -> Self {
-        let current = thread::current();
-        let mut thread = current
-            .name()
-            .map_or_else(|| format!("{:?}", current.id()), str::to_owned)
-            .into_bytes();
-        escape_from(&mut thread, 0, Place::Quoted);
-        Self {
-            second: u64::MAX,
-            date: Vec::new(),
-            thread,
-        }
-    }
-
-    #[inline]
-    fn push_time(&mut self, line: &mut Vec<u8>) {
-        let now = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default();
-        if now.as_secs() != self.second {
-            self.second = now.as_secs();
-            self.date = jiff::Timestamp::from_second(self.second as i64)
-                .unwrap_or_default()
-                .to_string()
-                .into_bytes();
-            self.date.pop(); // The "Z".
-        }
-        line.extend_from_slice(&self.date);
-        let digit = |unit| b'0' + (now.subsec_micros() / unit % 10) as u8;
-        line.extend_from_slice(&[
-            b'.',
-            digit(100_000),
-            digit(10_000),
-            digit(1000),
-            digit(100),
-            digit(10),
-            digit(1),
-            b'Z',
-        ]);
-    }
-}
-
-/// A line in the making: `begin`, then any spans, then `open_fields`, the fields and `end`.
+/// A line in the making: `time` and `origin`, then any spans, then `open_fields`, the fields and `end`.
 pub(super) struct Line<'a> {
     bytes: &'a mut Vec<u8>,
     json: bool,
@@ -80,17 +28,16 @@ impl<'a> Line<'a> {
         }
     }
 
-    #[inline]
-    pub(super) fn begin(&mut self, stamp: &mut Stamp, level: Level, target: &str) {
+    #[inline(always)]
+    pub(super) fn time(&mut self, stamp: &mut Stamp) {
         self.either("", r#"{"time":""#);
         stamp.push_time(self.bytes);
-        self.either(" ", r#"","level":""#);
-        self.push(level.as_str());
-        self.either(" ", r#"","thread":""#);
-        self.bytes.extend_from_slice(&stamp.thread);
-        self.either(" ", r#"","target":""#);
-        self.name(target);
-        self.either(":", "\"");
+    }
+
+    /// Takes what [`origin`](super::stamp::origin) has made.
+    #[inline(always)]
+    pub(super) fn origin(&mut self, origin: &[u8]) {
+        self.bytes.extend_from_slice(origin);
     }
 
     /// `fields` were made by another `Line` of the same format.
@@ -140,50 +87,44 @@ impl<'a> Line<'a> {
         self.push(itoa::Buffer::new().format(number));
     }
 
-    /// A field that `write` formats.
-    #[inline]
-    pub(super) fn text(&mut self, name: &str, place: Place, write: impl FnOnce(&mut Vec<u8>)) {
-        let place = match (self.json, name) {
-            (true, _) => Place::Quoted,
-            (false, "message") => Place::Message,
-            (false, _) => place,
-        };
-        if place == Place::Message {
-            self.push(" ")
+    /// A field whose value `write` adds, safe for the place that it is given.
+    #[inline(always)]
+    fn text(&mut self, name: &str, place: Place, write: impl Fn(&mut Vec<u8>, Place)) {
+        if !self.json && name == "message" {
+            self.push(" ");
+            return write(self.bytes, Place::Message);
+        }
+        self.key(name);
+        if self.json || place == Place::Quoted {
+            self.push("\"");
+            write(self.bytes, Place::Quoted);
+            self.push("\"");
         } else {
-            self.key(name)
-        }
-        if place == Place::Quoted {
-            self.bytes.push(b'"');
-        }
-        let start = self.bytes.len();
-        write(self.bytes);
-        escape_from(self.bytes, start, place);
-        if place == Place::Quoted {
-            self.bytes.push(b'"');
+            write(self.bytes, Place::Bare);
         }
     }
 
+    #[inline(always)]
+    pub(super) fn string(&mut self, name: &str, value: &str) {
+        self.text(name, Place::Quoted, |bytes, place| {
+            push_escaped(bytes, value, place)
+        });
+    }
+
     /// Every field starts with one byte that separates it from the last.
-    #[inline]
+    #[inline(always)]
     fn key(&mut self, name: &str) {
-        self.either(
-            " ",
-            if self.bytes.last() == Some(&b'{') {
-                "\""
-            } else {
-                ",\""
-            },
-        );
+        if self.json && self.bytes.last() != Some(&b'{') {
+            self.push(",");
+        }
+        self.either(" ", "\"");
         self.name(name);
         self.either("=", "\":");
     }
 
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, name: &str) {
-        let start = self.bytes.len();
-        self.push(name);
-        escape_from(self.bytes, start, Place::Quoted);
+        push_escaped(self.bytes, name, Place::Quoted);
     }
 
     #[inline(always)]
@@ -203,16 +144,16 @@ impl<'a> Line<'a> {
 
 impl Visit for Line<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        // A `Debug` that fails leaves what it has written.
-        self.text(field.name(), Place::Bare, |bytes| {
-            _ = fmt::write(&mut Utf8(bytes), format_args!("{value:?}"))
+        self.text(field.name(), Place::Bare, |bytes, place| {
+            let start = bytes.len();
+            // A `Debug` that fails leaves what it has written.
+            let _ = fmt::write(&mut Utf8(bytes), format_args!("{value:?}"));
+            escape_from(bytes, start, place);
         });
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.text(field.name(), Place::Quoted, |bytes| {
-            bytes.extend_from_slice(value.as_bytes())
-        });
+        self.string(field.name(), value);
     }
 
     fn record_error(&mut self, field: &Field, error: &(dyn Error + 'static)) {

@@ -1,7 +1,7 @@
 //! A thread's side of the log: its buffers, and the idle entry that hands them over.
 
-use super::line::Stamp;
 use super::sink::{Buffer, Sink};
+use super::stamp::Stamp;
 use coreloop_loop::{Handler, Idle, Loop, Time};
 use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow;

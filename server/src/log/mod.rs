@@ -9,6 +9,7 @@ mod line;
 mod local;
 mod sink;
 mod spans;
+mod stamp;
 mod target;
 mod throttle;
 mod writer;

@@ -1,8 +1,8 @@
 //! The one thread that touches the log's file.
 
-use super::escape::Place;
-use super::line::{Line, Stamp};
+use super::line::Line;
 use super::sink::{Job, Sink};
+use super::stamp::{Stamp, origin};
 use super::target::{Target, whole_lines};
 use crate::sys;
 use coreloop_config::Format;
@@ -12,6 +12,7 @@ use std::time::Duration;
 use std::{io, thread};
 use tracing::Level;
 
+const NAME: &str = "log-writer";
 /// The wait after a failed write doubles from the first to the second.
 const RETRY: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(50));
 
@@ -24,7 +25,7 @@ pub(super) struct Writer {
 impl Writer {
     pub(super) fn spawn(sink: Arc<Sink>, target: Target, format: Format) -> io::Result<()> {
         thread::Builder::new()
-            .name("log-writer".into())
+            .name(NAME.into())
             .spawn(move || {
                 Self {
                     sink,
@@ -78,9 +79,8 @@ impl Writer {
     /// True if lines go to another file from now on.
     fn reopen(&mut self) -> bool {
         self.target.reopen().unwrap_or_else(|error| {
-            let cause = |bytes: &mut Vec<u8>| bytes.extend_from_slice(error.to_string().as_bytes());
             let line = self.warning("cannot reopen log.file; keeping the old one", |line| {
-                line.text("error", Place::Quoted, cause)
+                line.string("error", &error.to_string())
             });
             self.sink.remark(line, 0);
             false
@@ -91,11 +91,10 @@ impl Writer {
     fn warning(&self, message: &str, field: impl FnOnce(&mut Line)) -> Vec<u8> {
         let mut bytes = Vec::new();
         let mut line = Line::new(&mut bytes, self.format);
-        line.begin(&mut Stamp::new(), Level::WARN, "coreloop::log");
+        line.time(&mut Stamp::new());
+        line.origin(&origin(Level::WARN, NAME, "coreloop::log", self.format));
         line.open_fields(false);
-        line.text("message", Place::Message, |bytes| {
-            bytes.extend_from_slice(message.as_bytes())
-        });
+        line.string("message", message);
         field(&mut line);
         line.end();
         bytes

@@ -32,20 +32,9 @@ impl<S: Service> Host<S> {
         result.map_err(|panic| self.recover(lp, panic, None)).ok()
     }
 
-    /// Runs a callback for each item. A panic costs only its own item.
     #[inline]
-    pub(super) fn call_each<T>(
-        &mut self,
-        lp: &mut Loop<Self>,
-        mut items: impl Iterator<Item = T>,
-        f: impl Fn(&mut S, &mut Worker<S>, T),
-    ) {
-        while self
-            .call(lp, |service, worker| {
-                items.by_ref().for_each(|item| f(service, worker, item))
-            })
-            .is_none()
-        {}
+    pub(super) fn deliver_event(&mut self, lp: &mut Loop<Self>, event: S::Event) {
+        self.call(lp, |service, worker| service.on_event(worker, event));
     }
 
     /// Runs a callback of a connection, if that is still open.

@@ -1,7 +1,7 @@
 //! What a callback can reach besides its service.
 
 use super::conn::ConnTimers;
-use super::outbox::{Letter, Outboxes};
+use super::outbox::Outboxes;
 use super::timeouts::Alarms;
 use super::{Conn, Crew, Handle, Host, Report, Service};
 use crate::accept::ListenerId;
@@ -198,7 +198,7 @@ impl<S: Service> Worker<'_, S> {
     pub fn send(&mut self, worker: usize, event: S::Event) -> Result<(), Refused<S::Event>> {
         self.core
             .outboxes
-            .offer(&self.core.crew, worker, event, Letter::Event)
+            .offer(&self.core.crew, worker, event, Host::deliver_event)
     }
 
     /// Sends an event to every worker, this one included, or to none.
@@ -209,13 +209,16 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Runs `f` on a worker.
+    #[inline]
     pub fn post<F>(&mut self, worker: usize, f: F) -> Result<(), Refused<F>>
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
         self.core
             .outboxes
-            .offer(&self.core.crew, worker, f, |f| Letter::Call(Box::new(f)))
+            .offer(&self.core.crew, worker, f, |host, lp, f| {
+                _ = host.call(lp, f)
+            })
     }
 }
 

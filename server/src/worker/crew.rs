@@ -62,7 +62,7 @@ impl<S: Service> Crew<S> {
     }
 
     /// A worker that has stopped drops it, which happens only when the whole server stops.
-    pub(crate) fn mail(&self, worker: usize, mail: Mail<S>) {
+    pub(crate) fn mail(&self, worker: usize, mail: Mail) {
         let _ = self.workers[worker].send(mail);
     }
 }

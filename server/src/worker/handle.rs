@@ -1,5 +1,5 @@
 use super::crew::Reporter;
-use super::{Host, Mail, Report, Service, Worker};
+use super::{Host, Report, Service, Worker};
 use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
 use std::fmt;
 
@@ -28,17 +28,16 @@ impl<S: Service> Handle<S> {
     /// Sends an event to [`Service::on_event`].
     #[inline]
     pub fn send(&self, event: S::Event) -> Result<(), Refused<S::Event>> {
-        self.inner
-            .offer(event, |permit, event| permit.send(Mail::Event(event)))
+        self.inner.post_with(event, Host::deliver_event)
     }
 
     /// Runs `f` on the worker.
+    #[inline]
     pub fn post<F>(&self, f: F) -> Result<(), Refused<F>>
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
-        self.inner
-            .offer(f, |permit, f| permit.post(|host, lp| _ = host.call(lp, f)))
+        self.inner.post_with(f, |host, lp, f| _ = host.call(lp, f))
     }
 
     /// Like [`Worker::after`]. A delay counts from this call, and the id works at once.
@@ -46,9 +45,8 @@ impl<S: Service> Handle<S> {
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
-        self.inner.offer(f, |permit, f| {
-            permit.after(when, |host, lp| _ = host.call(lp, f))
-        })
+        self.inner
+            .after_with(when, f, |host, lp, f| _ = host.call(lp, f))
     }
 
     /// Like [`Worker::every`].
@@ -56,9 +54,8 @@ impl<S: Service> Handle<S> {
     where
         F: FnMut(&mut S, &mut Worker<S>) + Send + 'static,
     {
-        self.inner.offer(f, |permit, mut f| {
-            permit.every(interval, move |host, lp| _ = host.call(lp, &mut f))
-        })
+        self.inner
+            .every_with(interval, f, |host, lp, f| _ = host.call(lp, f))
     }
 
     /// Like [`Worker::reset`]. The timer may fire before the worker reads this.

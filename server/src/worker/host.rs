@@ -1,11 +1,10 @@
 //! The handler of a worker's loop: where events enter, and how a turn ends.
 
 use super::context::Core;
-use super::outbox::{Batch, Letter};
 use super::reading::ReadBuffer;
 use super::{Crew, Service, Worker};
 use crate::accept::{Accepted, Acceptor, Accepts, Listener};
-use crate::conn::{CloseReason, ConnId, Pause, Rules, Table, Transport};
+use crate::conn::{CloseReason, ConnId, Rules, Table, Transport};
 use crate::error::Result;
 use crate::log::{self, Throttle};
 use coreloop_loop::{Handler, Interest, Loop, Ready};
@@ -14,10 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use tracing::{debug, warn};
 
-/// What a worker's mailbox carries.
-pub(crate) enum Mail<S: Service> {
-    Event(S::Event),
-    Batch(Batch<S>),
+/// What the server's own threads tell a worker.
+pub(crate) enum Mail {
     Adopt(Accepted),
     /// With `reuseport`: accept from these.
     Listen(Vec<Listener>),
@@ -87,23 +84,6 @@ impl<S: Service> Host<S> {
         watching
             .map_err(|error| conn.kill(failure(error), common))
             .is_ok()
-    }
-
-    fn deliver(&mut self, lp: &mut Loop<Self>, batch: Batch<S>) {
-        let (letters, unblocked) = self.core.outboxes.receive(batch);
-        for id in unblocked {
-            if let Ok(index) = self.table.locate(id) {
-                self.table.edit(index).0.resume(Pause::Outbox);
-            }
-        }
-        self.call_each(
-            lp,
-            letters.into_iter(),
-            |service, worker, letter| match letter {
-                Letter::Event(event) => service.on_event(worker, event),
-                Letter::Call(f) => f(service, worker),
-            },
-        );
     }
 
     /// Brings one connection up to date with all that the turn did to it.
@@ -181,7 +161,7 @@ impl<S: Service> Host<S> {
 }
 
 impl<S: Service> Handler for Host<S> {
-    type Event = Mail<S>;
+    type Event = Mail;
 
     #[inline]
     fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, ready: Ready) {
@@ -194,12 +174,8 @@ impl<S: Service> Handler for Host<S> {
         }
     }
 
-    fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail<S>) {
+    fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail) {
         match mail {
-            Mail::Event(event) => {
-                _ = self.call(lp, |service, worker| service.on_event(worker, event))
-            }
-            Mail::Batch(batch) => self.deliver(lp, batch),
             Mail::Adopt(accepted) => self.adopt(lp, accepted),
             Mail::Listen(listeners) => {
                 self.acceptor = Acceptor::new(listeners, self.core.crew.seats.clone());

@@ -3,9 +3,9 @@
 //! A sender counts what it has posted to each worker until that acknowledges it, which rides on
 //! a batch going the other way. So the two share no counter, and neither ever waits for the other.
 
-use super::{Crew, Mail, Service, Worker};
-use crate::conn::ConnId;
-use coreloop_loop::{Refusal, Refused};
+use super::{Crew, Host, Service};
+use crate::conn::{ConnId, Pause};
+use coreloop_loop::{Batch, Handle, Loop, Refusal, Refused};
 use std::mem;
 
 /// From this load on, connections that add to it are paused, until it has halved.
@@ -14,27 +14,20 @@ const REFUSE_AT: usize = 1 << 20;
 /// A receiver that owes this much says so even if it has nothing to send.
 const ACKNOWLEDGE_AT: usize = PAUSE_AT / 4;
 /// A batch this long leaves at once, so that its receiver can start on it.
-const BATCH: usize = 1024;
+const BATCH: usize = 1023;
 /// A post is taken to hold the frame that caused it, which adds one to the load per this many bytes.
 const BYTES_PER_LOAD: usize = 4096;
 
-type Call<S> = Box<dyn FnOnce(&mut S, &mut Worker<S>) + Send>;
-
-pub(super) enum Letter<S: Service> {
-    Event(S::Event),
-    Call(Call<S>),
-}
-
-pub(crate) struct Batch<S: Service> {
+/// The last post of each batch.
+struct Tally {
     from: usize,
-    letters: Vec<Letter<S>>,
     load: usize,
     acknowledges: usize,
 }
 
 /// The traffic with one worker.
 struct Outbox<S: Service> {
-    letters: Vec<Letter<S>>,
+    letters: Batch<Host<S>>,
     /// Posted and not acknowledged.
     load: usize,
     /// The part of `load` that has left.
@@ -57,7 +50,7 @@ pub(super) struct Outboxes<S: Service> {
 impl<S: Service> Outboxes<S> {
     pub(super) fn new(owner: usize, workers: usize) -> Self {
         let empty = |_| Outbox {
-            letters: Vec::new(),
+            letters: Batch::default(),
             load: 0,
             in_flight: 0,
             owed: 0,
@@ -73,12 +66,12 @@ impl<S: Service> Outboxes<S> {
     }
 
     #[inline]
-    pub(super) fn offer<T>(
+    pub(super) fn offer<T: Send + 'static>(
         &mut self,
         crew: &Crew<S>,
         worker: usize,
         value: T,
-        wrap: impl FnOnce(T) -> Letter<S>,
+        deliver: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>, T) + Send + 'static,
     ) -> Result<(), Refused<T>> {
         let outbox = &mut self.to[worker];
         if outbox.load >= self.limit {
@@ -87,11 +80,12 @@ impl<S: Service> Outboxes<S> {
                 why: self.refusal(),
             });
         }
-        outbox.letters.push(wrap(value));
+        outbox.letters.push(|host, lp| deliver(host, lp, value));
         outbox.load += 1;
         let load = outbox.load;
         if outbox.letters.len() == BATCH {
-            outbox.ship(crew, self.owner, worker, Vec::with_capacity(BATCH));
+            // A drain counts on nothing being acknowledged before the end of a turn.
+            outbox.ship(&crew.workers[worker], self.owner, 0);
         }
         if self.fed.is_none_or(|fed| self.to[fed].load < load) {
             self.fed = Some(worker);
@@ -147,21 +141,18 @@ impl<S: Service> Outboxes<S> {
         full
     }
 
-    /// Returns the letters to deliver, and the connections to resume.
-    pub(super) fn receive(&mut self, batch: Batch<S>) -> (Vec<Letter<S>>, Vec<ConnId>) {
-        let outbox = &mut self.to[batch.from];
-        outbox.load -= batch.acknowledges;
-        outbox.in_flight -= batch.acknowledges;
-        outbox.owed += batch.load;
+    /// Returns the connections to resume.
+    fn receive(&mut self, tally: Tally) -> Vec<ConnId> {
+        let outbox = &mut self.to[tally.from];
+        outbox.load -= tally.acknowledges;
+        outbox.in_flight -= tally.acknowledges;
+        outbox.owed += tally.load;
         self.dirty = true;
-        (
-            batch.letters,
-            if outbox.load < PAUSE_AT / 2 {
-                mem::take(&mut outbox.paused)
-            } else {
-                Vec::new()
-            },
-        )
+        if outbox.load < PAUSE_AT / 2 {
+            mem::take(&mut outbox.paused)
+        } else {
+            Vec::new()
+        }
     }
 
     /// Ends a turn. While `draining`, all is acknowledged, so that workers can tell when they're done.
@@ -173,7 +164,7 @@ impl<S: Service> Outboxes<S> {
         let acknowledge_at = if draining { 1 } else { ACKNOWLEDGE_AT };
         for (worker, outbox) in self.to.iter_mut().enumerate() {
             if !outbox.letters.is_empty() || outbox.owed >= acknowledge_at {
-                outbox.ship(crew, self.owner, worker, Vec::new());
+                outbox.ship(&crew.workers[worker], self.owner, outbox.owed);
             }
         }
     }
@@ -185,23 +176,23 @@ impl<S: Service> Outboxes<S> {
 }
 
 impl<S: Service> Outbox<S> {
-    fn ship(&mut self, crew: &Crew<S>, from: usize, to: usize, next: Vec<Letter<S>>) {
-        let letters = mem::replace(&mut self.letters, next);
+    fn ship(&mut self, to: &Handle<Host<S>>, from: usize, acknowledges: usize) {
         let load = self.load - mem::replace(&mut self.in_flight, self.load);
-        // A batch that leaves in the middle of a turn may be caused by one that is half delivered.
-        let acknowledges = if letters.len() == BATCH {
-            0
-        } else {
-            mem::take(&mut self.owed)
+        self.owed -= acknowledges;
+        let tally = Tally {
+            from,
+            load,
+            acknowledges,
         };
-        crew.mail(
-            to,
-            Mail::Batch(Batch {
-                from,
-                letters,
-                load,
-                acknowledges,
-            }),
-        );
+        self.letters.push(|host, _| {
+            for id in host.core.outboxes.receive(tally) {
+                if let Ok(index) = host.table.locate(id) {
+                    host.table.edit(index).0.resume(Pause::Outbox);
+                }
+            }
+        });
+        if to.post_batch(&mut self.letters).is_err() {
+            self.letters = Batch::default(); // The whole server is stopping.
+        }
     }
 }

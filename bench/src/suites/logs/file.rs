@@ -77,5 +77,5 @@ fn number_of(line: &str) -> Option<u64> {
         .split_once("seq")?
         .1
         .trim_start_matches(['=', '"', ':']);
-    value.split([' ', ',']).next()?.parse().ok()
+    value.split([' ', ',', '}']).next()?.parse().ok()
 }

@@ -13,6 +13,8 @@ pub struct Case {
     pub closure: Option<usize>,
     /// The receiver answers after this many posts.
     pub burst: u64,
+    /// Whether senders share the receiver's core, so that no core has to be woken.
+    pub one_core: bool,
 }
 
 pub const WORKERS: Case = Case {
@@ -20,6 +22,7 @@ pub const WORKERS: Case = Case {
     senders: 1,
     closure: None,
     burst: POSTS,
+    one_core: false,
 };
 pub const THREAD: Case = Case {
     name: "from-thread",
@@ -31,10 +34,15 @@ pub const ROUND_TRIP: Case = Case {
     ..THREAD
 };
 
-pub const ALL: [Case; 8] = [
+pub const ALL: [Case; 9] = [
     WORKERS,
     THREAD,
     ROUND_TRIP,
+    Case {
+        name: "round-trip-one-core",
+        one_core: true,
+        ..ROUND_TRIP
+    },
     Case {
         name: "closure-0B",
         closure: Some(0),

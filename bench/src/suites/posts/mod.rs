@@ -70,6 +70,7 @@ fn trial(case: Case) -> Trial {
         settings: vec![
             ("BENCH_SENDERS", case.senders),
             ("BENCH_BURST", case.burst),
+            ("BENCH_ONE_CORE", case.one_core.into()),
             ("BENCH_CLOSURES", case.closure.is_some().into()),
             ("BENCH_WORDS", case.closure.unwrap_or(1) as u64),
         ],

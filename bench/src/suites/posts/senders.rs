@@ -22,7 +22,9 @@ pub trait Postbox: Sync {
 }
 
 pub fn play(case: Case, postbox: &impl Postbox) -> Result<()> {
-    player::move_to(OTHER_CORE)?;
+    if !case.one_core {
+        player::move_to(OTHER_CORE)?;
+    }
     player::take_turns(|| {
         Ok(match case.burst {
             1 => Report::new(

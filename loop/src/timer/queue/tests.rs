@@ -8,7 +8,6 @@ enum Step {
     Remove(usize),
     Reset(usize, u64),
     Advance(u64),
-    Compact,
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -17,7 +16,6 @@ fn step() -> impl Strategy<Value = Step> {
         2 => any::<usize>().prop_map(Step::Remove),
         4 => (any::<usize>(), 0..30u64).prop_map(|(which, delay)| Step::Reset(which, delay)),
         2 => (0..4u64).prop_map(Step::Advance),
-        1 => Just(Step::Compact),
     ]
 }
 
@@ -34,7 +32,7 @@ proptest! {
     /// The model is a list in the order set, which a stable sort puts in firing order.
     #[test]
     fn timers_fire_as_from_a_sorted_list(
-        steps in prop::collection::vec(step(), 0..400),
+        steps in prop::collection::vec(step(), 0..800),
         orders_left in 0..400u32,
     ) {
         let mut queue = Queue::new();
@@ -68,7 +66,6 @@ proptest! {
                     prop_assert_eq!(fire(&mut queue, now), due);
                     prop_assert_eq!(queue.earliest(), model.first().map_or(Time::NEVER, |first| Time(first.0)));
                 }
-                Step::Compact => queue.compact(),
             }
             prop_assert!(model.iter().all(|&(deadline, _)| queue.earliest() <= Time(deadline)));
         }

@@ -1,0 +1,85 @@
+//! What the lines of one thread begin with, formatted as seldom as possible.
+
+use super::escape::{Place, push_escaped};
+use coreloop_config::Format;
+use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
+use std::thread;
+use tracing::{Level, Metadata};
+
+const DIGIT_PAIRS: [[u8; 2]; 100] = {
+    let (mut pairs, mut n) = ([[0; 2]; 100], 0);
+    while n < 100 {
+        pairs[n as usize] = [b'0' + n / 10, b'0' + n % 10];
+        n += 1;
+    }
+    pairs
+};
+
+pub(super) struct Stamp {
+    second: i64,
+    /// That second, as far as the decimal point.
+    date: [u8; 19],
+    thread: String,
+    /// By the address of a call site's metadata, and whether they are for JSON.
+    origins: FxHashMap<(usize, bool), Vec<u8>>,
+}
+
+impl Stamp {
+    pub(super) fn new() -> Self {
+        let current = thread::current();
+        Self {
+            second: i64::MAX,
+            date: *b"0000-00-00T00:00:00",
+            thread: current
+                .name()
+                .map_or_else(|| format!("{:?}", current.id()), str::to_owned),
+            origins: FxHashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn push_time(&mut self, line: &mut Vec<u8>) {
+        let now = clock_gettime(ClockId::Realtime);
+        if now.tv_sec != self.second {
+            self.set_second(now.tv_sec);
+        }
+        let micros = now.tv_nsec as u32 / 1000;
+        let [[a, b], [c, d], [e, f]] =
+            [10_000, 100, 1].map(|unit| DIGIT_PAIRS[(micros / unit % 100) as usize]);
+        line.extend_from_slice(&self.date);
+        line.extend_from_slice(&[b'.', a, b, c, d, e, f, b'Z']);
+    }
+
+    #[cold]
+    fn set_second(&mut self, second: i64) {
+        let text = jiff::Timestamp::from_second(second)
+            .unwrap_or_default()
+            .to_string();
+        self.date = *text.as_bytes().first_chunk().unwrap_or(&self.date);
+        self.second = second;
+    }
+
+    /// The [`origin`] of the lines from one call site.
+    #[inline(always)]
+    pub(super) fn origin_of(&mut self, site: &'static Metadata, format: Format) -> &[u8] {
+        let key = (std::ptr::from_ref(site).addr(), format == Format::Json);
+        let make = || origin(*site.level(), &self.thread, site.target(), format);
+        self.origins.entry(key).or_insert_with(make)
+    }
+}
+
+/// What follows the time.
+#[cold]
+pub(super) fn origin(level: Level, thread: &str, target: &str, format: Format) -> Vec<u8> {
+    let glue = match format {
+        Format::Json => [r#"","level":""#, r#"","thread":""#, r#"","target":""#, "\""],
+        _ => [" ", " ", " ", ":"],
+    };
+    let mut bytes = Vec::new();
+    for (glue, part) in glue.into_iter().zip([level.as_str(), thread, target, ""]) {
+        bytes.extend_from_slice(glue.as_bytes());
+        push_escaped(&mut bytes, part, Place::Quoted);
+    }
+    bytes
+}
