@@ -31,6 +31,10 @@ impl Add<Duration> for Time {
 
     #[inline]
     fn add(self, duration: Duration) -> Self {
+        // Below a century each, the sum needs no care.
+        if duration.as_secs() >> 32 | self.0 >> 62 == 0 {
+            return Self(self.0 + duration.as_nanos() as u64);
+        }
         Self(self.0.saturating_add(nanos(duration))).min(Self::NEVER)
     }
 }

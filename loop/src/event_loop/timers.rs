@@ -98,21 +98,30 @@ impl<H: Handler> Loop<H> {
     #[inline]
     pub fn reset(&mut self, id: TimerId, when: impl Into<When>) -> bool {
         let deadline = self.clock.deadline(when.into());
-        self.timers.queue.reset(id, deadline)
-            || id.is_remote() && self.caught_up().reset(id, deadline)
+        self.timers.queue.reset(id, deadline) || self.reset_remote(id, deadline)
     }
 
     /// Cancels a timer, even one that is due in this turn, and drops its callback.
     /// False if it is gone.
     #[inline]
     pub fn cancel(&mut self, id: TimerId) -> bool {
-        self.timers.queue.remove(id) || id.is_remote() && self.caught_up().cancel(id)
+        self.timers.queue.remove(id) || self.cancel_remote(id)
     }
 
     /// Whether a timer has yet to run, or to run again.
     pub fn is_set(&mut self, id: TimerId) -> bool {
         self.timers.queue.contains(id)
             || id.is_remote() && self.caught_up().remote.contains_key(&id)
+    }
+
+    #[inline(never)]
+    fn reset_remote(&mut self, id: TimerId, deadline: Time) -> bool {
+        id.is_remote() && (self.timers.reset(id, deadline) || self.caught_up().reset(id, deadline))
+    }
+
+    #[inline(never)]
+    fn cancel_remote(&mut self, id: TimerId) -> bool {
+        id.is_remote() && (self.timers.cancel(id) || self.caught_up().cancel(id))
     }
 
     /// The timers, with those that are still in the mailbox: an id can arrive ahead of its timer.

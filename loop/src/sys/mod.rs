@@ -32,3 +32,15 @@ unsafe fn own(result: libc::c_int) -> io::Result<OwnedFd> {
     // SAFETY: `check` rules out `-1`, and the caller vouches for the rest.
     check(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
+
+/// Starts to bring `items` into the cache.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch<T>(items: &[T]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..=size_of_val(items) / 64 {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 has SSE.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().cast::<i8>().wrapping_add(64 * line)) };
+    }
+}

@@ -69,8 +69,9 @@ impl<A, B, C: Copy> Task<A, B, C> {
 impl<A, B, C: Copy> Drop for Task<A, B, C> {
     #[inline]
     fn drop(&mut self) {
+        let words = self.words; // A pointer to a copy lets the task itself stay in registers.
         // SAFETY: the words hold the closure that `consume` was made for, and are not used again.
-        unsafe { (self.consume)(self.words.as_ptr(), None) }
+        unsafe { (self.consume)(words.as_ptr(), None) }
     }
 }
 

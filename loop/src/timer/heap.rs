@@ -3,6 +3,7 @@
 //! It holds one key for each group of slots, and knows where each of them is.
 
 use super::slots::{Key, group_of};
+use crate::sys::prefetch;
 use std::hint::select_unpredictable;
 
 /// The root's place: the last of the first family, which puts all others on a cache line each.
@@ -37,6 +38,12 @@ impl Heap {
         self.families.first().map(|first| first.0[ROOT])
     }
 
+    /// The key that is next after the top.
+    #[inline]
+    pub(super) fn runner_up(&self) -> Option<Key> {
+        self.families.get(1).map(|family| family.0[family.least()])
+    }
+
     /// Adds the key of the next group.
     pub(super) fn push(&mut self, key: Key) {
         let place = ROOT + self.places.len();
@@ -61,6 +68,11 @@ impl Heap {
     pub(super) fn replace_top(&mut self, key: Key) {
         let mut hole = ROOT;
         while let Some(children) = self.families.get(hole - 2) {
+            prefetch(
+                self.families
+                    .get(4 * (hole - 2) - 2..4 * (hole - 2) + 2)
+                    .unwrap_or_default(),
+            );
             let least = children.least();
             if key <= children.0[least] {
                 break;

@@ -7,15 +7,15 @@ pub struct TimerId(NonZeroU64);
 
 impl TimerId {
     /// Slots stay below this, which leaves the top bit to remote ids.
-    pub(super) const SLOTS: u32 = 1 << 31;
+    pub(super) const SLOTS: usize = 1 << 31;
 
     /// An id that no timer has.
     pub(crate) const GONE: Self = Self(NonZeroU64::MAX);
 
     /// A live slot's `generation` is odd.
     #[inline]
-    pub(super) fn new(slot: u32, generation: u32) -> Self {
-        Self(NonZeroU64::MIN | (u64::from(slot) << 32 | u64::from(generation)))
+    pub(super) fn new(slot: usize, generation: u32) -> Self {
+        Self(NonZeroU64::MIN | ((slot as u64) << 32 | u64::from(generation)))
     }
 
     /// An id made on another thread, before the timer has a slot.
@@ -30,8 +30,8 @@ impl TimerId {
     }
 
     #[inline]
-    pub(super) fn slot(self) -> u32 {
-        (self.0.get() >> 32) as u32
+    pub(super) fn slot(self) -> usize {
+        (self.0.get() >> 32) as usize
     }
 
     #[inline]

@@ -6,11 +6,12 @@
 
 use super::heap::Heap;
 use super::id::TimerId;
-use super::slots::{GROUP, Slot, Slots, UNQUEUED, deadline_of, group_of, index_of};
+use super::slots::{GROUP, Slot, UNQUEUED, deadline_of, group_of, index_of, least};
+use crate::sys::prefetch;
 use crate::time::Time;
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::{array, mem};
 
 const NO_SLOT: u32 = u32::MAX;
 
@@ -22,10 +23,12 @@ pub(crate) struct Due {
 }
 
 pub(crate) struct Queue<T> {
-    slots: Slots,
+    slots: Vec<Slot>,
     /// By slot. A value is absent while its callback runs.
     values: Vec<Option<T>>,
     heap: Heap,
+    /// By group, the deadline in its key: a short way to learn that the heap can be left alone.
+    floors: Vec<Time>,
     /// No longer queued, and next to be taken.
     due: VecDeque<Due>,
     first_free: u32,
@@ -39,9 +42,10 @@ impl<T> Queue<T> {
     pub(crate) fn new() -> Self {
         static QUEUES: AtomicU32 = AtomicU32::new(0);
         Self {
-            slots: Slots::default(),
+            slots: Vec::new(),
             values: Vec::new(),
             heap: Heap::default(),
+            floors: Vec::new(),
             due: VecDeque::new(),
             first_free: NO_SLOT,
             next_order: 0,
@@ -51,33 +55,39 @@ impl<T> Queue<T> {
     }
 
     /// Adds a value that is not due at any time until it is [scheduled](Self::schedule).
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert_unscheduled(&mut self, value: T) -> TimerId {
         if self.first_free == NO_SLOT {
             self.add_group();
         }
-        let index = self.first_free;
+        let index = self.first_free as usize;
         let slot = &mut self.slots[index];
         self.first_free = slot.order;
         slot.generation += 1;
-        self.values[index as usize] = Some(value);
+        // A free slot has no value, and saying so saves a look at it.
+        mem::forget(self.values[index].replace(value));
         self.live += 1;
         TimerId::new(index, slot.generation)
     }
 
-    #[inline]
+    // Among many timers these wait for memory, and the fewer instructions they have, the more of
+    // those waits overlap.
+
+    #[inline(always)]
     pub(crate) fn insert(&mut self, deadline: Time, value: T) -> TimerId {
+        let order = self.take_order();
         let id = self.insert_unscheduled(value);
-        self.enqueue(id.slot(), deadline);
+        self.enqueue(id.slot(), deadline, order);
         id
     }
 
     /// Moves a timer's deadline. False if it is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reset(&mut self, id: TimerId, deadline: Time) -> bool {
+        let order = self.take_order();
         let live = self.contains(id);
         if live {
-            self.enqueue(id.slot(), deadline);
+            self.enqueue(id.slot(), deadline, order);
         }
         live
     }
@@ -85,12 +95,12 @@ impl<T> Queue<T> {
     /// Gives a deadline to a timer that has none.
     pub(crate) fn schedule(&mut self, id: TimerId, deadline: Time) {
         if self.slot(id).is_some_and(|slot| !slot.is_queued()) {
-            self.enqueue(id.slot(), deadline);
+            self.reset(id, deadline);
         }
     }
 
     /// Ends a timer and drops its value. False if it is gone.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, id: TimerId) -> bool {
         if !self.contains(id) {
             return false;
@@ -99,10 +109,10 @@ impl<T> Queue<T> {
         (slot.deadline, slot.generation) = (UNQUEUED, slot.generation.wrapping_add(1));
         // A slot that has run through its generations is retired, and so no id comes twice.
         if slot.generation != self.first_generation {
-            slot.order = mem::replace(&mut self.first_free, id.slot());
+            slot.order = mem::replace(&mut self.first_free, id.slot() as u32);
         }
         self.live -= 1;
-        self.values[id.slot() as usize] = None;
+        self.values[id.slot()] = None;
         true
     }
 
@@ -113,7 +123,7 @@ impl<T> Queue<T> {
 
     pub(crate) fn get_mut(&mut self, id: TimerId) -> Option<&mut T> {
         self.slot(id)?;
-        self.values[id.slot() as usize].as_mut()
+        self.values[id.slot()].as_mut()
     }
 
     /// Nothing is due before this time.
@@ -133,6 +143,10 @@ impl<T> Queue<T> {
             let Some(key) = self.heap.top().filter(|&key| deadline_of(key) != UNQUEUED) else {
                 return;
             };
+            if let Some(soon) = self.heap.runner_up() {
+                prefetch(&self.slots.as_chunks::<GROUP>().0[group_of(soon)]);
+                prefetch(std::slice::from_ref(&self.values[index_of(soon)]));
+            }
             let slot = &mut self.slots[index_of(key)];
             if slot.key(index_of(key)) == key {
                 if slot.deadline > now {
@@ -143,7 +157,9 @@ impl<T> Queue<T> {
                     deadline: mem::replace(&mut slot.deadline, UNQUEUED),
                 });
             }
-            self.heap.replace_top(self.slots.least(group_of(key)));
+            let next = least(&self.slots, group_of(key));
+            self.floors[group_of(key)] = deadline_of(next);
+            self.heap.replace_top(next);
         }
     }
 
@@ -162,7 +178,7 @@ impl<T> Queue<T> {
         loop {
             let due = self.due.pop_front()?;
             if self.slot(due.id).is_some_and(|slot| !slot.is_queued())
-                && let Some(value) = self.values[due.id.slot() as usize].take()
+                && let Some(value) = self.values[due.id.slot()].take()
             {
                 return Some((due, value));
             }
@@ -172,7 +188,7 @@ impl<T> Queue<T> {
     /// Puts a value back, due at `deadline` unless it was reset meanwhile. Drops it if cancelled.
     pub(crate) fn restore(&mut self, id: TimerId, deadline: Time, value: T) {
         if self.contains(id) {
-            self.values[id.slot() as usize] = Some(value);
+            self.values[id.slot()] = Some(value);
             self.schedule(id, deadline);
         }
     }
@@ -187,33 +203,41 @@ impl<T> Queue<T> {
     #[cold]
     fn add_group(&mut self) {
         let (first, end) = (self.values.len(), self.values.len() + GROUP);
-        assert!(
-            end <= TimerId::SLOTS as usize,
-            "a loop holds at most 2^31 timers"
-        );
-        self.slots.add_group(array::from_fn(|n| Slot {
+        assert!(end <= TimerId::SLOTS, "a loop holds at most 2^31 timers");
+        self.slots.extend((first + 1..=end).map(|next| Slot {
             deadline: UNQUEUED,
-            order: if n + 1 < GROUP {
-                (first + n + 1) as u32
-            } else {
-                NO_SLOT
-            },
+            order: if next < end { next as u32 } else { NO_SLOT },
             generation: self.first_generation,
         }));
         self.values.resize_with(end, || None);
-        self.heap.push(self.slots.least(first / GROUP));
+        self.heap.push(least(&self.slots, first / GROUP));
+        self.floors.push(UNQUEUED);
         self.first_free = first as u32;
     }
 
-    #[inline]
-    fn enqueue(&mut self, index: u32, deadline: Time) {
+    #[inline(always)]
+    fn take_order(&mut self) -> u32 {
         if self.next_order == u32::MAX {
             self.renumber();
         }
         self.next_order += 1;
+        self.next_order
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, index: usize, deadline: Time, order: u32) {
         let slot = &mut self.slots[index];
-        (slot.deadline, slot.order) = (deadline, self.next_order);
-        self.heap.lower(slot.key(index));
+        (slot.deadline, slot.order) = (deadline, order);
+        if deadline < self.floors[index / GROUP] {
+            self.promote(index);
+        }
+    }
+
+    /// For a timer that has become the first of its group.
+    #[inline(never)]
+    fn promote(&mut self, index: usize) {
+        self.floors[index / GROUP] = self.slots[index].deadline;
+        self.heap.lower(self.slots[index].key(index));
     }
 
     /// Starts the tie-breaking numbers again, keeping their order.
@@ -230,8 +254,8 @@ impl<T> Queue<T> {
             self.next_order += 1;
             slot.order = self.next_order;
         }
-        for group in 0..self.slots.groups() {
-            self.heap.lower(self.slots.least(group));
+        for group in 0..self.floors.len() {
+            self.heap.lower(least(&self.slots, group));
         }
     }
 }

@@ -106,9 +106,12 @@ impl<'a> Line<'a> {
 
     #[inline(always)]
     pub(super) fn string(&mut self, name: &str, value: &str) {
-        self.text(name, Place::Quoted, |bytes, place| {
-            push_escaped(bytes, value, place)
-        });
+        self.text(
+            name,
+            Place::Quoted,
+            #[inline(always)]
+            |bytes, place| push_escaped(bytes, value, place),
+        );
     }
 
     /// Every field starts with one byte that separates it from the last.
@@ -144,12 +147,17 @@ impl<'a> Line<'a> {
 
 impl Visit for Line<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        self.text(field.name(), Place::Bare, |bytes, place| {
-            let start = bytes.len();
-            // A `Debug` that fails leaves what it has written.
-            let _ = fmt::write(&mut Utf8(bytes), format_args!("{value:?}"));
-            escape_from(bytes, start, place);
-        });
+        self.text(
+            field.name(),
+            Place::Bare,
+            #[inline(always)]
+            |bytes, place| {
+                let start = bytes.len();
+                // A `Debug` that fails leaves what it has written.
+                let _ = fmt::write(&mut Utf8(bytes), format_args!("{value:?}"));
+                escape_from(bytes, start, place);
+            },
+        );
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {

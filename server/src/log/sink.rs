@@ -9,10 +9,12 @@ use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-/// A buffer this full is handed over. It leaves room for a last line below 64 KiB.
-const CHUNK: usize = 60 << 10;
+/// A buffer this full is copied to the queue. Being small, it stays in its own core's cache.
+const BUFFER: usize = 12 << 10;
+/// The most that is written at once, and worth waking the writer for.
+const CHUNK: usize = 256 << 10;
 const QUEUE_LIMIT: usize = 64 << 20;
-const SPARE_CHUNKS: usize = 8;
+const SPARE_CHUNKS: usize = 4;
 /// A full queue that makes no progress for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_millis(100);
 /// A flush gives up on a sink that makes no progress for this long.
@@ -103,15 +105,21 @@ impl Sink {
             lines.extend_from_slice(line);
             lines.len()
         };
-        if urgent || len >= CHUNK {
-            self.hand_over(buffer);
-        } else if len == line.len() {
+        if urgent || len >= BUFFER {
+            self.queue_lines(buffer, if urgent { 1 } else { 2 });
+        }
+        if !urgent && len == line.len() {
             self.fetch_within(fetch_within.min(self.max_delay));
         }
     }
 
-    /// Queues a buffer's lines, after waiting for room. Drops them if the sink is stuck.
+    /// Has a buffer's lines written now.
     pub(super) fn hand_over(&self, buffer: &Buffer) {
+        self.queue_lines(buffer, 1);
+    }
+
+    /// Queues a buffer's lines, after waiting for room. Drops them if the sink is stuck.
+    fn queue_lines(&self, buffer: &Buffer, wake_at_chunks: usize) {
         let mut state = lock(&self.state);
         while state.is_full() && !state.stuck {
             let progressed;
@@ -122,9 +130,11 @@ impl Sink {
         if state.is_full() {
             state.dropped += memchr::memchr_iter(b'\n', &lines).count();
             lines.clear();
-        } else if !lines.is_empty() {
+        } else {
             state.enqueue(&mut lines);
-            drop(lines);
+        }
+        drop(lines);
+        if state.queue.len() >= wake_at_chunks {
             self.wake_writer(state);
         }
     }
@@ -257,7 +267,7 @@ impl Sink {
     pub(super) fn recycle(&self, mut chunk: Vec<u8>) {
         chunk.clear();
         let mut state = lock(&self.state);
-        if state.spare.len() < SPARE_CHUNKS && chunk.capacity() <= 4 * CHUNK {
+        if state.spare.len() < SPARE_CHUNKS && chunk.capacity() <= 2 * CHUNK {
             state.spare.push(chunk);
         }
     }
@@ -291,9 +301,12 @@ impl State {
         match self.queue.back_mut() {
             _ if lines.is_empty() => {}
             Some(last) if last.len() + lines.len() <= CHUNK => last.append(lines),
-            _ => self
-                .queue
-                .push_back(mem::replace(lines, self.spare.pop().unwrap_or_default())),
+            _ if lines.len() > CHUNK / 2 => self.queue.push_back(mem::take(lines)),
+            _ => {
+                let mut chunk = self.spare.pop().unwrap_or_default();
+                chunk.append(lines);
+                self.queue.push_back(chunk);
+            }
         }
     }
 

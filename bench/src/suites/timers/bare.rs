@@ -13,22 +13,32 @@ use crate::suites::payload::{Payload, with_words};
 /// Counts from the turn's cached time, as the C libraries do. Lateness is measured from the call.
 pub fn play(case: &str) -> Result<()> {
     let case = Case::named(case)?;
-    with_words!(case.words, run(case, case.work == Work::Lateness))
+    match case.work {
+Work::Lateness => run::<1, true>(case),
+_ => with_words!(case.words, with_cached_time(case)),
+}
 }
 
 /// Reads the clock for every delay, as tokio does.
 pub fn play_reading_clock(case: &str) -> Result<()> {
     let case = Case::named(case)?;
-    with_words!(case.words, run(case, true))
+    with_words!(case.words, with_clock(case))
 }
 
-fn run<const WORDS: usize>(case: Case, reads_clock: bool) -> Result<()> {
+fn with_cached_time<const WORDS: usize>(case: Case) -> Result<()> {
+    run::<WORDS, false>(case)
+}
+
+fn with_clock<const WORDS: usize>(case: Case) -> Result<()> {
+    run::<WORDS, true>(case)
+}
+
+fn run<const WORDS: usize, const CLOCK: bool>(case: Case) -> Result<()> {
     let mut script = Script::new(case);
-    let mut bare = Bare::<WORDS> {
+    let mut bare = Bare::<WORDS, CLOCK> {
         lp: Loop::new()?,
         fired: Fired::default(),
         ids: Ids::default(),
-        reads_clock,
     };
     loop {
         script.step(&mut bare)?;
@@ -62,16 +72,15 @@ impl Handler for Fired {
     type Event = ();
 }
 
-struct Bare<const WORDS: usize> {
+struct Bare<const WORDS: usize, const CLOCK: bool> {
     lp: Loop<Fired>,
     fired: Fired,
     ids: Ids,
-    reads_clock: bool,
 }
 
-impl<const WORDS: usize> Bare<WORDS> {
+impl<const WORDS: usize, const CLOCK: bool> Bare<WORDS, CLOCK> {
     fn when(&self, delay: Duration) -> When {
-        if self.reads_clock {
+        if CLOCK {
             delay.into()
         } else {
             (self.lp.now() + delay).into()
@@ -79,7 +88,8 @@ impl<const WORDS: usize> Bare<WORDS> {
     }
 }
 
-impl<const WORDS: usize> Timers for Bare<WORDS> {
+impl<const WORDS: usize, const CLOCK: bool> Timers for Bare<WORDS, CLOCK> {
+    #[inline(always)]
     fn add(&mut self, slot: usize, delay: Duration) {
         let payload = Payload::<WORDS>::new(slot);
         let id = self.lp.after(self.when(delay), move |fired, _| {
@@ -88,10 +98,12 @@ impl<const WORDS: usize> Timers for Bare<WORDS> {
         self.ids.set(slot, id);
     }
 
+    #[inline(always)]
     fn cancel(&mut self, slot: usize) -> bool {
         self.lp.cancel(self.ids.0[slot])
     }
 
+    #[inline(always)]
     fn reset(&mut self, slot: usize, delay: Duration) -> bool {
         self.lp.reset(self.ids.0[slot], self.when(delay))
     }
