@@ -4,10 +4,16 @@ use super::parcels::{Adoptions, Packing, Parcel};
 use super::{Handle, Handler, Loop};
 use crate::gate::Gate;
 use crate::sys::{EventFd, Tasks};
-use crate::time::Clock;
+use crate::time::{Clock, Time};
 use crossbeam_channel::Receiver;
 use std::sync::Arc;
-use std::{fmt, io, mem};
+use std::time::Duration;
+use std::{fmt, hint, io, mem};
+
+/// A parcel with this many single posts shows a sender in full flow.
+const FLOW: usize = 4;
+/// How long such a sender is left to fill the next one. Each visit costs it several cache misses.
+const FILLING: Duration = Duration::from_micros(5);
 
 /// What a loop and its handles have in common.
 pub(super) struct Shared<H: Handler> {
@@ -26,6 +32,7 @@ pub struct Mailbox<H: Handler> {
     /// Being delivered. Between turns it is empty, unless a callback has panicked.
     pub(super) parcel: Parcel<H>,
     adoptions: Adoptions<H>,
+    filling_until: Option<Time>,
 }
 
 impl<H: Handler> Mailbox<H> {
@@ -42,6 +49,7 @@ impl<H: Handler> Mailbox<H> {
             channel,
             parcel: Parcel::default(),
             adoptions: Adoptions::default(),
+            filling_until: None,
         })
     }
 
@@ -52,15 +60,25 @@ impl<H: Handler> Mailbox<H> {
 
     /// Exchanges the empty parcel for the next one.
     fn fetch(&mut self) {
+        let mut singles = 0;
         self.parcel = self.shared.gate.leave(|packing| {
             packing.recycle(mem::take(&mut self.parcel));
             self.adoptions.append(&mut packing.adoptions);
             if self.channel.is_empty() {
+                singles = packing.singles();
                 packing.send_off();
             }
             let parcel = self.channel.try_recv().unwrap_or_default();
             (parcel.len(), parcel)
         });
+        self.filling_until = (singles >= FLOW).then(|| Clock::system().now() + FILLING);
+    }
+
+    fn let_fill(&self) {
+        let is_filling = |until| self.channel.is_empty() && Clock::system().now() < until;
+        while self.filling_until.is_some_and(is_filling) {
+            hint::spin_loop();
+        }
     }
 }
 
@@ -83,10 +101,13 @@ impl<H: Handler> fmt::Debug for Mailbox<H> {
 
 impl<H: Handler> Loop<H> {
     #[inline]
-    pub(super) fn deliver_mail(&mut self, handler: &mut H) -> bool {
+    pub(super) fn deliver_mail(&mut self, handler: &mut H, busy: bool) -> bool {
         if self.mailbox.parcel.is_empty() {
             if !self.mailbox.shared.gate.has_posts() {
                 return false;
+            }
+            if !busy {
+                self.mailbox.let_fill();
             }
             self.mailbox.fetch();
             self.run_adoptions();

@@ -92,7 +92,7 @@ impl<H: Handler> Loop<H> {
 
         // Input comes before timers, so that no timeout hits a peer whose bytes have arrived.
         busy |= self.report_ready(handler);
-        busy |= self.deliver_mail(handler);
+        busy |= self.deliver_mail(handler, busy);
         busy |= self.fire_timers(handler);
         self.run_idle(handler, !busy && !self.stay_awake);
         handler.on_turn_end(self);

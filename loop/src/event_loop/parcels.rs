@@ -19,6 +19,8 @@ pub(super) type Adoptions<H> = Tasks<(), Loop<H>>;
 pub(super) struct Packing<H: Handler> {
     /// Posts join this until it is full, or the loop comes for it.
     open: Parcel<H>,
+    /// How many of its posts came in batches.
+    batched: usize,
     /// Unbounded, since the gate is the bound.
     channel: Sender<Parcel<H>>,
     spares: Vec<Parcel<H>>,
@@ -30,6 +32,7 @@ impl<H: Handler> Packing<H> {
     pub(super) fn new(channel: Sender<Parcel<H>>) -> Self {
         Self {
             open: Parcel::default(),
+            batched: 0,
             channel,
             spares: Vec::new(),
             adoptions: Adoptions::default(),
@@ -49,6 +52,7 @@ impl<H: Handler> Packing<H> {
         if self.open.len() + batch.len() > POSTS_PER_PARCEL {
             self.send_off();
         }
+        self.batched += batch.len();
         if self.open.is_empty() {
             mem::swap(&mut self.open, batch);
         } else {
@@ -56,8 +60,14 @@ impl<H: Handler> Packing<H> {
         }
     }
 
+    /// How many posts in the open parcel came one by one.
+    pub(super) fn singles(&self) -> usize {
+        self.open.len() - self.batched
+    }
+
     pub(super) fn send_off(&mut self) {
         if !self.open.is_empty() {
+            self.batched = 0;
             let parcel = mem::replace(&mut self.open, self.spares.pop().unwrap_or_default());
             self.channel
                 .send(parcel)
