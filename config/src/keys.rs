@@ -5,7 +5,8 @@ use crate::error::Error;
 use crate::settings::Config;
 use crate::tree::{Node, Value, join};
 use crate::value::{
-    Auto, Count, Delay, Kind, Listeners, LogFile, Off, Pinning, Size, ThreadCount, Timeout, Word,
+    Auto, Count, CountUpTo, Delay, Kind, Listeners, LogFile, Off, Pinning, Rate, Size, ThreadCount,
+    Timeout, Word,
 };
 
 /// The table of the user's own settings.
@@ -32,9 +33,16 @@ pub(crate) const KEYS: &[Key] = keys! {
     limits.write_high_water: Size,
     limits.max_write_buffer: Size,
     limits.max_buffered: Auto(Size),
+    limits.max_pending: Count,
+    limits.max_connections_per_ip: Off(Count),
+    limits.read_rate: Off(Rate),
+    limits.write_rate: Off(Rate),
+    limits.blocking_threads: CountUpTo(4096),
     timeouts.idle: Off(Timeout),
     timeouts.frame: Off(Timeout),
     timeouts.write: Off(Timeout),
+    timeouts.handshake: Off(Timeout),
+    timeouts.connect: Off(Timeout),
     timeouts.drain: Off(Delay),
     log.level: Word,
     log.file: LogFile,

@@ -20,9 +20,9 @@ pub struct Config {
     pub dispatch: Dispatch,
     /// Where to accept connections: 1 to 256 listeners.
     pub listen: Vec<Listen>,
-    /// Bounds on connections and memory.
+    /// Bounds on connections, memory, rates and threads.
     pub limits: Limits,
-    /// How long to wait for clients.
+    /// How long to wait for peers.
     pub timeouts: Timeouts,
     /// What is logged, and where.
     pub log: Log,
@@ -127,7 +127,7 @@ impl Default for Listen {
     }
 }
 
-/// Bounds on connections and memory. Sizes are in bytes, and all are above zero.
+/// Bounds on connections, memory, rates and threads. Sizes are in bytes, and all are above zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -143,6 +143,17 @@ pub struct Limits {
     /// Above this much in all buffers together, the largest holders are closed.
     /// `None` is a quarter of the cgroup's or machine's memory.
     pub max_buffered: Option<usize>,
+    /// Reading from a connection pauses while it has this many deferred replies outstanding.
+    pub max_pending: usize,
+    /// Further connections from an IP address that has this many are closed at once.
+    /// `None` is no limit.
+    pub max_connections_per_ip: Option<usize>,
+    /// Bytes per second that are read from each connection. `None` is no limit.
+    pub read_rate: Option<usize>,
+    /// Bytes per second that are written to each connection. `None` is no limit.
+    pub write_rate: Option<usize>,
+    /// The most threads in the blocking pool, which starts them on demand. At most 4096.
+    pub blocking_threads: usize,
 }
 
 impl Default for Limits {
@@ -153,11 +164,16 @@ impl Default for Limits {
             write_high_water: MIB,
             max_write_buffer: 64 * MIB,
             max_buffered: None,
+            max_pending: 1024,
+            max_connections_per_ip: None,
+            read_rate: None,
+            write_rate: None,
+            blocking_threads: 64,
         }
     }
 }
 
-/// How long to wait for clients. `None` waits forever; only `drain` may be zero.
+/// How long to wait for peers. `None` waits forever; only `drain` may be zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timeouts {
@@ -167,6 +183,10 @@ pub struct Timeouts {
     pub frame: Option<Duration>,
     /// For queued output to make progress.
     pub write: Option<Duration>,
+    /// For a TLS handshake to finish.
+    pub handshake: Option<Duration>,
+    /// For an outbound connection: to resolve its name, and again for each address tried.
+    pub connect: Option<Duration>,
     /// For connections to finish at shutdown.
     pub drain: Option<Duration>,
 }
@@ -177,6 +197,8 @@ impl Default for Timeouts {
             idle: None,
             frame: Some(Duration::from_secs(60)),
             write: Some(Duration::from_secs(60)),
+            handshake: Some(Duration::from_secs(10)),
+            connect: Some(Duration::from_secs(10)),
             // Kubernetes kills at 30 s.
             drain: Some(Duration::from_secs(25)),
         }

@@ -79,6 +79,11 @@ fn value_out_of_range_is_refused() {
     );
     assert_refused("limits.max_frame = '0MiB'", "above zero");
     assert_refused("limits.max_connections = -1", r#"or write "auto""#);
+    assert_refused("limits.max_pending = 0", "above zero");
+    assert_refused("limits.max_connections_per_ip = 0", r#"or write "off""#);
+    assert_refused("limits.blocking_threads = 4097", "from 1 to 4096");
+    assert_refused("limits.read_rate = 0", r#"or write "off""#);
+    assert_refused("limits.read_rate = '1MiB/min'", "bytes per second");
     assert_refused("timeouts.drain = '-1s'", "expected a duration");
     assert_refused("listen = []", "1 to 256 listeners, found 0");
     assert_refused(&"[[listen]]\naddress = 'a:0'\n".repeat(257), "found 257");
@@ -94,8 +99,18 @@ fn ambiguous_value_is_refused() {
     assert_refused("pin = 1", "a list of cores");
     assert_refused("log.file = 'stdout'", "/dev/stdout");
     assert_refused("threads = 1\nThreads = 2", "line 2: threads: is set twice");
-    for key in ["idle", "frame", "write"] {
+    for key in ["idle", "frame", "write", "handshake", "connect"] {
         assert_refused(&format!("timeouts.{key} = '0s'"), r#"or write "off""#);
+    }
+}
+
+#[test]
+fn bit_rate_is_told_its_bytes() {
+    for rate in ["10Mbps", "10Mbit", "10 mbit/s", "10Mb/s", "10 MBPS"] {
+        assert_refused(
+            &format!("limits.write_rate = '{rate}'"),
+            "such as 1250000 for",
+        );
     }
 }
 

@@ -11,7 +11,7 @@ threads = 3
 pin = [2, 0]
 dispatch = "ip-hash"
 listen = [{ name = "公开", address = "[::]:80" }, { name = "ops", address = "localhost:0" }]
-timeouts = { idle = "1.5s", frame = "off", write = "2h", drain = 0 }
+timeouts = { idle = "1.5s", frame = "off", write = "2h", handshake = "3s", connect = "off", drain = 0 }
 
 [limits]
 max_connections = 9
@@ -19,6 +19,11 @@ max_frame = 1025
 write_high_water = "4KiB"
 max_write_buffer = "1MB"
 max_buffered = "2GiB"
+max_pending = 7
+max_connections_per_ip = 5
+read_rate = "1MiB/s"
+write_rate = 1500
+blocking_threads = 4096
 
 [log]
 level = "trace"
@@ -64,6 +69,13 @@ fn each_key_sets_its_field() {
     want.limits.write_high_water = 4096;
     want.limits.max_write_buffer = 1_000_000;
     want.limits.max_buffered = Some(2 << 30);
+    want.limits.max_pending = 7;
+    want.limits.max_connections_per_ip = Some(5);
+    want.limits.read_rate = Some(1 << 20);
+    want.limits.write_rate = Some(1500);
+    want.limits.blocking_threads = 4096;
+    want.timeouts.handshake = Some(Duration::from_secs(3));
+    want.timeouts.connect = None;
     want.timeouts.idle = Some(Duration::from_millis(1500));
     want.timeouts.frame = None;
     want.timeouts.write = Some(Duration::from_secs(7200));
@@ -137,6 +149,21 @@ fn sizes_are_decimal_unless_the_unit_has_an_i() {
     ] {
         let config = parse(&format!("limits.max_frame = '{text}'"));
         assert_eq!(config.limits.max_frame, bytes, "{text}");
+    }
+}
+
+#[test]
+fn rates_are_bytes_per_second() {
+    for (text, rate) in [
+        ("1MiB", Some(1 << 20)),
+        ("1mib/s", Some(1 << 20)),
+        ("1.5 MB / Sec", Some(1_500_000)),
+        ("512/s", Some(512)),
+        ("512B/s", Some(512)),
+        ("off", None),
+    ] {
+        let config = parse(&format!("limits.read_rate = '{text}'"));
+        assert_eq!(config.limits.read_rate, rate, "{text}");
     }
 }
 

@@ -6,6 +6,7 @@ mod kind;
 mod listeners;
 mod log_file;
 mod number;
+mod rate;
 mod word;
 mod workers;
 
@@ -13,6 +14,7 @@ pub(crate) use duration::{Delay, Timeout};
 pub(crate) use kind::{Auto, Kind, Off};
 pub(crate) use listeners::Listeners;
 pub(crate) use log_file::LogFile;
-pub(crate) use number::{Count, Size};
+pub(crate) use number::{Count, CountUpTo, Size};
+pub(crate) use rate::Rate;
 pub(crate) use word::Word;
 pub(crate) use workers::{Pinning, ThreadCount};

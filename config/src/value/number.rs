@@ -21,6 +21,20 @@ impl Kind<usize> for Count {
     }
 }
 
+/// A whole number from 1 to this one.
+pub(crate) struct CountUpTo(pub(crate) usize);
+
+impl Kind<usize> for CountUpTo {
+    fn parse(&self, node: &Node) -> Result<usize, Error> {
+        let Self(max) = *self;
+        within(node, 1..=max).ok_or_else(|| node.expected(format!("a number from 1 to {max}")))
+    }
+
+    fn print(&self, count: &usize) -> Value {
+        Count.print(count)
+    }
+}
+
 /// A number of bytes above zero, with or without a unit.
 pub(crate) struct Size;
 
