@@ -4,7 +4,7 @@ use crate::error::{Error, Place, quote};
 use crate::keys::{APP, KEYS, Key};
 use crate::spelling::{find, nearest, same, suggest};
 use crate::tree::{Node, Value, join};
-use crate::value::Listeners;
+use crate::value::{Listeners, TlsTable};
 
 /// Respells each key of `table` as it is in `known`, and refuses the others.
 ///
@@ -53,7 +53,8 @@ fn unknown_key(table: &str, name: &str, known: &[&str]) -> String {
 /// Where a key of this name would be right. `log_level` finds its table too.
 fn home(name: &str) -> Option<String> {
     let fields = Listeners::FIELDS.iter().map(|&f| (Listeners::KEY, f));
-    let mut keys = KEYS.iter().map(Key::split).chain(fields);
+    let tls = TlsTable::FIELDS.iter().map(|&f| (TlsTable::KEY, f));
+    let mut keys = KEYS.iter().map(Key::split).chain(fields).chain(tls);
     keys.find_map(|(table, key)| match (table, same(key, name)) {
         ("", true) => Some("at the top of the file, before any table".to_owned()),
         (_, true) => Some(format!("in {}", header(table))),
@@ -64,7 +65,7 @@ fn home(name: &str) -> Option<String> {
 
 fn header(table: &str) -> String {
     match table {
-        Listeners::KEY => format!("[[{table}]]"),
+        Listeners::KEY | TlsTable::SNI_KEY => format!("[[{table}]]"),
         _ => format!("[{table}]"),
     }
 }

@@ -66,9 +66,17 @@ fn cure(line: &str, culprit: &str) -> String {
         format!("; replace {c:?} with its plain ASCII form")
     } else if line.contains('\\') {
         "; text with a backslash needs 'single quotes'".to_owned()
+    } else if has_leading_zero(line) {
+        "; a number with a leading zero needs quotes".to_owned()
     } else {
         String::new()
     }
+}
+
+/// As in `mode = 0660`.
+fn has_leading_zero(line: &str) -> bool {
+    let mut values = line.split('=').skip(1).map(str::trim_start);
+    values.any(|value| matches!(value.as_bytes(), [b'0', b'0'..=b'9', ..]))
 }
 
 /// The offsets at which lines end.

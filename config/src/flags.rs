@@ -106,9 +106,12 @@ impl Args for Flags {
             flag(CONFIG, "Read settings from this TOML file")
                 .value_name("FILE")
                 .value_parser(value_parser!(PathBuf)),
-            flag(LISTEN, "Listen on HOST:PORT or NAME=HOST:PORT; repeatable")
-                .value_name("ADDRESS")
-                .action(ArgAction::Append),
+            flag(
+                LISTEN,
+                "Listen on [NAME=]HOST:PORT, udp:HOST:PORT or unix:PATH; repeatable",
+            )
+            .value_name("ADDRESS")
+            .action(ArgAction::Append),
             flag(THREADS, "Run this many workers, or \"auto\"")
                 .value_name("N")
                 .allow_negative_numbers(true),

@@ -34,6 +34,7 @@ mod load;
 mod print;
 mod settings;
 mod spelling;
+mod target;
 mod tree;
 mod value;
 
@@ -41,5 +42,7 @@ pub use error::Error;
 #[cfg(feature = "clap")]
 pub use flags::Flags;
 pub use settings::{
-    Config, Dispatch, Format, Level, Limits, Listen, Log, Overflow, Pin, Threads, Timeouts,
+    ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, Log, Overflow, Pin,
+    Threads, Timeouts, Tls,
 };
+pub use target::Target;

@@ -46,6 +46,7 @@ impl Display for Value {
         match self {
             Self::Text(text) => f.value(text.as_str()),
             Self::Integer(number) => f.value(number),
+            Self::Octal(number) => write!(f, "{number:#o}"),
             Self::Float(number) => f.value(number),
             Self::Bool(bool) => f.value(bool),
             Self::List(items) => {

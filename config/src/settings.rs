@@ -18,7 +18,7 @@ pub struct Config {
     pub pin: Pin,
     /// Which worker gets a new connection.
     pub dispatch: Dispatch,
-    /// Where to accept connections: 1 to 256 listeners.
+    /// Where to accept connections: at most 256 listeners, or none in a program that only connects.
     pub listen: Vec<Listen>,
     /// Bounds on connections, memory, rates and threads.
     pub limits: Limits,
@@ -108,7 +108,13 @@ pub struct Listen {
     /// What the service knows this listener by. Several listeners may share a name.
     pub name: String,
     /// `IP:PORT`, `[IPV6]:PORT` or `HOST:PORT`. Port 0 asks for any free port.
+    /// Also `udp:` before any of those, `unix:PATH` or `unix:@NAME`: see [`Target`](crate::Target).
     pub address: String,
+    /// The permissions of the socket file, at most `0o777`. Only for `unix:PATH`.
+    /// `None` leaves them to the umask.
+    pub mode: Option<u32>,
+    /// Makes the listener speak TLS. Not for `udp:`.
+    pub tls: Option<Tls>,
 }
 
 impl Listen {
@@ -117,6 +123,8 @@ impl Listen {
         Self {
             name: name.into(),
             address: address.into(),
+            mode: None,
+            tls: None,
         }
     }
 }
@@ -125,6 +133,69 @@ impl Default for Listen {
     fn default() -> Self {
         Self::new("main", "127.0.0.1:7000")
     }
+}
+
+/// How a listener speaks TLS. The files are PEM, and loading the settings opens none of them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The main certificate chain.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+    /// Further certificates. A client gets the first that is valid for the name that it asks for,
+    /// and otherwise the main one.
+    pub sni: Vec<Identity>,
+    /// The application protocols on offer, the preferred one first. Each has 1 to 255 bytes.
+    pub alpn: Vec<String>,
+    /// The authorities that sign clients' certificates. With `None`, clients are not asked for one.
+    pub client_ca: Option<PathBuf>,
+    /// Whether a client may go without a certificate. Matters only with `client_ca`.
+    pub client_cert: ClientCert,
+}
+
+impl Tls {
+    /// TLS with one certificate, no ALPN and no client certificates.
+    pub fn new(cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self {
+            cert: cert.into(),
+            key: key.into(),
+            sni: Vec::new(),
+            alpn: Vec::new(),
+            client_ca: None,
+            client_cert: ClientCert::default(),
+        }
+    }
+}
+
+/// A certificate chain and its private key, as PEM files.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Identity {
+    /// The certificate chain.
+    pub cert: PathBuf,
+    /// Its private key.
+    pub key: PathBuf,
+}
+
+impl Identity {
+    /// The chain in the file `cert`, with the key in the file `key`.
+    pub fn new(cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self {
+            cert: cert.into(),
+            key: key.into(),
+        }
+    }
+}
+
+/// Whether a client must show a certificate, on a listener with [`Tls::client_ca`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub enum ClientCert {
+    /// The handshake fails without one.
+    #[default]
+    Required,
+    /// A client may show none. One that it shows must still be valid.
+    Optional,
 }
 
 /// Bounds on connections, memory, rates and threads. Sizes are in bytes, and all are above zero.

@@ -20,6 +20,8 @@ pub(crate) struct Node {
 pub(crate) enum Value {
     Text(String),
     Integer(i128),
+    /// Written with `0o`. A file mode must tell `0o660` from `432`.
+    Octal(i128),
     Float(f64),
     Bool(bool),
     List(Vec<Node>),
@@ -80,7 +82,7 @@ impl Node {
 
     pub(crate) fn integer(&self) -> Option<i128> {
         match self.unquoted() {
-            Value::Integer(number) => Some(number),
+            Value::Integer(number) | Value::Octal(number) => Some(number),
             // TOML has no leading zeros.
             _ => self.text()?.parse().ok(),
         }
@@ -110,6 +112,15 @@ impl Node {
         }
     }
 
+    /// The value of a key, if this is a table that has it.
+    pub(crate) fn field(&self, wanted: &str) -> Option<&Node> {
+        let Value::Table(entries) = &self.value else {
+            return None;
+        };
+        let entry = entries.iter().find(|(name, _)| name == wanted);
+        entry.map(|(_, node)| node)
+    }
+
     /// The values of a table. Nothing else has any.
     pub(crate) fn into_children(self) -> Vec<Node> {
         match self.value {
@@ -126,6 +137,7 @@ impl Node {
         let found = match &self.value {
             Value::Text(text) => quote(text),
             Value::Integer(number) => number.to_string(),
+            Value::Octal(number) => format!("{number:#o}"),
             Value::Float(number) => format!("{number:?}"),
             Value::Bool(bool) => bool.to_string(),
             Value::List(items) if items.is_empty() => "an empty list".to_owned(),
@@ -137,6 +149,19 @@ impl Node {
 }
 
 impl Value {
+    /// A table at `key` that comes from the program, without the fields that are `None`.
+    pub(crate) fn table<const N: usize>(key: &str, fields: [(&str, Option<Self>); N]) -> Self {
+        let entries = fields.into_iter().filter_map(|(name, value)| {
+            Some((name.to_owned(), Node::built(&join(key, name), value?)))
+        });
+        Self::Table(entries.collect())
+    }
+
+    /// A list at `key` that comes from the program.
+    pub(crate) fn list(key: &str, items: impl Iterator<Item = Self>) -> Self {
+        Self::List(items.map(|item| Node::built(key, item)).collect())
+    }
+
     pub(crate) fn from_table(table: &DeTable, key: &str, locate: Locate) -> Self {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(name, _)| name.span().start);
@@ -153,8 +178,12 @@ impl Value {
         match toml {
             DeValue::String(text) => text.as_ref().into(),
             // A number too large stays text, for its key to refuse with the range that it takes.
-            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
-                .map_or_else(|_| number.to_string().into(), Self::Integer),
+            DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix())
+            {
+                Ok(value) if number.radix() == 8 => Self::Octal(value),
+                Ok(value) => Self::Integer(value),
+                Err(_) => number.to_string().into(),
+            },
             DeValue::Float(number) => {
                 let text = number.as_str();
                 text.parse().map_or_else(|_| text.into(), Self::Float)

@@ -85,7 +85,7 @@ fn value_out_of_range_is_refused() {
     assert_refused("limits.read_rate = 0", r#"or write "off""#);
     assert_refused("limits.read_rate = '1MiB/min'", "bytes per second");
     assert_refused("timeouts.drain = '-1s'", "expected a duration");
-    assert_refused("listen = []", "1 to 256 listeners, found 0");
+    assert_refused("listen = ''", "write listen = [] in the file");
     assert_refused(&"[[listen]]\naddress = 'a:0'\n".repeat(257), "found 257");
 }
 
@@ -160,7 +160,7 @@ fn settings_built_in_code_obey_the_same_rules() {
     };
     assert!(refusal(|c| c.threads = Threads::Count(0)).starts_with("threads: "));
     assert!(refusal(|c| c.pin = Pin::Cores(vec![1024])).starts_with("pin: "));
-    assert!(refusal(|c| c.listen.clear()).contains("found 0"));
+    assert!(refusal(|c| c.listen[0].mode = Some(0o660)).contains("no socket file"));
     assert!(refusal(|c| c.listen.push(Listen::default())).contains("twice"));
     assert!(refusal(|c| c.listen[0].address.push(' ')).contains("spaces"));
     assert!(refusal(|c| c.limits.max_frame = 0).starts_with("limits.max_frame: "));

@@ -182,6 +182,51 @@ fn address_for_an_unclear_listener_is_refused() {
     assert_has(&output, &["error: ", "did you mean \"web\"?"]);
 }
 
+const TLS: &str = "tls = { cert = '/c', key = '/k' }";
+const PRINTED_TLS: &str = "tls = { cert = \"/c\", key = \"/k\" }\n";
+
+#[test]
+fn new_addresses_keep_tls_and_mode() {
+    let file = format!(
+        "listen = [{{ address = 'a:1', {TLS} }}, {{ address = 'udp:a:1' }}, {{ address = 'unix:/a', mode = 600 }}]"
+    );
+    let output = run(&file, &[("CORELOOP_LISTEN", "UDP:b:2,b:2,unix:x=y")]);
+    let wanted = [
+        listener("main", "udp:b:2"),
+        listener("main", "b:2") + PRINTED_TLS,
+        listener("main", "unix:x=y") + "mode = \"0600\"\n\n",
+    ];
+    assert_has(&output, &[&wanted.concat()]);
+
+    let output = run(&format!("listen.{TLS}"), &[("CORELOOP_LISTEN", "unix:@a")]);
+    assert_has(&output, &[&(listener("main", "unix:@a") + PRINTED_TLS)]);
+}
+
+#[test]
+fn new_address_that_might_lose_tls_or_mode_is_refused() {
+    let mixed = format!("listen = [{{ address = 'a:1', {TLS} }}, {{ address = 'a:2' }}]");
+    let socket = "listen = { address = 'unix:/a', mode = 600 }";
+    for (file, addresses, wanted) in [
+        (&*mixed, "b:1", "differ in tls or mode"),
+        (&mixed, "a:2", "\"a:1\" has tls settings"),
+        (&format!("listen.{TLS}"), "udp:a:1", "cannot keep"),
+        (socket, "a:1", "has mode settings"),
+        (socket, "unix:@a", "has mode settings"),
+    ] {
+        let output = run(file, &[("CORELOOP_LISTEN", addresses)]);
+        assert_has(&output, &["error: CORELOOP_LISTEN: ", wanted]);
+    }
+}
+
+#[test]
+fn addresses_add_listeners_where_there_are_none() {
+    let output = run("listen = []", &[("CORELOOP_LISTEN", "a:1,ops=a:2")]);
+    assert_has(
+        &output,
+        &[&(listener("main", "a:1") + &listener("ops", "a:2"))],
+    );
+}
+
 #[cfg(feature = "clap")]
 mod flags {
     use super::*;

@@ -39,11 +39,13 @@ impl Reader<'_> {
     fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &mut self.node.value {
             Value::Text(text) => visitor.visit_str(text),
-            Value::Integer(number) => match (i64::try_from(*number), u64::try_from(*number)) {
-                (Ok(number), _) => visitor.visit_i64(number),
-                (_, Ok(number)) => visitor.visit_u64(number),
-                _ => visitor.visit_i128(*number),
-            },
+            Value::Integer(number) | Value::Octal(number) => {
+                match (i64::try_from(*number), u64::try_from(*number)) {
+                    (Ok(number), _) => visitor.visit_i64(number),
+                    (_, Ok(number)) => visitor.visit_u64(number),
+                    _ => visitor.visit_i128(*number),
+                }
+            }
             Value::Float(number) => visitor.visit_f64(*number),
             Value::Bool(bool) => visitor.visit_bool(*bool),
             Value::List(items) => {

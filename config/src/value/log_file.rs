@@ -1,9 +1,10 @@
 //! Where the log goes.
 
-use std::path::{self, PathBuf};
+use std::path::PathBuf;
 
 use super::kind::Kind;
-use crate::error::{Error, Place};
+use super::path::{FilePath, anchor, path_text};
+use crate::error::Error;
 use crate::tree::{Node, Value};
 
 const STDERR: &str = "stderr";
@@ -13,26 +14,19 @@ pub(crate) struct LogFile;
 
 impl Kind<Option<PathBuf>> for LogFile {
     fn parse(&self, node: &Node) -> Result<Option<PathBuf>, Error> {
-        let text = node
-            .text()
-            .filter(|text| !text.is_empty() && !text.contains('\0'))
-            .ok_or_else(|| node.expected(format_args!("a path or {STDERR:?}")))?;
+        let text =
+            path_text(node).ok_or_else(|| node.expected(format_args!("a path or {STDERR:?}")))?;
         if text.eq_ignore_ascii_case(STDERR) {
             return Ok(None);
         }
         if text.eq_ignore_ascii_case("stdout") || text == "-" {
             return Err(node.expected(format_args!(r#"a path, "/dev/stdout" or {STDERR:?}"#)));
         }
-        let Place::Line(Some(settings), _) = &node.place else {
-            return Ok(Some(text.into()));
-        };
-        // Absolute, so that it still holds when printed, or reopened after a change of directory.
-        let path = path::absolute(settings.with_file_name(text));
-        path.map(Some).map_err(|why| node.error(why))
+        anchor(text.as_ref(), node).map(Some)
     }
 
     fn print(&self, file: &Option<PathBuf>) -> Value {
         file.as_ref()
-            .map_or(STDERR.into(), |path| path.display().to_string().into())
+            .map_or(STDERR.into(), |path| FilePath.print(path))
     }
 }

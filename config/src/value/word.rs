@@ -2,7 +2,7 @@
 
 use super::kind::Kind;
 use crate::error::{Error, quote};
-use crate::settings::{Dispatch, Format, Level, Overflow};
+use crate::settings::{ClientCert, Dispatch, Format, Level, Overflow};
 use crate::spelling::{one_of, suggest};
 use crate::tree::{Node, Value};
 
@@ -59,6 +59,11 @@ vocabulary!(Dispatch {
     RoundRobin = "round-robin",
     IpHash = "ip-hash",
     Reuseport = "reuseport",
+});
+
+vocabulary!(ClientCert {
+    Required = "required" | "require",
+    Optional = "optional",
 });
 
 vocabulary!(Level {
