@@ -152,6 +152,8 @@ pub struct Tls {
     pub client_ca: Option<PathBuf>,
     /// Whether a client may go without a certificate. Matters only with `client_ca`.
     pub client_cert: ClientCert,
+    /// Connections begin in the clear, and the service starts TLS when its protocol says so.
+    pub starttls: bool,
 }
 
 impl Tls {
@@ -164,6 +166,7 @@ impl Tls {
             alpn: Vec::new(),
             client_ca: None,
             client_cert: ClientCert::default(),
+            starttls: false,
         }
     }
 }

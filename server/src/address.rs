@@ -1,21 +1,38 @@
 //! The addresses of listeners and peers.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use socket2::{SockAddr, Socket};
+use std::ffi::OsStr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::{fmt, io, option};
 
-/// One end of a connection. It can be passed to `TcpStream::connect`.
+/// Where a listener or a peer is. One with a port can be passed to `TcpStream::connect`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Address {
     /// An IP address and a TCP port.
     Tcp(SocketAddr),
+    /// An IP address and a UDP port.
+    Udp(SocketAddr),
+    /// The path of a Unix socket, or `@` and the name of an abstract one.
+    Unix(PathBuf),
 }
 
 impl Address {
     /// Its IP address and port, if it has them.
     pub fn socket_addr(&self) -> Option<SocketAddr> {
         match self {
-            Self::Tcp(address) => Some(*address),
+            Self::Tcp(address) | Self::Udp(address) => Some(*address),
+            Self::Unix(_) => None,
+        }
+    }
+
+    pub(crate) fn of_stream(address: &SockAddr) -> Self {
+        match (address.as_socket(), address.as_abstract_namespace()) {
+            (Some(address), _) => Self::Tcp(address),
+            (_, Some(name)) => Self::Unix(OsStr::from_bytes(&[b"@", name].concat()).into()),
+            _ => Self::Unix(address.as_pathname().map(Into::into).unwrap_or_default()),
         }
     }
 }
@@ -25,6 +42,8 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Tcp(address) => address.fmt(f),
+            Self::Udp(address) => write!(f, "udp:{address}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
     }
 }
@@ -37,31 +56,74 @@ impl ToSocketAddrs for Address {
     }
 }
 
+/// The process at the other end of a Unix socket, as it was when it connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Credentials {
+    /// Its id, or zero if it is outside this process's namespace.
+    pub pid: u32,
+    /// Its effective user.
+    pub uid: u32,
+    /// Its effective group.
+    pub gid: u32,
+}
+
+impl Credentials {
+    pub(crate) fn of_peer(socket: &Socket) -> Option<Self> {
+        let libc::ucred { pid, uid, gid } = crate::sys::peer_credentials(socket).ok()?;
+        Some(Self {
+            pid: pid as u32,
+            uid,
+            gid,
+        })
+    }
+}
+
 /// A peer's address in 22 bytes without alignment, where a `SocketAddr` takes 32.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PackedAddress {
     /// IPv4 is mapped into IPv6. No listener serves both, so no real peer looks like that.
-    pub(crate) ip: Ipv6Addr,
+    ip: Ipv6Addr,
     port: [u8; 2],
     scope: [u8; 4],
 }
 
 impl PackedAddress {
-    pub(crate) fn new(address: SocketAddr) -> Self {
-        let (ip, scope) = match address {
-            SocketAddr::V4(v4) => (v4.ip().to_ipv6_mapped(), 0),
-            SocketAddr::V6(v6) => (*v6.ip(), v6.scope_id()),
+    const UNIX: Self = Self {
+        ip: Ipv6Addr::UNSPECIFIED,
+        port: [0; 2],
+        scope: [0xff; 4],
+    };
+    pub(crate) const UNKNOWN: Self = Self {
+        ip: Ipv4Addr::UNSPECIFIED.to_ipv6_mapped(),
+        port: [0; 2],
+        scope: [0; 4],
+    };
+
+    pub(crate) fn new(address: &SockAddr) -> Self {
+        let (ip, port, scope) = match address.as_socket() {
+            Some(SocketAddr::V4(v4)) => (v4.ip().to_ipv6_mapped(), v4.port(), 0),
+            Some(SocketAddr::V6(v6)) => (*v6.ip(), v6.port(), v6.scope_id()),
+            None => return Self::UNIX,
         };
         Self {
             ip,
-            port: address.port().to_ne_bytes(),
+            port: port.to_ne_bytes(),
             scope: scope.to_ne_bytes(),
         }
     }
 
-    pub(crate) fn unpack(self) -> Address {
+    pub(crate) fn is_unix(self) -> bool {
+        self == Self::UNIX
+    }
+
+    pub(crate) fn ip(self) -> Option<Ipv6Addr> {
+        (!self.is_unix()).then_some(self.ip)
+    }
+
+    pub(crate) fn unpack(self) -> Option<SocketAddr> {
         let port = u16::from_ne_bytes(self.port);
-        Address::Tcp(match self.ip.to_canonical() {
+        Some(match self.ip()?.to_canonical() {
             IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, u32::from_ne_bytes(self.scope)).into(),
             ip => SocketAddr::new(ip, port),
         })

@@ -3,6 +3,8 @@
 use crate::error::Error;
 use crate::sys;
 use coreloop_config::{Pin, Threads};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::{fs, io, thread};
 
@@ -100,8 +102,39 @@ impl Machine {
     }
 }
 
+thread_local! {
+    /// The cores that this thread had before it was pinned.
+    static ORIGINAL: Cell<Option<CpuSet>> = const { Cell::new(None) };
+}
+
+/// Runs `start` with the cores that the process was given. Threads and child processes inherit a
+/// worker's pin, so start them in here.
+///
+/// ```no_run
+/// let child = coreloop::unpinned(|| std::process::Command::new("gzip").arg("old.log").spawn())?;
+/// # coreloop::Result::<()>::Ok(())
+/// ```
+pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {
+    struct Repin(CpuSet);
+
+    impl Drop for Repin {
+        fn drop(&mut self) {
+            let _ = sched_setaffinity(None, &self.0); // It fails if the core was taken away.
+        }
+    }
+
+    let _repin = ORIGINAL.get().and_then(|original| {
+        let pinned = sched_getaffinity(None).ok()?;
+        sched_setaffinity(None, &original)
+            .ok()
+            .map(|()| Repin(pinned))
+    });
+    start()
+}
+
 /// Pins the calling thread.
 pub(crate) fn pin(core: usize) -> Result<(), String> {
+    ORIGINAL.set(sched_getaffinity(None).ok());
     match core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
         true => Ok(()),
         false => Err(format!(

@@ -29,9 +29,12 @@
 
 mod accept;
 mod address;
+mod blocking;
+pub mod codec;
 mod conn;
 mod cores;
 mod dispatcher;
+mod endpoint;
 mod error;
 mod log;
 mod panics;
@@ -39,17 +42,28 @@ mod resources;
 mod running;
 mod server;
 mod signals;
+mod sockets;
 mod sys;
+#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
+mod tls;
+mod tls_info;
+mod udp;
 mod worker;
 
 pub use accept::ListenerId;
-pub use address::Address;
-pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Stream};
+pub use address::{Address, Credentials};
+pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};
+pub use cores::unpinned;
+pub use endpoint::Endpoint;
 pub use error::{Error, Result};
 pub use log::LogLayer;
 pub use running::Running;
 pub use server::Server;
-pub use worker::{Conn, Handle, Service, Worker};
+#[cfg(feature = "tls")]
+pub use tls::ClientTls;
+pub use tls_info::TlsInfo;
+pub use udp::UdpPeer;
+pub use worker::{Conn, Dropped, Handle, Promise, Service, Worker};
 
 pub use bytes::Bytes;
 pub use coreloop_config::{self as config, Config};

@@ -4,13 +4,17 @@ use crate::log;
 use std::any::Any;
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::{Cell, RefCell};
-use std::panic::{self, AssertUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::Once;
+use tracing::error;
 
 /// Where a panic began, which only the hook can know.
 struct Origin {
     location: String,
     backtrace: Backtrace,
+    /// For when it is never caught: its own words, and those of a panic that it interrupted.
+    report: String,
+    earlier: Option<String>,
 }
 
 thread_local! {
@@ -79,17 +83,35 @@ pub(crate) fn install_hook() {
     ONCE.call_once(|| {
         let others = panic::take_hook();
         panic::set_hook(Box::new(move |info| match info.location() {
-            Some(location) if IS_WORKER.get() => {
+            Some(location) if IS_WORKER.get() && can_unwind(info) => {
                 let origin = Origin {
                     location: location.to_string(),
                     backtrace: Backtrace::capture(),
+                    report: info.to_string(),
+                    earlier: take_origin().map(|earlier| earlier.report),
                 };
                 let _ = ORIGIN.try_with(|slot| slot.replace(Some(Box::new(origin))));
             }
             _ => {
+                let unreported = take_origin()
+                    .into_iter()
+                    .flat_map(|origin| [origin.earlier, Some(origin.report)]);
+                unreported
+                    .flatten()
+                    .for_each(|report| error!(report, "a panic before the last"));
                 log::flush_all();
                 others(info);
             }
         }));
     });
+}
+
+fn take_origin() -> Option<Box<Origin>> {
+    ORIGIN.try_with(RefCell::take).ok()?
+}
+
+/// False if the process is about to abort, as after a panic in a `Drop` during another.
+/// Stable Rust says so only here.
+fn can_unwind(info: &PanicHookInfo) -> bool {
+    !format!("{info:?}").contains("can_unwind: false")
 }

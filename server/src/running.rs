@@ -38,6 +38,7 @@ impl<S: Service> Running<S> {
     }
 
     /// The first listener's address, with the port that the system chose for port 0.
+    /// Panics if there is no listener.
     pub fn address(&self) -> &Address {
         &self.addresses[0]
     }

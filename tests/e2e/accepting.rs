@@ -213,7 +213,7 @@ fn a_service_tells_its_listeners_apart_by_name() {
             let (_client, id) = server.admit(|_| Client::connect(address.socket_addr().unwrap()));
             let is = |name| {
                 server.on_conn(id, move |conn| {
-                    conn.listener() == conn.worker().listener(name).unwrap()
+                    conn.listener().unwrap() == conn.worker().listener(name).unwrap()
                 })
             };
             assert_eq!([is("main"), is("ops")], [name == "main", name == "ops"]);

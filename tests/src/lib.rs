@@ -202,6 +202,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/recipes.md")]
+    mod recipes {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
 }

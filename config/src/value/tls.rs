@@ -2,7 +2,7 @@
 
 use super::kind::Kind;
 use super::path::FilePath;
-use super::word::Word;
+use super::word::{Switch, Word};
 use crate::conform::conform;
 use crate::error::Error;
 use crate::settings::{ClientCert, Identity, Tls};
@@ -14,6 +14,7 @@ const SNI: &str = "sni";
 const ALPN: &str = "alpn";
 const CLIENT_CA: &str = "client_ca";
 const CLIENT_CERT: &str = "client_cert";
+const STARTTLS: &str = "starttls";
 const EXAMPLE: &str = r#"{ cert = "cert.pem", key = "key.pem" }"#;
 
 /// A table with at least a certificate and its key.
@@ -22,7 +23,7 @@ pub(crate) struct TlsTable;
 impl TlsTable {
     pub(crate) const KEY: &str = "listen.tls";
     pub(crate) const SNI_KEY: &str = "listen.tls.sni";
-    pub(crate) const FIELDS: &[&str] = &[CERT, KEY, SNI, ALPN, CLIENT_CA, CLIENT_CERT];
+    pub(crate) const FIELDS: &[&str] = &[CERT, KEY, SNI, ALPN, CLIENT_CA, CLIENT_CERT, STARTTLS];
 }
 
 impl Kind<Tls> for TlsTable {
@@ -49,6 +50,9 @@ impl Kind<Tls> for TlsTable {
                 )));
             }
         }
+        if let Some(node) = table.field(STARTTLS) {
+            tls.starttls = Switch.parse(node)?;
+        }
         Ok(tls)
     }
 
@@ -71,6 +75,7 @@ impl Kind<Tls> for TlsTable {
                 CLIENT_CERT,
                 asks_clients.then(|| Word.print(&tls.client_cert)),
             ),
+            (STARTTLS, tls.starttls.then(|| Switch.print(&true))),
         ];
         Value::table(Self::KEY, fields)
     }

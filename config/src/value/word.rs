@@ -84,3 +84,16 @@ vocabulary!(Overflow {
     Count = "count",
     Wait = "wait",
 });
+
+/// On or off.
+pub(crate) struct Switch;
+
+impl Kind<bool> for Switch {
+    fn parse(&self, node: &Node) -> Result<bool, Error> {
+        node.bool().ok_or_else(|| node.expected("true or false"))
+    }
+
+    fn print(&self, &on: &bool) -> Value {
+        Value::Bool(on)
+    }
+}

@@ -1,6 +1,6 @@
-//! Sends back whatever it receives.
+//! Sends back whatever it receives, over TCP, TLS, Unix sockets or UDP, as the settings say.
 
-use coreloop::{Config, Conn, Input, Result, Server, Service};
+use coreloop::{Config, Conn, Input, Result, Server, Service, UdpPeer, Worker};
 
 struct Echo;
 
@@ -15,6 +15,10 @@ impl Service for Echo {
     fn on_data(&mut self, conn: &mut Conn<Self>, _: &mut (), input: &mut Input) -> Result {
         conn.write(input.take_all());
         Ok(())
+    }
+
+    fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, bytes: &[u8]) -> Result {
+        Ok(worker.send_to(&from, bytes)?)
     }
 }
 

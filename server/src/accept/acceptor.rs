@@ -1,6 +1,6 @@
 //! Accepting, and pausing it when there is no room. The dispatcher or each worker has one of these.
 
-use super::listener::{Listener, ListenerId};
+use super::listener::Listener;
 use super::seats::Seats;
 use crate::address::PackedAddress;
 use crate::log::Throttle;
@@ -21,7 +21,8 @@ const RETRY: Duration = Duration::from_millis(50);
 pub(crate) struct Accepted {
     pub(crate) socket: Socket,
     pub(crate) peer: PackedAddress,
-    pub(crate) listener: ListenerId,
+    /// The index of its listener's settings.
+    pub(crate) entrance: u8,
 }
 
 /// A listener's token is its index.
@@ -59,14 +60,10 @@ impl Acceptor {
         let accepted = listener
             .socket
             .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
-            .and_then(|(socket, peer)| {
-                let peer =
-                    PackedAddress::new(peer.as_socket().ok_or(io::ErrorKind::ConnectionAborted)?);
-                Ok(Accepted {
-                    socket,
-                    peer,
-                    listener: listener.id,
-                })
+            .map(|(socket, peer)| Accepted {
+                socket,
+                peer: PackedAddress::new(&peer),
+                entrance: listener.entrance,
             });
         accepted.map(Some).or_else(|error| {
             self.seats.give_back();

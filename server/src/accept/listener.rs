@@ -1,118 +1,168 @@
 //! Binding the listening sockets.
 
+use super::entrance::ListenerId;
+use super::socket_file::SocketFile;
 use crate::address::Address;
 use crate::error::Error;
-use coreloop_config::Listen;
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use crate::udp::UdpSocket;
+use crate::{sockets, sys};
+use coreloop_config::{Listen, Target};
+use socket2::{Domain, Socket, Type};
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::time::Duration;
+use std::path::Path;
 
-/// Finds a vanished peer in about two minutes. Accepted sockets inherit it.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(60))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(6);
-
-/// Stands for the listeners of one name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ListenerId(u8);
-
-impl ListenerId {
-    /// The settings allow 256 listeners.
-    pub(crate) fn find(listen: &[Listen], name: &str) -> Option<Self> {
-        listen
-            .iter()
-            .position(|listen| listen.name == name)
-            .map(|first| Self(first as u8))
-    }
-}
+/// The kernel lowers both to its maximum.
+const BACKLOG: i32 = i32::MAX;
+const UDP_BUFFER: usize = 4 << 20;
 
 pub(crate) struct Listener {
     pub(super) socket: Socket,
-    pub(super) id: ListenerId,
+    /// The index of its settings.
+    pub(super) entrance: u8,
 }
 
 /// All of a server's listening sockets.
 pub(crate) struct Listeners {
     pub(crate) addresses: Vec<Address>,
     /// For each thread that accepts, one socket per address.
-    pub(crate) sets: Vec<Vec<Listener>>,
+    pub(crate) streams: Vec<Vec<Listener>>,
+    /// The same for each worker.
+    pub(crate) datagrams: Vec<Vec<UdpSocket>>,
+    pub(crate) files: Vec<SocketFile>,
 }
 
 impl Listeners {
-    /// More than one set makes a `SO_REUSEPORT` group of each address.
-    pub(crate) fn bind(listen: &[Listen], sets: usize) -> Result<Self, Error> {
-        let mut listeners = Self {
+    /// Several sockets on one port make a `SO_REUSEPORT` group.
+    pub(crate) fn bind(listen: &[Listen], acceptors: usize, workers: usize) -> Result<Self, Error> {
+        let mut this = Self {
             addresses: Vec::new(),
-            sets: (0..sets).map(|_| Vec::new()).collect(),
+            streams: (0..acceptors).map(|_| Vec::new()).collect(),
+            datagrams: (0..workers).map(|_| Vec::new()).collect(),
+            files: Vec::new(),
         };
-        for Listen { name, address, .. } in listen {
-            let id = ListenerId::find(listen, name).expect("the name is from this list");
-            listeners
-                .bind_host(address, id)
-                .map_err(Error::cannot(format_args!("listen on {address}")))?;
-        }
-        Ok(listeners)
-    }
-
-    /// Binds each address of a name that this machine has: `localhost` may list `::1` in vain.
-    fn bind_host(&mut self, host: &str, id: ListenerId) -> io::Result<()> {
-        let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
-        addresses.sort();
-        addresses.dedup();
-        let mut port = Err(io::ErrorKind::AddrNotAvailable.into());
-        for mut address in addresses {
-            if let Ok(port) = port {
-                address.set_port(port);
-            }
-            match self.bind_address(address, id) {
-                Err(error)
-                    if !matches!(
-                        error.raw_os_error(),
-                        Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)
-                    ) =>
-                {
-                    return Err(error);
+        for (index, Listen { address, mode, .. }) in listen.iter().enumerate() {
+            let bound = match address.parse()? {
+                Target::Tcp(host) => {
+                    bind_host(&host, |address| this.bind_tcp(address, index as u8))
                 }
-                bound => port = port.or(bound),
-            }
+                Target::Udp(host) => bind_host(&host, |address| {
+                    this.bind_udp(address, ListenerId::of(listen, index))
+                }),
+                Target::Unix(path) => this.bind_unix(&path, *mode, index as u8),
+            };
+            bound.map_err(Error::cannot(format_args!("listen on {address}")))?;
         }
-        port.map(drop)
+        Ok(this)
     }
 
-    fn bind_address(&mut self, address: SocketAddr, id: ListenerId) -> io::Result<u16> {
-        // Never with SO_REUSEPORT, which would join another server's group instead of failing.
-        let first = bound(address, false)?;
-        let address = first.local_addr()?.as_socket().unwrap_or(address);
-        let sockets = match self.sets.len() {
-            1 => vec![first],
-            sets => (0..sets)
-                .map(|_| bound(address, true))
-                .collect::<io::Result<_>>()?,
-        };
-        for (set, socket) in self.sets.iter_mut().zip(sockets) {
-            socket.listen(i32::MAX)?; // The kernel lowers it to its maximum.
-            set.push(Listener { socket, id });
-        }
-        self.addresses.push(Address::Tcp(address));
+    fn bind_tcp(&mut self, address: SocketAddr, entrance: u8) -> io::Result<u16> {
+        let (address, sockets) = bind_group(address, self.streams.len(), || {
+            let socket = sockets::stream(&address.into())?;
+            socket.set_reuse_address(true)?;
+            Ok(socket)
+        })?;
+        self.listen(sockets, entrance, Address::Tcp(address))?;
         Ok(address.port())
+    }
+
+    fn bind_udp(&mut self, address: SocketAddr, id: ListenerId) -> io::Result<u16> {
+        let (address, sockets) = bind_group(address, self.datagrams.len(), || {
+            let socket = Socket::new(
+                Domain::for_address(address),
+                Type::DGRAM.nonblocking(),
+                None,
+            )?;
+            socket.set_recv_buffer_size(UDP_BUFFER)?;
+            if address.ip().is_unspecified() {
+                sys::report_destinations(&socket, address.is_ipv6())?;
+            }
+            Ok(socket)
+        })?;
+        for (set, socket) in self.datagrams.iter_mut().zip(sockets) {
+            set.push(UdpSocket::new(socket, id, address));
+        }
+        self.addresses.push(Address::Udp(address));
+        Ok(address.port())
+    }
+
+    /// Unix sockets have no groups, so all who accept share one.
+    fn bind_unix(&mut self, path: &Path, mode: Option<u32>, entrance: u8) -> io::Result<()> {
+        let address = sockets::unix_address(path)?;
+        let socket = sockets::stream(&address)?;
+        match address.as_pathname() {
+            Some(path) => self.files.push(SocketFile::bind(&socket, path, mode)?),
+            None => socket.bind(&address)?,
+        }
+        let shared = self
+            .streams
+            .iter()
+            .map(|_| socket.try_clone())
+            .collect::<io::Result<_>>()?;
+        self.listen(shared, entrance, Address::Unix(path.into()))
+    }
+
+    fn listen(&mut self, sockets: Vec<Socket>, entrance: u8, address: Address) -> io::Result<()> {
+        for (set, socket) in self.streams.iter_mut().zip(sockets) {
+            socket.listen(BACKLOG)?;
+            set.push(Listener { socket, entrance });
+        }
+        self.addresses.push(address);
+        Ok(())
     }
 }
 
-fn bound(address: SocketAddr, reuse_port: bool) -> io::Result<Socket> {
-    let socket = Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )?;
-    if address.is_ipv6() {
-        socket.set_only_v6(true)?;
+/// Binds each address of a name that this machine has: `localhost` may list `::1` in vain.
+/// `bind` returns the port that it got.
+fn bind_host(host: &str, mut bind: impl FnMut(SocketAddr) -> io::Result<u16>) -> io::Result<()> {
+    let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
+    addresses.sort();
+    addresses.dedup();
+    let is_absent = |error: &io::Error| {
+        matches!(
+            error.raw_os_error(),
+            Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)
+        )
+    };
+    let mut port = Err(io::ErrorKind::AddrNotAvailable.into());
+    for mut address in addresses {
+        if let Ok(port) = port {
+            address.set_port(port);
+        }
+        match bind(address) {
+            Err(error) if !is_absent(&error) => return Err(error),
+            bound => port = port.or(bound),
+        }
     }
-    socket.set_reuse_address(true)?;
-    socket.set_reuse_port(reuse_port)?;
-    socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)?;
-    socket.bind(&address.into())?;
-    Ok(socket)
+    port.map(drop)
+}
+
+fn bind_group(
+    address: SocketAddr,
+    count: usize,
+    make: impl Fn() -> io::Result<Socket>,
+) -> io::Result<(SocketAddr, Vec<Socket>)> {
+    let bound = |address: SocketAddr, reuse_port| {
+        let socket = make()?;
+        if address.is_ipv6() {
+            socket.set_only_v6(true)?;
+        }
+        socket.set_reuse_port(reuse_port)?;
+        socket.bind(&address.into()).map(|()| socket)
+    };
+    // Never with SO_REUSEPORT, which would join another server's group instead of failing.
+    let first = bound(address, false)?;
+    let address = first.local_addr()?.as_socket().unwrap_or(address);
+    if count == 1 {
+        return Ok((address, vec![first]));
+    }
+    first.set_reuse_port(true)?;
+    let others = (1..count).map(|_| bound(address, true));
+    Ok((
+        address,
+        [Ok(first)]
+            .into_iter()
+            .chain(others)
+            .collect::<io::Result<_>>()?,
+    ))
 }

@@ -19,13 +19,14 @@ impl Placement {
         }
     }
 
-    pub(crate) fn choose(&mut self, ip: Ipv6Addr, load: impl Fn(usize) -> usize) -> usize {
+    /// The client of a Unix socket has no `ip`.
+    pub(crate) fn choose(&mut self, ip: Option<Ipv6Addr>, load: impl Fn(usize) -> usize) -> usize {
         let worker = match self.rule {
-            Dispatch::IpHash => {
+            Dispatch::IpHash if ip.is_some() => {
                 BuildHasherDefault::<DefaultHasher>::default().hash_one(ip) as usize % self.workers
             }
             // Ties go round, so that short connections reach every worker.
-            Dispatch::LeastConnections => {
+            Dispatch::LeastConnections | Dispatch::IpHash => {
                 let in_turn = (self.next..self.workers).chain(0..self.next);
                 in_turn
                     .min_by_key(|&worker| load(worker))
@@ -45,7 +46,7 @@ mod tests {
 
     fn choices(rule: Dispatch, loads: [usize; 3]) -> [usize; 4] {
         let mut placement = Placement::new(rule, 3);
-        [(); 4].map(|()| placement.choose(Ipv6Addr::LOCALHOST, |worker| loads[worker]))
+        [(); 4].map(|()| placement.choose(Some(Ipv6Addr::LOCALHOST), |worker| loads[worker]))
     }
 
     #[test]
@@ -63,7 +64,7 @@ mod tests {
         assert_eq!(HashSet::from(choices(Dispatch::IpHash, [0; 3])).len(), 1);
         let mut placement = Placement::new(Dispatch::IpHash, 3);
         let used: HashSet<_> = (0..32u128)
-            .map(|n| placement.choose(n.into(), |_| 0))
+            .map(|n| placement.choose(Some(n.into()), |_| 0))
             .collect();
         assert_eq!(used.len(), 3);
     }

@@ -54,6 +54,13 @@ impl Seats {
         }
     }
 
+    /// For an outbound connection, which is never refused: a proxy at its limit must still reach
+    /// its upstreams. Accepting pauses until there is room again.
+    pub(crate) fn squeeze_in(&self, worker: usize) {
+        self.taken.fetch_add(1, SeqCst);
+        self.assign(worker);
+    }
+
     /// Counts a seat that has been taken toward a worker.
     pub(crate) fn assign(&self, worker: usize) {
         self.by_worker[worker].fetch_add(1, Relaxed);

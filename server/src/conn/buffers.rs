@@ -28,12 +28,12 @@ pub(super) struct Buffers {
 impl Buffers {
     #[inline]
     pub(super) fn is_needed(&self) -> bool {
-        self.output.len() > 0 || !self.unread.is_empty() || self.stall.is_some()
+        !self.output.is_empty() || !self.unread.is_empty() || self.stall.is_some()
     }
 
     #[inline]
     pub(super) fn held(&self) -> usize {
-        self.unread.capacity() + self.output.len()
+        self.unread.capacity() + self.output.in_memory()
     }
 
     #[inline]

@@ -12,8 +12,9 @@ pub enum CloseReason {
     /// The peer ended its input, and the service was done.
     #[error("closed by the peer")]
     PeerClosed,
-    /// The peer ended its input in the middle of a frame.
-    #[error("closed by the peer in the middle of a frame")]
+    /// The peer's input ended in the middle of a frame, or under TLS without `close_notify`. In the
+    /// second case `on_eof` has not run, as anybody may have cut it short.
+    #[error("the peer's input was cut short")]
     Truncated,
     /// The service closed it.
     #[error("closed by the service")]
@@ -48,6 +49,18 @@ pub enum CloseReason {
     /// The service aborted it. *Reset*.
     #[error("aborted by the service")]
     Aborted,
+    /// A [`Reply`](crate::Reply) was dropped, and with it the output that was to follow it.
+    #[error("a deferred reply was dropped")]
+    ReplyDropped,
+    /// An outbound connection reached none of its addresses, and sent nothing.
+    #[error("{0}")]
+    ConnectFailed(io::Error),
+    /// The peer broke the rules of TLS, or a certificate was refused. Unsent output was dropped.
+    #[error("TLS failed: {0}")]
+    Tls(Box<dyn Error + Send + Sync>),
+    /// The TLS handshake took longer than `timeouts.handshake`. *Reset*.
+    #[error("the handshake took longer than timeouts.handshake")]
+    HandshakeTimeout,
     /// The socket failed, usually because the peer reset it. *Reset*.
     #[error("{0}")]
     Io(io::Error),
@@ -68,7 +81,16 @@ impl CloseReason {
         use CloseReason::*;
         matches!(
             self,
-            Failed(_) | FrameTooLarge | FrameTimeout | WriteTimeout | SlowConsumer | MemoryLimit
+            Failed(_)
+                | FrameTooLarge
+                | FrameTimeout
+                | WriteTimeout
+                | SlowConsumer
+                | MemoryLimit
+                | ReplyDropped
+                | ConnectFailed(_)
+                | Tls(_)
+                | HandshakeTimeout
         )
     }
 }

@@ -2,12 +2,17 @@
 
 use super::buffers::{Buffers, Pool};
 use super::deadlines::Activity;
+use super::extras::Extras;
 use super::id::ConnId;
+use super::rate::Rate;
+use super::reply::ReplyPath;
 use super::transport::Transport;
-use crate::accept::{Accepted, ListenerId};
-use crate::address::PackedAddress;
+use crate::accept::{Accepted, Entrance};
+use crate::address::{Address, PackedAddress};
+use crate::endpoint::Endpoint;
 use coreloop_config::Config;
 use coreloop_loop::Time;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The settings that govern connections. A timeout that is off is `Duration::MAX`.
@@ -16,9 +21,15 @@ pub(crate) struct Rules {
     pub(crate) max_frame: usize,
     pub(super) write_high_water: usize,
     pub(super) max_write_buffer: usize,
+    pub(super) max_pending: usize,
+    pub(crate) max_per_ip: Option<usize>,
+    read_rate: Option<usize>,
+    write_rate: Option<usize>,
     pub(super) idle: Duration,
     pub(super) frame: Duration,
     pub(super) write: Duration,
+    pub(super) handshake: Duration,
+    pub(super) connect: Duration,
 }
 
 impl Rules {
@@ -31,9 +42,15 @@ impl Rules {
             max_frame: limits.max_frame,
             write_high_water: limits.write_high_water,
             max_write_buffer: limits.max_write_buffer,
+            max_pending: limits.max_pending,
+            max_per_ip: limits.max_connections_per_ip,
+            read_rate: limits.read_rate,
+            write_rate: limits.write_rate,
             idle: timeouts.idle.unwrap_or(Duration::MAX),
             frame: timeouts.frame.unwrap_or(Duration::MAX),
             write: timeouts.write.unwrap_or(Duration::MAX),
+            handshake: timeouts.handshake.unwrap_or(Duration::MAX),
+            connect: timeouts.connect.unwrap_or(Duration::MAX),
         }
     }
 }
@@ -41,6 +58,8 @@ impl Rules {
 /// What the connections of one worker have in common.
 pub(crate) struct Common {
     pub(crate) rules: Rules,
+    pub(crate) entrances: Arc<[Entrance]>,
+    pub(super) reply_path: Arc<dyn ReplyPath>,
     pub(crate) draining: bool,
     /// Bytes held by all connections.
     pub(crate) held: usize,
@@ -77,6 +96,10 @@ pub(crate) enum Pause {
     Service = 1,
     Congested = 2,
     Outbox = 4,
+    Sink = 8,
+    Pending = 16,
+    Rate = 32,
+    Opening = 64,
 }
 
 /// All that an idle connection costs.
@@ -84,7 +107,8 @@ pub(crate) struct Connection {
     pub(crate) id: ConnId,
     pub(crate) transport: Transport,
     pub(crate) peer: PackedAddress,
-    pub(super) listener: ListenerId,
+    /// The index of its listener's settings, unless it is outbound.
+    pub(super) entrance: u8,
     pub(super) phase: Phase,
     pub(super) input: Side,
     pub(super) output: Side,
@@ -95,18 +119,58 @@ pub(crate) struct Connection {
     pub(super) listed: bool,
     /// Its last review found it open with nothing under way, and only traffic has come since.
     pub(super) routine: bool,
+    /// Its output has passed the high-water mark, and not yet fallen to half of it.
+    pub(super) congested: bool,
+    /// Its own congestion stops its reading.
+    pub(super) self_throttled: bool,
+    /// It counts toward `max_connections_per_ip`.
+    pub(crate) counted: bool,
+    /// `on_drain` has run.
+    pub(crate) draining: bool,
     pub(super) high_water: u32,
     pub(super) activity: Activity,
     pub(super) buffers: Option<Box<Buffers>>,
+    pub(super) extras: Option<Box<Extras>>,
 }
 
 impl Connection {
-    pub(super) fn new(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
+    pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
+        let transport = Transport::new(Some(accepted.socket), accepted.peer.is_unix());
+        let mut conn = Self::new(id, transport, accepted.peer, rules, now);
+        conn.entrance = accepted.entrance;
+        if rules.read_rate.or(rules.write_rate).is_some() {
+            conn.extras().read_rate = Rate::new(rules.read_rate, now);
+            conn.extras().write_rate = Rate::new(rules.write_rate, now);
+        }
+        conn
+    }
+
+    /// It begins to connect at `at`.
+    pub(super) fn outbound(id: ConnId, to: Endpoint, rules: &Rules, at: Time) -> Self {
+        let mut conn = Self::new(
+            id,
+            Transport::new(None, false),
+            PackedAddress::UNKNOWN,
+            rules,
+            Time::NEVER,
+        );
+        conn.self_throttled = false;
+        conn.dial_at(to, at);
+        conn
+    }
+
+    fn new(
+        id: ConnId,
+        transport: Transport,
+        peer: PackedAddress,
+        rules: &Rules,
+        now: Time,
+    ) -> Self {
         Self {
             id,
-            transport: Transport::new(accepted.socket),
-            peer: accepted.peer,
-            listener: accepted.listener,
+            transport,
+            peer,
+            entrance: 0,
             phase: Phase::Open,
             input: Side::Open,
             output: Side::Open,
@@ -114,9 +178,37 @@ impl Connection {
             has_spoken: false,
             listed: false,
             routine: false,
+            congested: false,
+            self_throttled: true,
+            counted: false,
+            draining: false,
             high_water: rules.write_high_water.try_into().unwrap_or(u32::MAX),
             activity: Activity::new(now, rules.idle),
             buffers: None,
+            extras: None,
+        }
+    }
+
+    /// Begins the TLS handshake that its listener asks for. True if there is one.
+    pub(crate) fn greet_client(&mut self, common: &mut Common, now: Time) -> bool {
+        let setup = common.entrances[usize::from(self.entrance)].tls.clone();
+        self.greet(setup.as_ref(), common, now)
+    }
+
+    /// The client of a Unix socket has no name of its own, and goes by the socket's.
+    pub(crate) fn peer_address(&self) -> Address {
+        let of_socket = || {
+            let socket = self.transport.socket().ok()?;
+            let name = if self.is_outbound() {
+                socket.peer_addr()
+            } else {
+                socket.local_addr()
+            };
+            Some(Address::of_stream(&name.ok()?))
+        };
+        match self.peer.unpack() {
+            Some(address) => Address::Tcp(address),
+            None => of_socket().unwrap_or(Address::Unix(Default::default())),
         }
     }
 
@@ -141,7 +233,8 @@ impl Connection {
     pub(super) fn is_at_rest(&self) -> bool {
         let is_open =
             (self.phase == Phase::Open) & (self.input == Side::Open) & (self.output == Side::Open);
-        is_open & (self.pauses == 0) & self.transport.is_at_rest()
+        is_open & (self.pauses == 0) & !self.congested & self.transport.is_at_rest()
+            && self.extras.as_deref().is_none_or(Extras::is_at_rest)
             && self
                 .buffers
                 .as_ref()

@@ -135,7 +135,9 @@ impl Connection {
             stalled = buffers.stall.is_some();
         }
         self.activity.run(
-            !stalled && (self.delivers() || self.phase == Phase::Lingering),
+            !stalled
+                && !self.owes_output()
+                && (self.reads_for_service() || self.phase == Phase::Lingering),
             now,
         );
     }
@@ -150,7 +152,11 @@ impl Connection {
     /// When [`expire`](Self::expire) next has something to judge.
     #[inline]
     pub(crate) fn deadline(&self, rules: &Rules) -> Time {
-        let idle = self.activity.deadline();
+        let extras = self
+            .extras
+            .as_ref()
+            .map_or(Time::NEVER, |extras| extras.deadline());
+        let idle = self.activity.deadline().min(extras);
         let Some(buffers) = &self.buffers else {
             return idle;
         };
@@ -185,7 +191,7 @@ impl Connection {
         }
         // A peer that is still taking a reply from the kernel is not idle.
         let unacknowledged = self.transport.unacknowledged();
-        if unacknowledged > 0 || self.backlog() > 0 {
+        if unacknowledged > 0 || self.has_output_to_send() {
             let stall = self.buffers(common).stall.get_or_insert(Stall::new(now));
             stall.sample(unacknowledged, now);
             if stall.since + rules.write <= now {

@@ -1,19 +1,44 @@
+use std::hash::{BuildHasher, Hasher};
+
 /// The bytes that have arrived and are not yet taken.
 ///
 /// What a callback leaves is offered again: at once if it took something, and otherwise when more
 /// has arrived. The slices borrow the worker's buffer, not the `Input`, so nothing is copied.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Input<'a> {
     bytes: &'a [u8],
-    /// This many are known to hold no end of frame, so that a slow one is searched only once.
-    pub(crate) searched: usize,
+    /// How many there were at first.
+    offered: usize,
+    max_frame: usize,
+    pub(crate) search: Search,
+}
+
+/// A search that found nothing, so that a frame which comes slowly is searched only once.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Search {
+    /// A hash of what it looked for.
+    needle: u64,
+    /// Where it began, from the start of what was offered, and how many places it ruled out.
+    from: usize,
+    ruled_out: usize,
 }
 
 impl<'a> Input<'a> {
     /// Wraps bytes, for testing a protocol without a server.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, searched: 0 }
+        Self::resume(bytes, usize::MAX, Search::default())
+    }
+
+    /// `search` must come from an input whose bytes these begin with.
+    #[inline]
+    pub(crate) fn resume(bytes: &'a [u8], max_frame: usize, search: Search) -> Self {
+        Self {
+            bytes,
+            offered: bytes.len(),
+            max_frame,
+            search,
+        }
     }
 
     /// All that is there, without taking it.
@@ -25,15 +50,12 @@ impl<'a> Input<'a> {
     /// Takes `n` bytes, if that many are there.
     #[inline]
     pub fn take(&mut self, n: usize) -> Option<&'a [u8]> {
-        let taken = self.bytes.split_off(..n)?;
-        self.searched = self.searched.saturating_sub(n);
-        Some(taken)
+        self.bytes.split_off(..n)
     }
 
     /// Takes all that is there.
     #[inline]
     pub fn take_all(&mut self) -> &'a [u8] {
-        self.searched = 0;
         std::mem::take(&mut self.bytes)
     }
 
@@ -49,14 +71,61 @@ impl<'a> Input<'a> {
     /// ```
     #[inline]
     pub fn line(&mut self, max: usize) -> Result<Option<&'a [u8]>, FrameTooLarge> {
-        let end = memchr::memchr(b'\n', &self.bytes[self.searched..]).map(|at| self.searched + at);
-        self.searched = end.unwrap_or(self.bytes.len());
-        let line = &self.bytes[..self.searched];
+        let end = self.find(b"\n");
+        let line = &self.bytes[..end.unwrap_or(self.bytes.len())];
         let line = line.strip_suffix(b"\r").unwrap_or(line);
         if line.len() > max {
             return Err(FrameTooLarge { max });
         }
         Ok(end.and_then(|end| self.take(end + 1)).map(|_| line))
+    }
+
+    /// Where `needle` first starts. Bytes that the last call searched in vain are skipped, even
+    /// if that was in an earlier callback.
+    #[inline]
+    pub fn find(&mut self, needle: &[u8]) -> Option<usize> {
+        let mut hasher = rustc_hash::FxBuildHasher.build_hasher();
+        hasher.write(needle);
+        let (key, from) = (hasher.finish(), self.offered - self.bytes.len());
+        let is_repeat = (self.search.needle, self.search.from) == (key, from);
+        let skip = if is_repeat { self.search.ruled_out } else { 0 };
+        let rest = self.bytes.get(skip..)?;
+        let found = match needle {
+            [byte] => memchr::memchr(*byte, rest),
+            [] => Some(0),
+            [first, ..] => {
+                memchr::memchr_iter(*first, rest).find(|&at| rest[at..].starts_with(needle))
+            }
+        };
+        if found.is_none() {
+            let ruled_out = (self.bytes.len() + 1).saturating_sub(needle.len());
+            self.search = Search {
+                needle: key,
+                from,
+                ruled_out,
+            };
+        }
+        found.map(|at| skip + at)
+    }
+
+    /// `limits.max_frame`. A decoder that reads a length can fail at once if that is larger.
+    #[inline]
+    pub fn max_frame(&self) -> usize {
+        self.max_frame
+    }
+
+    /// Runs `take`, and puts back what it took unless it returns something.
+    #[inline]
+    pub(crate) fn all_or_nothing<T, E>(
+        &mut self,
+        take: impl FnOnce(&mut Self) -> Result<Option<T>, E>,
+    ) -> Result<Option<T>, E> {
+        let before = self.bytes;
+        let taken = take(self);
+        if !matches!(taken, Ok(Some(_))) {
+            self.bytes = before;
+        }
+        taken
     }
 }
 
@@ -84,13 +153,16 @@ mod tests {
     }
 
     #[test]
-    fn taking_bytes_between_searches_loses_no_line() {
-        let mut input = Input {
-            bytes: b"abcd\ne\n",
-            searched: 3,
-        };
-        assert_eq!(input.take(2), Some(&b"ab"[..]));
-        assert_eq!(input.line(9), Ok(Some(&b"cd"[..])));
-        assert_eq!((input.take(3), input.take_all()), (None, &b"e\n"[..]));
+    fn a_failed_search_is_skipped_only_for_the_same_needle_and_start() {
+        let mut first = Input::new(b"a;b\r");
+        assert_eq!(first.find(b"\r\n"), None);
+        let later = |bytes| Input::resume(bytes, 99, first.search);
+        assert_eq!(later(b"a;b\r\n").find(b"\r\n"), Some(3));
+        assert_eq!(later(b"a;b\r\n").find(b";"), Some(1));
+        // Only bytes that are skipped could differ like this.
+        assert_eq!(later(b"\r\nb\r\n").find(b"\r\n"), Some(3));
+        let mut moved_on = later(b"a\r\n\r\n");
+        moved_on.take(1);
+        assert_eq!(moved_on.find(b"\r\n"), Some(0));
     }
 }

@@ -81,6 +81,9 @@ impl Connection {
         let is_news = self.phase != Phase::Lingering;
         self.phase = Phase::Dead;
         self.transport.reset_on_close();
+        if let Some(extras) = &mut self.extras {
+            extras.secure = None;
+        }
         let buffers = self.buffers(common);
         let (reason, counted) = (is_news.then_some(reason), buffers.counted);
         *buffers = Buffers {
@@ -93,9 +96,12 @@ impl Connection {
 
     /// Ends the connection now, because the worker stops. It is reset only if output is lost.
     pub(crate) fn abandon(&mut self, common: &mut Common) {
-        match self.backlog() {
-            0 => self.close(CloseReason::Shutdown, common),
-            _ => self.kill(CloseReason::Shutdown, common),
+        match self.owes_output() {
+            false => self.close(CloseReason::Shutdown, common),
+            true => self.kill(CloseReason::Shutdown, common),
+        }
+        if self.phase == Phase::Closing && !self.is_opening() {
+            self.end_tls();
         }
         self.phase = Phase::Dead;
     }
@@ -104,10 +110,12 @@ impl Connection {
     #[inline]
     pub(crate) fn advance(&mut self, common: &mut Common, now: Time) -> Fate {
         if !self.listens()
+            && !self.is_opening()
             && let Some(error) = self.transport.failure()
         {
             self.kill(CloseReason::Io(error), common);
         }
+        self.renew_allowances(now);
         let ending = self.phase != Phase::Open || self.output != Side::Open;
         let closed = if ending {
             self.advance_ending(common, now)
@@ -127,7 +135,14 @@ impl Connection {
         if both_ended || self.phase == Phase::Finishing && self.is_quiet() {
             self.close(self.plain_reason(common), common);
         }
-        if self.backlog() > 0 {
+        if self.phase == Phase::Closing && self.is_opening() && self.backlog() == 0 {
+            self.phase = Phase::Dead; // There is nothing to open it for.
+        }
+        let ends_output = self.phase == Phase::Closing || self.output == Side::Ending;
+        let is_done = |conn: &mut Self| {
+            !conn.owes_output() && !conn.is_opening() && (!ends_output || conn.end_tls())
+        };
+        if self.phase != Phase::Dead && !is_done(self) {
             return None;
         }
         if matches!(self.phase, Phase::Closing | Phase::Lingering) && self.input != Side::Open {
@@ -157,10 +172,8 @@ impl Connection {
     }
 
     fn is_quiet(&self) -> bool {
-        let is_empty = |buffers: &Buffers| buffers.unread.is_empty() && buffers.output.len() == 0;
         self.has_spoken
-            && self.delivers()
-            && !self.has_input()
-            && self.buffers.as_deref().is_none_or(is_empty)
+            && self.reads_for_service()
+            && !(self.has_input() || self.has_unread() || self.owes_output() || self.relays())
     }
 }

@@ -2,8 +2,10 @@
 
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
+use std::sync::Arc;
 use std::{iter, mem};
 
 /// Copied bytes are cut into segments of this size, so that memory is freed as they are sent.
@@ -12,17 +14,67 @@ const SEGMENT: usize = 64 << 10;
 const WORTH_SHARING: usize = 1 << 10;
 /// The kernel's limit for one call.
 const SLICES_PER_SEND: usize = 1024;
-/// Bounds the time that one connection can spend in one call.
-const BYTES_PER_SEND: usize = 1 << 20;
+/// These bound the time that one connection can spend in one flush.
+const BYTES_PER_FLUSH: usize = 1 << 20;
+const CALLS_PER_FLUSH: usize = 32;
+
+/// Where output goes. Both calls return how much was taken.
+pub(super) trait Wire {
+    /// `more` says that a file follows at once.
+    fn send(&mut self, slices: &[IoSlice], more: bool) -> io::Result<usize>;
+    fn send_file(&mut self, file: &File, offset: u64, len: usize) -> io::Result<usize>;
+}
+
+enum Segment {
+    Bytes(Bytes),
+    File {
+        file: Arc<File>,
+        offset: u64,
+        len: usize,
+    },
+    /// Kept for a reply. Nothing behind it can leave.
+    Place,
+}
+
+impl Segment {
+    fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::File { len, .. } => *len,
+            Self::Place => 0,
+        }
+    }
+
+    fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Bytes(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+/// Says where a reply belongs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ticket {
+    /// In the segment with this number.
+    Place(u32),
+    AtTheEnd,
+}
 
 /// In order of leaving: the loan, the segments, the tail.
 #[derive(Default)]
 pub(super) struct Output {
     /// A range of the worker's read buffer, which must be settled before that is used again.
     loan: Range<usize>,
-    segments: VecDeque<Bytes>,
+    segments: VecDeque<Segment>,
     tail: Vec<u8>,
     len: usize,
+    /// The number of the first segment.
+    first: u32,
+    /// Tickets that are out.
+    pending: usize,
+    files: usize,
+    file_bytes: usize,
 }
 
 impl Output {
@@ -31,12 +83,45 @@ impl Output {
         self.len
     }
 
+    /// Whether it has no bytes, and waits for none.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len | self.pending == 0
+    }
+
+    /// Whether there are bytes that need not wait for a reply.
+    #[inline]
+    pub(super) fn can_leave(&self) -> bool {
+        self.len > 0
+            && (self.pending == 0
+                || self.has_loan()
+                || !matches!(self.segments.front(), Some(Segment::Place)))
+    }
+
+    #[inline]
+    pub(super) fn in_memory(&self) -> usize {
+        self.len - self.file_bytes
+    }
+
+    #[inline]
+    pub(super) fn files(&self) -> usize {
+        self.files
+    }
+
+    #[inline]
+    pub(super) fn pending(&self) -> usize {
+        self.pending
+    }
+
     /// Memory that is kept when the output is empty.
     #[inline]
     pub(super) fn capacity(&self) -> usize {
-        self.tail.capacity() + self.segments.capacity() * size_of::<Bytes>()
+        self.tail.capacity() + self.segments.capacity() * size_of::<Segment>()
     }
+}
 
+/// # Adding
+impl Output {
     #[inline]
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.len += bytes.len();
@@ -51,22 +136,40 @@ impl Output {
         self.seal_tail();
         let whole = bytes.chunks_exact(SEGMENT);
         self.tail.extend_from_slice(whole.remainder());
-        self.segments.extend(whole.map(Bytes::copy_from_slice));
+        self.segments.extend(whole.map(copied));
     }
 
-    pub(super) fn push_shared(&mut self, bytes: Bytes) {
-        if bytes.len() < WORTH_SHARING {
-            return self.push(&bytes);
+    #[inline]
+    pub(super) fn push_shared(&mut self, bytes: &Bytes) {
+        match bytes.len() {
+            ..WORTH_SHARING => self.push(bytes),
+            _ => self.push_segment(Segment::Bytes(bytes.clone())),
         }
+    }
+
+    pub(super) fn push_file(&mut self, file: Arc<File>, offset: u64, len: usize) {
+        (self.files, self.file_bytes) = (self.files + 1, self.file_bytes + len);
+        self.push_segment(Segment::File { file, offset, len });
+    }
+
+    fn push_segment(&mut self, segment: Segment) {
         self.seal_tail();
-        self.len += bytes.len();
-        self.segments.push_back(bytes);
+        self.len += segment.len();
+        self.segments.push_back(segment);
+    }
+
+    /// By copy, so that a segment holds no spare capacity and the tail keeps its own.
+    fn seal_tail(&mut self) {
+        if !self.tail.is_empty() {
+            self.segments.push_back(copied(&self.tail));
+            self.tail.clear();
+        }
     }
 
     /// Starts an empty output with bytes that lie in the read buffer.
     #[inline]
     pub(super) fn borrow(&mut self, range: Range<usize>) {
-        debug_assert_eq!(self.len, 0);
+        debug_assert!(self.is_empty());
         self.len = range.len();
         self.loan = range;
     }
@@ -80,142 +183,190 @@ impl Output {
     #[inline(always)]
     pub(super) fn settle(&mut self, read_buffer: &[u8]) {
         if self.has_loan() {
-            self.segments.push_front(Bytes::copy_from_slice(
-                &read_buffer[mem::take(&mut self.loan)],
-            ));
+            self.segments
+                .push_front(copied(&read_buffer[mem::take(&mut self.loan)]));
+            self.first = self.first.wrapping_sub(1);
         }
     }
 
-    /// Takes back all but the first `len` bytes.
+    /// Takes back all but the first `len` bytes, and the places among them.
     pub(super) fn truncate(&mut self, len: usize) {
         self.seal_tail();
         while self.len > len {
-            let Some(last) = self.segments.back_mut() else {
-                self.loan = if len == 0 {
-                    0..0
-                } else {
-                    self.loan.start..self.loan.start + len
-                };
-                self.len = len;
-                return;
-            };
-            let cut = last.len().min(self.len - len);
-            last.truncate(last.len() - cut);
-            self.len -= cut;
-            if last.is_empty() {
-                self.segments.pop_back();
+            let excess = self.len - len;
+            match self.segments.back_mut() {
+                Some(Segment::Bytes(last)) if last.len() > excess => {
+                    last.truncate(last.len() - excess)
+                }
+                Some(Segment::File { len, .. }) if *len > excess => {
+                    (*len, self.file_bytes) = (*len - excess, self.file_bytes - excess);
+                }
+                Some(_) => {
+                    self.drop_last();
+                    continue;
+                }
+                None if len == 0 => self.loan = 0..0,
+                None => self.loan.end -= excess,
             }
+            self.len = len;
         }
     }
 
-    /// Offers the front of the output to `send` once, and drops as much as that took.
-    #[inline(always)]
-    pub(super) fn send(
-        &mut self,
-        read_buffer: &[u8],
-        send: impl FnOnce(&[IoSlice]) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        let loan = &read_buffer[self.loan.clone()];
-        let sent = match [&self.tail[..], loan]
-            .into_iter()
-            .find(|only| only.len() == self.len)
-        {
-            Some(only) => send(&[IoSlice::new(only)])?,
-            None => send(&self.slices(loan))?,
+    fn drop_last(&mut self) {
+        let Some(last) = self.segments.pop_back() else {
+            return;
         };
-        self.advance(sent);
-        Ok(sent)
+        self.len -= last.len();
+        match last {
+            Segment::File { len, .. } => {
+                (self.files, self.file_bytes) = (self.files - 1, self.file_bytes - len)
+            }
+            Segment::Place => self.pending -= 1,
+            Segment::Bytes(_) => {}
+        }
+    }
+}
+
+/// # Replies
+impl Output {
+    pub(super) fn reserve(&mut self, in_order: bool) -> Ticket {
+        self.pending += 1;
+        if !in_order {
+            return Ticket::AtTheEnd;
+        }
+        self.push_segment(Segment::Place);
+        Ticket::Place(self.first.wrapping_add(self.segments.len() as u32 - 1))
     }
 
-    fn slices<'a>(&'a self, loan: &'a [u8]) -> Vec<IoSlice<'a>> {
-        let parts = iter::once(loan)
-            .chain(self.segments.iter().map(|segment| &segment[..]))
-            .chain([&self.tail[..]]);
-        let mut room = BYTES_PER_SEND;
-        let fitting = parts.filter(|part| !part.is_empty()).map_while(|part| {
-            let part = &part[..part.len().min(room)];
-            room -= part.len();
-            (!part.is_empty()).then(|| IoSlice::new(part))
-        });
-        fitting.take(SLICES_PER_SEND).collect()
+    /// Takes the reply for a ticket. Without one, all that was to follow it is dropped.
+    /// False if the ticket's place has been taken back.
+    pub(super) fn redeem(&mut self, ticket: Ticket, reply: Option<Bytes>) -> bool {
+        let Ticket::Place(number) = ticket else {
+            let is_awaited = self.pending > 0;
+            if is_awaited {
+                self.pending -= 1;
+                self.push_shared(&reply.unwrap_or_default());
+            }
+            return is_awaited;
+        };
+        let index = number.wrapping_sub(self.first) as usize;
+        match (self.segments.get_mut(index), reply) {
+            (Some(place @ Segment::Place), Some(reply)) => {
+                (self.len, self.pending) = (self.len + reply.len(), self.pending - 1);
+                *place = Segment::Bytes(reply);
+            }
+            (Some(Segment::Place), None) => {
+                self.seal_tail();
+                (index..self.segments.len()).for_each(|_| self.drop_last());
+            }
+            _ => return false,
+        }
+        self.advance_partly(0); // Past replies that are empty.
+        true
     }
+}
 
+/// # Sending
+impl Output {
+    /// Offers the front of the output to `wire`, and drops as much as that took.
     #[inline(always)]
-    fn advance(&mut self, sent: usize) {
-        if sent == self.len && self.segments.is_empty() {
+    pub(super) fn send(&mut self, read_buffer: &[u8], wire: &mut impl Wire) -> io::Result<usize> {
+        let parts = [&self.tail[..], &read_buffer[self.loan.clone()]];
+        let only = parts.into_iter().find(|only| only.len() == self.len);
+        let Some(only) = only.filter(|_| self.segments.is_empty()) else {
+            return self.send_segments(read_buffer, wire);
+        };
+        let sent = wire.send(&[IoSlice::new(only)], false)?;
+        if sent == self.len {
             (self.len, self.loan) = (0, 0..0);
             self.tail.clear();
         } else {
             self.advance_partly(sent);
         }
+        Ok(sent)
+    }
+
+    #[inline(never)]
+    fn send_segments(&mut self, read_buffer: &[u8], wire: &mut impl Wire) -> io::Result<usize> {
+        let mut room = BYTES_PER_FLUSH;
+        for _ in 0..CALLS_PER_FLUSH {
+            let (offered, sent) = match self.segments.front() {
+                Some(Segment::File { file, offset, len }) if !self.has_loan() => (
+                    room.min(*len),
+                    wire.send_file(file, *offset, room.min(*len))?,
+                ),
+                _ => {
+                    let (slices, more) = self.slices(&read_buffer[self.loan.clone()], room);
+                    (
+                        slices.iter().map(|slice| slice.len()).sum(),
+                        wire.send(&slices, more)?,
+                    )
+                }
+            };
+            self.advance_partly(sent);
+            room -= sent;
+            if sent < offered || room == 0 || !self.can_leave() {
+                break;
+            }
+        }
+        Ok(BYTES_PER_FLUSH - room)
+    }
+
+    /// The bytes at the front, and whether a file is next.
+    fn slices<'a>(&'a self, loan: &'a [u8], mut room: usize) -> (Vec<IoSlice<'a>>, bool) {
+        let mut slices = Vec::with_capacity(SLICES_PER_SEND.min(self.segments.len() + 2));
+        let segments = self
+            .segments
+            .iter()
+            .map(|segment| segment.bytes().ok_or(segment));
+        for part in iter::once(Ok(loan))
+            .chain(segments)
+            .chain([Ok(&self.tail[..])])
+        {
+            match part {
+                _ if room == 0 || slices.len() == SLICES_PER_SEND => break,
+                Ok([]) => {}
+                Ok(part) => {
+                    slices.push(IoSlice::new(&part[..part.len().min(room)]));
+                    room = room.saturating_sub(part.len());
+                }
+                Err(other) => return (slices, matches!(other, Segment::File { .. })),
+            }
+        }
+        (slices, false)
     }
 
     fn advance_partly(&mut self, mut sent: usize) {
         self.len -= sent;
-        let repaid = sent.min(self.loan.len());
-        self.loan = if repaid == self.loan.len() {
-            0..0
-        } else {
-            self.loan.start + repaid..self.loan.end
-        };
-        sent -= repaid;
+        if sent < self.loan.len() {
+            return self.loan.start += sent;
+        }
+        sent -= mem::take(&mut self.loan).len();
         while let Some(first) = self.segments.front_mut() {
-            if sent < first.len() {
-                return first.advance(sent);
+            let part = sent.min(first.len());
+            match first {
+                Segment::Place => return,
+                Segment::Bytes(bytes) => bytes.advance(part),
+                Segment::File { offset, len, .. } => {
+                    (*offset, *len) = (*offset + part as u64, *len - part);
+                    self.file_bytes -= part;
+                    self.files -= usize::from(*len == 0);
+                }
             }
-            sent -= first.len();
+            if first.len() > 0 {
+                return;
+            }
+            sent -= part;
             self.segments.pop_front();
+            self.first = self.first.wrapping_add(1);
         }
         self.tail.drain(..sent);
     }
+}
 
-    /// By copy, so that a segment holds no spare capacity and the tail keeps its own.
-    fn seal_tail(&mut self) {
-        if !self.tail.is_empty() {
-            self.segments.push_back(Bytes::copy_from_slice(&self.tail));
-            self.tail.clear();
-        }
-    }
+fn copied(bytes: &[u8]) -> Segment {
+    Segment::Bytes(Bytes::copy_from_slice(bytes))
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
-
-        #[test]
-        fn bytes_leave_as_from_one_vector(
-            steps in prop::collection::vec((0..6, prop_oneof![0..2000usize, 0..200_000usize]), 0..40),
-        ) {
-            static SOURCE: std::sync::LazyLock<Bytes> =
-                std::sync::LazyLock::new(|| (0..200_100u32).map(|n| (n % 251) as u8).collect());
-            let (mut output, mut model) = (Output::default(), Vec::new());
-            for (start, (step, n)) in steps.into_iter().enumerate() {
-                let range = start..start + n;
-                match step {
-                    0 if model.is_empty() && n > 0 => output.borrow(range.clone()),
-                    0 => output.push(&SOURCE[range.clone()]),
-                    1 => output.push_shared(SOURCE.slice(range.clone())),
-                    2 => { output.truncate(n); model.truncate(n) }
-                    3 => output.settle(&SOURCE),
-                    _ => {
-                        let sent = output.send(&SOURCE, |slices| {
-                            let offered = slices.iter().map(|slice| &slice[..]).collect::<Vec<_>>().concat();
-                            assert!(model.starts_with(&offered) && offered.is_empty() == model.is_empty());
-                            Ok(n.min(offered.len()))
-                        });
-                        model.drain(..sent.unwrap());
-                    }
-                }
-                if step < 2 {
-                    model.extend_from_slice(&SOURCE[range]);
-                }
-                prop_assert_eq!(output.len(), model.len());
-            }
-        }
-    }
-}
+mod tests;

@@ -3,6 +3,7 @@
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase, Side};
 use super::deadlines::FrameClock;
+use super::input::Search;
 use coreloop_loop::Time;
 use std::mem;
 
@@ -13,8 +14,8 @@ const KEPT_CAPACITY: usize = 128 << 10;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Progress {
     pub(crate) taken: usize,
-    /// See `Input::searched`. It counts from the end of what was taken.
-    pub(crate) searched: usize,
+    /// What was searched in vain, after what was taken.
+    pub(crate) search: Search,
     /// The service has seen the rest, and cannot go on without more.
     pub(crate) wants_more: bool,
 }
@@ -31,8 +32,8 @@ impl Unread {
         &self.bytes[self.progress.taken..]
     }
 
-    pub(crate) fn searched(&self) -> usize {
-        self.progress.searched
+    pub(crate) fn search(&self) -> Search {
+        self.progress.search
     }
 
     #[inline]
@@ -70,6 +71,12 @@ impl Connection {
     /// Whether input may be passed to the service.
     #[inline]
     pub(crate) fn delivers(&self) -> bool {
+        self.pauses & !(Pause::Rate as u8) == 0 && self.is_open()
+    }
+
+    /// A rate holds up reading, but not what has been read.
+    #[inline]
+    pub(super) fn reads_for_service(&self) -> bool {
         self.pauses == 0 && self.is_open()
     }
 
@@ -86,6 +93,13 @@ impl Connection {
                 .buffers
                 .as_ref()
                 .is_some_and(|buffers| buffers.unread.is_fresh())
+    }
+
+    #[inline]
+    pub(super) fn has_unread(&self) -> bool {
+        self.buffers
+            .as_ref()
+            .is_some_and(|buffers| !buffers.unread.is_empty())
     }
 
     #[inline]
@@ -107,8 +121,14 @@ impl Connection {
     /// writes before it reads can get to its reply.
     #[inline]
     pub(super) fn listens(&self) -> bool {
-        self.input == Side::Open
-            && (self.delivers() || matches!(self.phase, Phase::Closing | Phase::Lingering))
+        self.input == Side::Open && (self.reads_for_service() || self.listens_without_delivering())
+    }
+
+    fn listens_without_delivering(&self) -> bool {
+        match self.is_opening() {
+            true => self.awaits_handshake() && self.phase != Phase::Dead,
+            false => matches!(self.phase, Phase::Closing | Phase::Lingering),
+        }
     }
 
     #[inline]
@@ -120,7 +140,11 @@ impl Connection {
     /// none if they were discarded or had to queue behind unread input.
     #[inline(always)]
     pub(crate) fn receive(&mut self, buffer: &mut [u8], common: &mut Common, now: Time) -> usize {
-        match self.transport.receive(buffer) {
+        let received = match self.is_transparent() {
+            true => self.transport.receive(buffer),
+            false => self.receive_filtered(buffer, common, now),
+        };
+        match received {
             Ok(None) => {}
             Ok(Some(0)) => self.input = Side::Ending,
             Ok(Some(_)) if !self.is_open() => {
@@ -130,13 +154,10 @@ impl Connection {
             Ok(Some(n)) => {
                 self.has_spoken = true;
                 self.activity.touch(now);
-                let Some(buffers) = self
-                    .buffers
-                    .as_mut()
-                    .filter(|buffers| !buffers.unread.is_empty())
-                else {
+                if !self.has_unread() && !self.is_opening() {
                     return n;
-                };
+                }
+                let buffers = self.buffers(common);
                 buffers.unread.bytes.extend_from_slice(&buffer[..n]);
                 buffers.unread.progress.wants_more = false;
                 buffers.frame_clock.credit(n, now);
@@ -196,7 +217,7 @@ impl Connection {
     #[inline]
     pub(super) fn awaits_rest_of_frame(&self) -> bool {
         let is_partial = |unread: &Unread| !unread.is_empty() && unread.progress.wants_more;
-        self.delivers()
+        self.reads_for_service()
             && self
                 .buffers
                 .as_ref()

@@ -2,12 +2,19 @@ use super::close_reason::CloseReason;
 use super::connection::Pause;
 use super::id::ConnId;
 use super::table::Table;
+use super::transport::file_too_short;
 use crate::accept::ListenerId;
-use crate::address::Address;
+use crate::address::{Address, Credentials};
 use bytes::Bytes;
 use coreloop_loop::Time;
-use std::fmt;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
+
+/// Far more than any file has, and few enough that sums of them cannot overflow.
+const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 
 /// A connection's bytes and controls. It is not generic, so protocol code that takes one works
 /// with any service. A [`Conn`](crate::Conn) dereferences to it.
@@ -32,14 +39,30 @@ impl Stream<'_> {
         self.table[self.index].id
     }
 
-    /// The address of the other end.
+    /// The address of the other end. An outbound connection has `0.0.0.0:0` until it tries one,
+    /// and a client of a Unix socket has the socket's own.
     pub fn peer(&self) -> Address {
-        self.table[self.index].peer.unpack()
+        self.table[self.index].peer_address()
     }
 
-    /// The listener that accepted it. Compare with [`Worker::listener`](crate::Worker::listener).
-    pub fn listener(&self) -> ListenerId {
-        self.table[self.index].listener
+    /// The address of this end.
+    pub fn local(&self) -> io::Result<Address> {
+        Ok(Address::of_stream(
+            &self.table[self.index].transport.socket()?.local_addr()?,
+        ))
+    }
+
+    /// Who is at the other end of a Unix socket. `None` for any other connection.
+    pub fn peer_credentials(&self) -> Option<Credentials> {
+        let transport = &self.table[self.index].transport;
+        Credentials::of_peer(transport.socket().ok().filter(|_| transport.is_unix())?)
+    }
+
+    /// The listener that accepted it, or `None` if it is outbound. Compare with
+    /// [`Worker::listener`](crate::Worker::listener).
+    pub fn listener(&self) -> Option<ListenerId> {
+        let conn = &self.table[self.index];
+        (!conn.is_outbound()).then(|| self.table.common.entrances[usize::from(conn.entrance)].id)
     }
 
     /// Queues a copy of `bytes`. The `write!` macro works too, and needs no `?`.
@@ -61,7 +84,7 @@ impl Stream<'_> {
             && start + bytes.len() <= lent.end;
         let offset = start.wrapping_sub(lent.start);
         let (conn, common) = self.table.edit(self.index);
-        conn.write(common, |output| match may_borrow && output.len() == 0 {
+        conn.write(common, |output| match may_borrow && output.is_empty() {
             true => output.borrow(offset..offset + bytes.len()),
             false => output.push(bytes),
         });
@@ -72,8 +95,24 @@ impl Stream<'_> {
         let bytes = bytes.into();
         if !bytes.is_empty() {
             let (conn, common) = self.table.edit(self.index);
-            conn.write(common, |output| output.push_shared(bytes));
+            conn.write(common, |output| output.push_shared(&bytes));
         }
+    }
+
+    /// Queues a range of a file, which is read as it is sent: by `sendfile`, or under TLS in pieces.
+    /// If the file turns out shorter, the connection is reset.
+    ///
+    /// What is not in the page cache is read from the disk while the worker waits.
+    pub fn write_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
+        let (conn, common) = self.table.edit(self.index);
+        match range.end.saturating_sub(range.start) {
+            0 => {}
+            len @ ..LARGEST_FILE => conn.write(common, |output| {
+                output.push_file(file.into(), range.start, len as usize)
+            }),
+            _ => conn.kill(CloseReason::Io(file_too_short()), common),
+        }
+        conn.note_congestion();
     }
 
     /// Queues formatted text. This is what the `write!` macro calls.
@@ -90,13 +129,29 @@ impl Stream<'_> {
         fmt::write(&mut Adapter(self), text).expect("a formatting trait returned an error");
     }
 
+    /// Whether writes still count: false once it is closing, or its output has been ended.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.table[self.index].takes_output()
+    }
+
     /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
     ///
-    /// Meanwhile nothing is read from this connection. A producer should stop too, and go on in
-    /// [`on_writable`](crate::Service::on_writable).
+    /// Meanwhile nothing is read from it, unless it is outbound or [linked](Self::throttle_by). A producer should stop too, and go on in
+    /// [`on_writable`](crate::Service::on_writable). So that it stops in any case, this is also true
+    /// once the connection is no longer [open](Self::is_open).
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.table[self.index].is_paused(Pause::Congested)
+        self.table[self.index].congested || !self.is_open()
+    }
+
+    /// Says whether input is delivered while the connection is congested.
+    ///
+    /// For a client it is not, so that a reply which `on_writable` keeps up is followed, and not
+    /// interrupted, by the next request or the end of input. An endless feed that takes commands
+    /// needs `true`. Then only `limits.max_write_buffer` bounds what those commands write.
+    pub fn set_reads_while_congested(&mut self, reads: bool) {
+        self.table.edit(self.index).0.set_self_throttled(!reads);
     }
 
     /// Replaces `limits.write_high_water` for this connection, up to 4 GiB.

@@ -3,10 +3,14 @@
 use super::buffers::Pool;
 use super::connection::{Common, Connection, Phase, Rules};
 use super::id::{ConnId, Missing};
-use crate::accept::Accepted;
+use super::pipe::Pipe;
+use super::reply::ReplyPath;
+use crate::accept::{Accepted, Entrance};
+use crate::endpoint::Endpoint;
 use coreloop_loop::Time;
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) struct Table {
     worker: usize,
@@ -14,17 +18,26 @@ pub(crate) struct Table {
     /// The next id of each free slot.
     free: Vec<ConnId>,
     len: usize,
+    outbound: usize,
     /// Slots that have changed, to be attended to at the end of the turn.
     listed: Vec<usize>,
     /// The slot that may borrow from the read buffer, and that buffer's addresses.
     pub(super) lender: (usize, Range<usize>),
+    pub(super) pipe: Option<Pipe>,
     pub(crate) common: Common,
 }
 
 impl Table {
-    pub(crate) fn new(worker: usize, rules: Rules) -> Self {
+    pub(crate) fn new(
+        worker: usize,
+        rules: Rules,
+        entrances: Arc<[Entrance]>,
+        reply_path: Arc<dyn ReplyPath>,
+    ) -> Self {
         let common = Common {
             rules,
+            entrances,
+            reply_path,
             draining: false,
             held: 0,
             most_held: 0,
@@ -35,14 +48,20 @@ impl Table {
             slots: Vec::new(),
             free: Vec::new(),
             len: 0,
+            outbound: 0,
+            pipe: None,
             listed: Vec::new(),
             lender: (0, 0..0),
             common,
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+    pub(crate) fn inbound(&self) -> usize {
+        self.len - self.outbound
+    }
+
+    pub(crate) fn outbound(&self) -> usize {
+        self.outbound
     }
 
     /// Every index is below this.
@@ -50,7 +69,16 @@ impl Table {
         self.slots.len()
     }
 
-    pub(crate) fn insert(&mut self, accepted: Accepted, now: Time) -> ConnId {
+    pub(crate) fn insert_inbound(&mut self, accepted: Accepted, now: Time) -> ConnId {
+        self.insert(|id, rules| Connection::inbound(id, accepted, rules, now))
+    }
+
+    pub(crate) fn insert_outbound(&mut self, to: Endpoint, at: Time) -> ConnId {
+        self.outbound += 1;
+        self.insert(|id, rules| Connection::outbound(id, to, rules, at))
+    }
+
+    fn insert(&mut self, make: impl FnOnce(ConnId, &Rules) -> Connection) -> ConnId {
         let id = self.free.pop().unwrap_or_else(|| {
             assert!(
                 self.slots.len() < ConnId::SLOTS,
@@ -59,7 +87,7 @@ impl Table {
             self.slots.push(None);
             ConnId::first(self.worker, self.slots.len() - 1)
         });
-        self.slots[id.index()] = Some(Connection::new(id, accepted, &self.common.rules, now));
+        self.slots[id.index()] = Some(make(id, &self.common.rules));
         self.len += 1;
         id
     }
@@ -69,6 +97,7 @@ impl Table {
         if let Some(conn) = self.slots[index].take() {
             self.free.extend(conn.id.successor());
             self.len -= 1;
+            self.outbound -= usize::from(conn.is_outbound());
         }
     }
 

@@ -1,36 +1,59 @@
 //! A socket, and what its edge-triggered events have said about it.
 
+use super::output::Wire;
 use crate::sys;
 use coreloop_loop::{Interest, Ready};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SendFlags};
+use rustix::net::{self, RecvFlags, ReturnFlags, SendFlags};
 use socket2::Socket;
-use std::io::{self, ErrorKind, IoSlice};
+use std::fs::File;
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 pub(crate) struct Transport {
-    socket: Socket,
+    /// Absent until an outbound connection has an address to try.
+    socket: Option<Socket>,
+    is_unix: bool,
     readable: bool,
     writable: bool,
     /// Saves the `recv` that would only say "nothing more". It stops holding once something else
-    /// than data waits in the socket: its end, an error or urgent data.
+    /// than data waits in the socket: its end, an error, urgent data or descriptors.
     short_read_drains: bool,
     broken: bool,
     watches_output: bool,
 }
 
 impl Transport {
-    pub(super) fn new(socket: Socket) -> Self {
+    pub(super) fn new(socket: Option<Socket>, is_unix: bool) -> Self {
         Self {
             socket,
+            is_unix,
             readable: false,
             writable: true,
             short_read_drains: true,
             broken: false,
             watches_output: false,
         }
+    }
+
+    /// For a socket that becomes writable when it has connected.
+    pub(super) fn connecting(socket: Socket, is_unix: bool) -> Self {
+        Self {
+            writable: false,
+            watches_output: true,
+            ..Self::new(Some(socket), is_unix)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn socket(&self) -> io::Result<&Socket> {
+        self.socket.as_ref().ok_or(ErrorKind::NotConnected.into())
+    }
+
+    pub(super) fn is_unix(&self) -> bool {
+        self.is_unix
     }
 
     #[inline]
@@ -42,17 +65,24 @@ impl Transport {
             !(ready.is_read_closed() || ready.is_error() || ready.is_priority());
     }
 
-    /// What to watch a new socket for. Room to write is left out until it is lacking, since a
-    /// socket would report it at once, and cost a turn.
-    pub(crate) fn first_interest() -> Interest {
-        Interest::READ | Interest::EDGE
+    /// What to watch it for. Room to write is left out until it is lacking, since a socket would
+    /// report it at once, and cost a turn.
+    pub(crate) fn interest(&self) -> Interest {
+        let input = Interest::READ | Interest::EDGE;
+        if self.watches_output {
+            input | Interest::WRITE
+        } else {
+            input
+        }
     }
 
-    /// What to watch it for from now on, if that has changed.
+    /// True if the [interest](Self::interest) has changed. A Unix socket reports room whenever
+    /// its peer reads, so it is watched for that no longer than it has output waiting.
     #[inline]
-    pub(crate) fn new_interest(&mut self) -> Option<Interest> {
-        let is_new = !self.writable && !std::mem::replace(&mut self.watches_output, true);
-        is_new.then(|| Self::first_interest() | Interest::WRITE)
+    pub(super) fn review_interest(&mut self, has_output: bool) -> bool {
+        let before = self.watches_output;
+        self.watches_output = !self.writable || before && (has_output || !self.is_unix);
+        self.watches_output != before
     }
 
     /// Whether it waits for input, and nothing is wrong.
@@ -79,7 +109,7 @@ impl Transport {
     /// The error that an event announced.
     #[inline]
     pub(super) fn failure(&self) -> Option<io::Error> {
-        let pending = || self.socket.take_error().ok().flatten();
+        let pending = || self.socket.as_ref()?.take_error().ok()?;
         self.broken
             .then(|| pending().unwrap_or_else(|| ErrorKind::ConnectionReset.into()))
     }
@@ -87,54 +117,97 @@ impl Transport {
     /// `None` if there is nothing to read, and zero at the end of input.
     #[inline(always)]
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let received = unless_blocked(
-            net::recv(&self.socket, &mut *buffer, RecvFlags::empty()).map(|(n, _)| n),
-        )?;
+        let received = match self.is_unix {
+            false => unless_blocked(net::recv(self.socket()?, &mut *buffer, RecvFlags::empty()))?
+                .map(|(n, _)| n),
+            true => self.receive_from_unix(buffer)?,
+        };
         self.readable = received.is_some_and(|n| n == buffer.len() || !self.short_read_drains);
         Ok(received)
     }
 
-    /// How much of `slices` the kernel took.
+    /// A read also ends at descriptors that the peer has passed, and only `recvmsg` says so.
+    #[inline]
+    fn receive_from_unix(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+        let buffers = &mut [IoSliceMut::new(buffer)];
+        let message = net::recvmsg(
+            self.socket()?,
+            buffers,
+            &mut Default::default(),
+            RecvFlags::empty(),
+        );
+        Ok(unless_blocked(message)?.map(|message| {
+            self.short_read_drains &= !message.flags.contains(ReturnFlags::CTRUNC);
+            message.bytes
+        }))
+    }
+
+    /// For calls whose short count doesn't show that the socket is full. `None` if it is.
+    pub(super) fn send_in_bulk(
+        &mut self,
+        len: usize,
+        send: impl FnOnce(&Socket) -> Result<usize, Errno>,
+    ) -> io::Result<Option<usize>> {
+        let socket = self.socket()?;
+        let sent = unless_blocked(sys::without_sigpipe(len, || send(socket)))?;
+        self.writable = sent.is_some();
+        Ok(sent)
+    }
+
+    /// Bytes in the kernel that the peer has not acknowledged.
+    pub(super) fn unacknowledged(&self) -> usize {
+        self.socket()
+            .and_then(|socket| sys::send_queue_len(socket.as_fd()))
+            .unwrap_or(0)
+    }
+
+    /// Sends FIN. It fails only on a broken socket, which an event reports too.
+    pub(super) fn end_output(&self) {
+        let _ = self
+            .socket()
+            .and_then(|socket| socket.shutdown(Shutdown::Write));
+    }
+
+    /// Makes the coming close a reset, which frees the kernel's backlog as well.
+    pub(super) fn reset_on_close(&self) {
+        let _ = self
+            .socket()
+            .and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
+    }
+}
+
+impl Wire for Transport {
     #[inline(always)]
-    pub(super) fn send(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
+    fn send(&mut self, slices: &[IoSlice], more: bool) -> io::Result<usize> {
+        let mut flags = SendFlags::NOSIGNAL;
+        flags.set(SendFlags::MORE, more);
         let result = match slices {
-            [only] => net::send(&self.socket, only, SendFlags::NOSIGNAL),
-            _ => net::sendmsg(
-                &self.socket,
-                slices,
-                &mut Default::default(),
-                SendFlags::NOSIGNAL,
-            ),
+            [only] => net::send(self.socket()?, only, flags),
+            _ => net::sendmsg(self.socket()?, slices, &mut Default::default(), flags),
         };
         let sent = unless_blocked(result)?.unwrap_or(0);
         self.writable = sent == slices.iter().map(|slice| slice.len()).sum();
         Ok(sent)
     }
 
-    /// Bytes in the kernel that the peer has not acknowledged.
-    pub(super) fn unacknowledged(&self) -> usize {
-        sys::send_queue_len(self.socket.as_fd()).unwrap_or(0)
-    }
-
-    /// Sends FIN. It fails only on a broken socket, which an event reports too.
-    pub(super) fn end_output(&self) {
-        let _ = self.socket.shutdown(Shutdown::Write);
-    }
-
-    /// Makes the coming close a reset, which frees the kernel's backlog as well.
-    pub(super) fn reset_on_close(&self) {
-        let _ = self.socket.set_linger(Some(Duration::ZERO));
+    fn send_file(&mut self, file: &File, mut offset: u64, len: usize) -> io::Result<usize> {
+        let send = |socket: &Socket| rustix::fs::sendfile(socket, file, Some(&mut offset), len);
+        match self.send_in_bulk(len, send)? {
+            Some(0) => Err(file_too_short()),
+            sent => Ok(sent.unwrap_or(0)),
+        }
     }
 }
 
-impl AsFd for Transport {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
+pub(super) fn file_too_short() -> io::Error {
+    io::Error::new(
+        ErrorKind::UnexpectedEof,
+        "a file ended before the range that was to be sent",
+    )
 }
 
 #[inline]
-fn unless_blocked(result: Result<usize, Errno>) -> io::Result<Option<usize>> {
+fn unless_blocked<T>(result: Result<T, Errno>) -> io::Result<Option<T>> {
     match result {
         Err(Errno::AGAIN) => Ok(None),
         other => Ok(Some(other?)),

@@ -1,11 +1,12 @@
 //! Start-up: from settings to bound sockets, and from there to running threads.
 
 use super::{Dispatcher, Stage};
-use crate::accept::{Acceptor, Listeners, Placement};
+use crate::accept::{Acceptor, Entrance, Listeners, Placement};
 use crate::address::Address;
 use crate::cores::{self, Machine};
 use crate::error::{Error, Result};
 use crate::signals::Signals;
+use crate::udp::UdpSocket;
 use crate::worker::{Crew, Handle, Host, Report, Service, Worker};
 use crate::{log, panics, resources, sys};
 use coreloop_config::{Config, Dispatch};
@@ -39,7 +40,8 @@ impl<S: Service> Launch<S> {
         } else {
             1
         };
-        let listeners = Listeners::bind(&config.listen, acceptors)?;
+        let entrances = Entrance::all(&config.listen)?;
+        let listeners = Listeners::bind(&config.listen, acceptors, cores.len())?;
 
         let mailboxes = cores
             .iter()
@@ -59,7 +61,7 @@ impl<S: Service> Launch<S> {
             .map(|mailbox| mailbox.handle().unlimited())
             .collect();
         Ok(Self {
-            crew: Arc::new(Crew::new(config, limits, workers, report)),
+            crew: Arc::new(Crew::new(config, entrances, limits, workers, report)),
             cores,
             listeners,
             mailboxes,
@@ -91,7 +93,9 @@ impl<S: Service> Launch<S> {
             listeners:
                 Listeners {
                     addresses,
-                    sets: mut listeners,
+                    streams: mut listeners,
+                    datagrams,
+                    files,
                 },
             mailboxes,
             reports,
@@ -117,6 +121,7 @@ impl<S: Service> Launch<S> {
             threads: Vec::new(),
             acceptor: Acceptor::new(own, crew.seats.clone()),
             placement: Placement::new(crew.config.dispatch, cores.len()),
+            files,
             signals,
             signalled: false,
             failure: None,
@@ -124,7 +129,9 @@ impl<S: Service> Launch<S> {
         };
 
         let make = Arc::new(make);
-        for (index, (mailbox, core)) in mailboxes.into_iter().zip(cores).enumerate() {
+        for (index, ((mailbox, core), udp)) in
+            mailboxes.into_iter().zip(cores).zip(datagrams).enumerate()
+        {
             let (crew, make) = (crew.clone(), make.clone());
             let thread = thread::Builder::new()
                 .name(format!("worker-{index}"))
@@ -132,7 +139,7 @@ impl<S: Service> Launch<S> {
                 .spawn(move || {
                     panics::mark_worker();
                     log::mark_loop_thread();
-                    let result = panics::catch(|| work(index, core, mailbox, &crew, &*make));
+                    let result = panics::catch(|| work(index, core, mailbox, udp, &crew, &*make));
                     let result = result.unwrap_or_else(|panic| Err(panic.into_error()));
                     (crew.report)(Report::Exited(
                         index,
@@ -158,11 +165,12 @@ fn work<S: Service>(
     index: usize,
     core: Option<usize>,
     mailbox: Mailbox<Host<S>>,
+    udp: Vec<UdpSocket>,
     crew: &Arc<Crew<S>>,
     make: impl FnOnce(&mut Worker<S>) -> Result<S>,
 ) -> Result {
     let mut lp = Loop::with_mailbox(mailbox).map_err(Error::cannot("create its loop"))?;
-    let mut host = Host::new(&mut lp, index, crew.clone(), make)?;
+    let mut host = Host::new(&mut lp, index, crew.clone(), udp, make)?;
     // Only now, so that threads which the factory started keep the whole mask.
     core.map(cores::pin).transpose()?;
     (crew.report)(Report::Started);

@@ -2,7 +2,7 @@
 
 mod launch;
 
-use crate::accept::{Accepted, Acceptor, Accepts, Listener, Placement};
+use crate::accept::{Accepted, Acceptor, Accepts, Listener, Placement, SocketFile};
 use crate::error::Error;
 use crate::log;
 use crate::signals::{Signal, Signals};
@@ -31,7 +31,10 @@ enum Stage {
     },
     Serving,
     Draining,
-    Stopping,
+    Stopping {
+        /// Workers that may still post to others.
+        speaking: Vec<usize>,
+    },
 }
 
 pub(crate) struct Dispatcher<S: Service> {
@@ -41,6 +44,7 @@ pub(crate) struct Dispatcher<S: Service> {
     threads: Vec<Option<JoinHandle<()>>>,
     acceptor: Acceptor,
     placement: Placement,
+    files: Vec<SocketFile>,
     signals: Option<Signals>,
     signalled: bool,
     /// The first thing that went wrong.
@@ -72,8 +76,10 @@ impl<S: Service> Dispatcher<S> {
                 ..
             } = mem::replace(&mut self.stage, Stage::Serving)
         {
-            for (worker, listeners) in listeners.into_iter().enumerate() {
-                self.crew.mail(worker, Mail::Listen(listeners));
+            let mut listeners = listeners.into_iter();
+            for worker in 0..self.threads.len() {
+                self.crew
+                    .mail(worker, Mail::Serve(listeners.next().unwrap_or_default()));
             }
             self.resume_accepting(lp);
             announce();
@@ -84,10 +90,11 @@ impl<S: Service> Dispatcher<S> {
         if let Some(thread) = self.threads[worker].take() {
             let _ = thread.join(); // Its panics were caught, and came as `result`.
         }
+        self.worker_hushed(worker);
         if let Err(failure) = result {
             error!("{failure}");
             self.failure.get_or_insert(failure);
-            if !matches!(self.stage, Stage::Stopping) {
+            if !matches!(self.stage, Stage::Stopping { .. }) {
                 self.drain(lp);
                 self.stop_by(lp, lp.now() + GRACE);
             }
@@ -99,14 +106,15 @@ impl<S: Service> Dispatcher<S> {
 
     fn drain(&mut self, lp: &mut Loop<Self>) {
         match self.stage {
-            Stage::Starting { .. } => self.stop(),
+            Stage::Starting { .. } => self.stop(lp),
             Stage::Serving => {
                 info!("shutting down");
                 self.stage = Stage::Draining;
+                self.files.clear();
                 self.stop_accepting(lp);
                 (0..self.threads.len()).for_each(|worker| self.crew.mail(worker, Mail::Drain));
             }
-            Stage::Draining | Stage::Stopping => return,
+            Stage::Draining | Stage::Stopping { .. } => return,
         }
         self.stop_by(
             lp,
@@ -117,13 +125,36 @@ impl<S: Service> Dispatcher<S> {
     /// Sets an end to the drain, and after it to the wait for the workers.
     fn stop_by(&mut self, lp: &mut Loop<Self>, deadline: Time) {
         lp.after(deadline, |dispatcher, lp| {
-            dispatcher.stop();
+            dispatcher.stop(lp);
             lp.after(GRACE, Self::leave_behind);
         });
     }
 
-    fn stop(&mut self) {
-        self.stage = Stage::Stopping;
+    fn stop(&mut self, lp: &mut Loop<Self>) {
+        if matches!(self.stage, Stage::Stopping { .. }) {
+            return;
+        }
+        let speaking: Vec<_> = (0..self.threads.len())
+            .filter(|&worker| self.threads[worker].is_some())
+            .collect();
+        speaking
+            .iter()
+            .for_each(|&worker| self.crew.mail(worker, Mail::Hush));
+        self.stage = Stage::Stopping { speaking };
+        // A worker that is stuck must not keep the others from ending.
+        lp.after(GRACE / 4, |dispatcher, _| dispatcher.close_mailboxes());
+    }
+
+    fn worker_hushed(&mut self, worker: usize) {
+        if let Stage::Stopping { speaking } = &mut self.stage {
+            speaking.retain(|&other| other != worker);
+            if speaking.is_empty() {
+                self.close_mailboxes();
+            }
+        }
+    }
+
+    fn close_mailboxes(&self) {
         self.crew
             .workers
             .iter()
@@ -165,7 +196,8 @@ impl<S: Service> Handler for Dispatcher<S> {
             Report::Started => self.worker_started(lp),
             Report::Room => self.resume_accepting(lp),
             Report::Shutdown => self.drain(lp),
-            Report::Drained => self.stop(),
+            Report::Drained => self.stop(lp),
+            Report::Hushed(worker) => self.worker_hushed(worker),
             Report::Exited(worker, result) => self.worker_exited(lp, worker, result),
         }
     }
@@ -180,7 +212,7 @@ impl<S: Service> Accepts for Dispatcher<S> {
         let seats = &self.crew.seats;
         let worker = self
             .placement
-            .choose(accepted.peer.ip, |worker| seats.load(worker));
+            .choose(accepted.peer.ip(), |worker| seats.load(worker));
         seats.assign(worker);
         self.crew.mail(worker, Mail::Adopt(accepted));
     }
@@ -189,6 +221,6 @@ impl<S: Service> Accepts for Dispatcher<S> {
 impl<S: Service> Drop for Dispatcher<S> {
     /// However the dispatcher ends, no worker goes on without it.
     fn drop(&mut self) {
-        self.stop();
+        self.close_mailboxes();
     }
 }

@@ -43,6 +43,8 @@ struct State {
     /// When the writer fetches the buffers itself.
     fetch_at: Option<Instant>,
     stuck: bool,
+    /// A flush has given up, and nothing has been written since.
+    hopeless: bool,
     dropped: usize,
     /// Somebody waits on `work`, or on `progress`.
     writer_asleep: bool,
@@ -153,7 +155,7 @@ impl Sink {
         let mut state = lock(&self.state);
         state.fetch();
         self.work.notify_one();
-        let (mut goal, mut progressed) = (state.queued, true);
+        let (mut goal, mut progressed) = (state.queued, !state.hopeless);
         while progressed && (state.written < goal || state.dropped > 0) {
             let owes_a_count = state.dropped > 0;
             (state, progressed) = self.wait_for_progress(state, FLUSH_PATIENCE);
@@ -161,6 +163,7 @@ impl Sink {
                 goal = state.queued;
             }
         }
+        state.hopeless = !progressed;
         progressed
     }
 
@@ -258,7 +261,7 @@ impl Sink {
     pub(super) fn wrote(&self, bytes: usize) {
         let mut state = lock(&self.state);
         state.written += bytes as u64;
-        state.stuck = false;
+        (state.stuck, state.hopeless) = (false, false);
         if state.waiting > 0 {
             self.progress.notify_all();
         }

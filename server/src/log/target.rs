@@ -45,8 +45,16 @@ impl Target {
         } else {
             lines.len().min(libc::PIPE_BUF)
         };
-        self.file
+        match self
+            .file
             .write(&lines[..whole_lines(&lines[..limit]).unwrap_or(limit)])
+        {
+            // Whoever read standard error has gone, and cannot come back.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe && self.path.is_none() => {
+                Ok(lines.len())
+            }
+            result => result,
+        }
     }
 }
 

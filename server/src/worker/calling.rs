@@ -37,7 +37,7 @@ impl<S: Service> Host<S> {
         self.call(lp, |service, worker| service.on_event(worker, event));
     }
 
-    /// Runs a callback of a connection, if that is still open.
+    /// Runs a callback of a connection, if the service is not done with that.
     #[inline(always)]
     pub(super) fn call_conn(
         &mut self,
@@ -45,7 +45,7 @@ impl<S: Service> Host<S> {
         index: usize,
         f: impl FnOnce(&mut S, &mut Conn<S>, &mut S::Session) -> Result,
     ) {
-        if self.table[index].is_open()
+        if self.table[index].is_served()
             && let Some(mut session) = self.core.sessions[index].take()
         {
             let (service, mut worker) = self.split(lp);

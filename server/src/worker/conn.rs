@@ -1,5 +1,6 @@
 use super::context::Core;
 use super::{Host, Service, Worker};
+use crate::codec::Encoder;
 use crate::conn::{CloseReason, Pause, Stream};
 use crate::error::Result;
 use crate::panics::{self, Panic};
@@ -54,7 +55,7 @@ impl<S: Service> Conn<'_, S> {
         self.core.conn_timers.add(self.lp, index, timer)
     }
 
-    // These three are repeated so that an argument can use the connection, which `Deref` forbids.
+    // These are repeated so that an argument can use the connection, which `Deref` forbids.
 
     /// See [`Stream::write`].
     #[inline]
@@ -72,6 +73,12 @@ impl<S: Service> Conn<'_, S> {
         self.stream.write_fmt(text);
     }
 
+    /// See [`Stream::write_frame`].
+    #[inline]
+    pub fn write_frame<E: Encoder>(&mut self, encoder: E, frame: E::Frame<'_>) -> Result {
+        self.stream.write_frame(encoder, frame)
+    }
+
     /// Ends one call of `on_data` that took `taken` bytes. False if no other may follow now.
     #[inline]
     pub(super) fn commit(&mut self, taken: usize) -> bool {
@@ -80,6 +87,10 @@ impl<S: Service> Conn<'_, S> {
             table.edit(*index).0.pause(Pause::Outbox);
         }
         self.committed = table[*index].backlog();
+        if table[*index].sink().is_some() {
+            table.heed_sink(*index);
+            return table[*index].delivers() && !table[*index].relays();
+        }
         table[*index].delivers()
     }
 }

@@ -1,16 +1,21 @@
 //! What a callback can reach besides its service.
 
 use super::conn::ConnTimers;
+use super::datagrams::Datagrams;
 use super::outbox::Outboxes;
+use super::promise::{Continuation, PromisePath};
+use super::stopping::Drain;
 use super::timeouts::Alarms;
 use super::{Conn, Crew, Handle, Host, Report, Service};
 use crate::accept::ListenerId;
 use crate::conn::{ConnId, Missing, Stream, Table};
 use crate::error::Result;
 use crate::log::Throttle;
+use crate::udp::UdpSocket;
 use coreloop_loop::{Idle, IdleId, Interval, Loop, Refusal, Refused, Time, TimerId, When};
+use slab::Slab;
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -24,14 +29,22 @@ pub(super) struct Core<S: Service> {
     pub(super) alarms: Alarms,
     pub(super) outboxes: Outboxes<S>,
     pub(super) panic_reports: Throttle,
-    /// Whether it counts toward `Crew::busy`.
-    pub(super) busy: bool,
+    pub(super) promises: Slab<Continuation<S>>,
+    pub(super) promise_path: Arc<dyn PromisePath>,
+    pub(super) datagrams: Datagrams,
+    pub(super) chance: fastrand::Rng,
+    pub(super) drain: Drain,
     /// What `on_panic` stopped the worker with.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl<S: Service> Core<S> {
-    pub(super) fn new(index: usize, crew: Arc<Crew<S>>) -> Self {
+    pub(super) fn new(
+        index: usize,
+        crew: Arc<Crew<S>>,
+        udp: Vec<UdpSocket>,
+        promise_path: Arc<dyn PromisePath>,
+    ) -> Self {
         Self {
             index,
             sessions: Vec::new(),
@@ -39,7 +52,11 @@ impl<S: Service> Core<S> {
             alarms: Alarms::default(),
             outboxes: Outboxes::new(index, crew.workers.len()),
             panic_reports: Throttle::new(10),
-            busy: true,
+            promises: Slab::new(),
+            promise_path,
+            datagrams: Datagrams::new(udp),
+            chance: fastrand::Rng::with_seed(RandomState::new().hash_one(index)),
+            drain: Drain::new(),
             failure: None,
             crew,
         }
@@ -111,7 +128,7 @@ impl<S: Service> Worker<'_, S> {
         f: impl FnOnce(&mut Conn<S>, &mut S::Session) -> R,
     ) -> Result<R, Missing> {
         let index = self.table.locate(id)?;
-        let absent = if self.table[index].is_open() {
+        let absent = if self.table[index].is_served() {
             Missing::Busy
         } else {
             Missing::Gone

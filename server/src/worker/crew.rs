@@ -2,11 +2,15 @@
 
 use super::shedding::Ledger;
 use super::{Host, Mail, Service};
-use crate::accept::Seats;
+use crate::accept::{Census, Entrance, Seats};
+use crate::blocking::Pool;
 use crate::error::Error;
 use coreloop_config::{Config, Dispatch};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+
+/// Most names that are resolved at once.
+const RESOLVERS: usize = 32;
 
 /// What the dispatcher is told.
 pub(crate) enum Report {
@@ -18,6 +22,8 @@ pub(crate) enum Report {
     Shutdown,
     /// No worker has a connection or an undelivered post left.
     Drained,
+    /// This worker has sent its last post to the others.
+    Hushed(usize),
     /// This worker's thread is ending.
     Exited(usize, Result<(), Error>),
 }
@@ -31,13 +37,19 @@ pub(crate) struct Crew<S: Service> {
     /// Without a limit: the seats and the outboxes bound what is sent through these.
     pub(crate) workers: Vec<coreloop_loop::Handle<Host<S>>>,
     pub(super) ledger: Ledger,
-    /// Workers that a shutdown still has to wait for.
-    pub(super) busy: AtomicUsize,
+    pub(super) entrances: Arc<[Entrance]>,
+    pub(super) census: Census,
+    pub(super) blocking: Pool,
+    /// Apart from `blocking`, so that neither slow jobs nor slow names hold the other up.
+    pub(super) resolvers: Pool,
+    /// Workers that a shutdown still has to wait for: because of clients, and at all.
+    pub(super) busy: [AtomicUsize; 2],
 }
 
 impl<S: Service> Crew<S> {
     pub(crate) fn new(
         config: Config,
+        entrances: Arc<[Entrance]>,
         (max_connections, max_buffered): (usize, usize),
         workers: Vec<coreloop_loop::Handle<Host<S>>>,
         report: Reporter,
@@ -52,12 +64,16 @@ impl<S: Service> Crew<S> {
         };
         let seats = Arc::new(Seats::new(max_connections, count, announce));
         Self {
+            entrances,
+            census: Census::default(),
+            blocking: Pool::new("blocking", config.limits.blocking_threads),
+            resolvers: Pool::new("resolver", RESOLVERS),
             config,
             seats,
             report,
             workers,
             ledger: Ledger::new(max_buffered, count),
-            busy: count.into(),
+            busy: [count.into(), count.into()],
         }
     }
 

@@ -1,13 +1,15 @@
 //! The handler of a worker's loop: where events enter, and how a turn ends.
 
 use super::context::Core;
+use super::datagrams::FIRST_TOKEN;
 use super::reading::ReadBuffer;
 use super::{Crew, Service, Worker};
 use crate::accept::{Accepted, Acceptor, Accepts, Listener};
-use crate::conn::{CloseReason, ConnId, Rules, Table, Transport};
+use crate::conn::{CloseReason, ConnId, Rules, Table};
 use crate::error::Result;
 use crate::log::{self, Throttle};
-use coreloop_loop::{Handler, Interest, Loop, Ready};
+use crate::udp::UdpSocket;
+use coreloop_loop::{Handler, Loop, Ready};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,11 +18,14 @@ use tracing::{debug, warn};
 /// What the server's own threads tell a worker.
 pub(crate) enum Mail {
     Adopt(Accepted),
-    /// With `reuseport`: accept from these.
-    Listen(Vec<Listener>),
+    /// All workers have started. With `reuseport`, accept from these.
+    Serve(Vec<Listener>),
     Room,
     Shed,
     Drain,
+    DrainOutbound,
+    /// Post no more to other workers, as they are about to stop.
+    Hush,
 }
 
 pub(crate) struct Host<S: Service> {
@@ -35,6 +40,7 @@ pub(crate) struct Host<S: Service> {
     /// How long the last turn with a connection in it took.
     pub(super) last_turn: Duration,
     close_warnings: Throttle,
+    pub(super) refusals: Throttle,
 }
 
 impl<S: Service> Host<S> {
@@ -42,11 +48,18 @@ impl<S: Service> Host<S> {
         lp: &mut Loop<Self>,
         index: usize,
         crew: Arc<Crew<S>>,
+        udp: Vec<UdpSocket>,
         make: impl FnOnce(&mut Worker<S>) -> Result<S>,
     ) -> Result<Self> {
-        let mut table = Table::new(index, Rules::new(&crew.config));
+        let home = Arc::new(lp.handle().unlimited());
+        let mut table = Table::new(
+            index,
+            Rules::new(&crew.config),
+            crew.entrances.clone(),
+            home.clone(),
+        );
         let acceptor = Acceptor::new(Vec::new(), crew.seats.clone());
-        let mut core = Core::new(index, crew);
+        let mut core = Core::new(index, crew, udp, home);
         let service = make(&mut Worker {
             lp,
             core: &mut core,
@@ -63,22 +76,18 @@ impl<S: Service> Host<S> {
             attending: Vec::new(),
             last_turn: Duration::ZERO,
             close_warnings: Throttle::new(10),
+            refusals: Throttle::new(1),
         })
     }
 
-    fn adopt(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
-        let id = self.table.insert(accepted, lp.now());
-        self.core.sessions.resize_with(self.table.slots(), || None);
-        debug!(conn = %id, peer = %self.table[id.index()].peer.unpack(), "opened");
-        if self.watch(lp, id.index(), Transport::first_interest()) {
-            self.open(lp, id.index());
-        }
-    }
-
     /// False if that failed, which ends the connection.
-    fn watch(&mut self, lp: &mut Loop<Self>, index: usize, interest: Interest) -> bool {
+    pub(super) fn watch(&mut self, lp: &mut Loop<Self>, index: usize) -> bool {
         let (conn, common) = self.table.edit(index);
-        let watching = lp.watch(&conn.transport, conn.id.token(), interest);
+        let (token, interest) = (conn.id.token(), conn.transport.interest());
+        let watching = conn
+            .transport
+            .socket()
+            .and_then(|socket| lp.watch(socket, token, interest));
         let failure =
             |error| CloseReason::Failed(format!("cannot watch the socket: {error}").into());
         watching
@@ -111,11 +120,18 @@ impl<S: Service> Host<S> {
     /// All that a plain request and reply doesn't need.
     #[inline(never)]
     fn review(&mut self, lp: &mut Loop<Self>, index: usize) {
-        if let Some(interest) = self.table.edit(index).0.transport.new_interest() {
-            self.watch(lp, index, interest);
+        if self.table[index].is_opening() {
+            self.proceed(lp, index);
+        }
+        if self.table.edit(index).0.review_interest() {
+            self.watch(lp, index);
         }
         let (conn, common) = self.table.edit(index);
-        if conn.review_backlog(common) {
+        let relieved = conn.review_backlog(common);
+        if relieved || conn.backlog() == 0 {
+            self.table.release_sources(index);
+        }
+        if relieved {
             self.call_conn(lp, index, S::on_writable);
         }
         if self.advance(lp, index) {
@@ -133,6 +149,10 @@ impl<S: Service> Host<S> {
             self.report_close(lp, index, why);
         }
         if fate.release {
+            let conn = &self.table[index];
+            if let Some(ip) = conn.peer.ip().filter(|_| conn.counted) {
+                self.core.crew.census.release(ip);
+            }
             self.table.remove(index);
             self.core.crew.seats.vacate(self.core.index);
         }
@@ -140,16 +160,17 @@ impl<S: Service> Host<S> {
     }
 
     fn report_close(&mut self, lp: &mut Loop<Self>, index: usize, why: CloseReason) {
-        let (id, peer) = (self.table[index].id, self.table[index].peer);
+        self.table.release_sources(index);
+        let (conn, id) = (&self.table[index], self.table[index].id);
         match why
             .deserves_warning()
             .then(|| self.close_warnings.admit(lp.now()))
             .flatten()
         {
             Some(suppressed) => {
-                warn!(conn = %id, peer = %peer.unpack(), reason = %why, suppressed, "closed")
+                warn!(conn = %id, peer = %conn.peer_address(), reason = %why, suppressed, "closed")
             }
-            None => debug!(conn = %id, peer = %peer.unpack(), reason = %why, "closed"),
+            None => debug!(conn = %id, peer = %conn.peer_address(), reason = %why, "closed"),
         }
         self.core.conn_timers.cancel_all(lp, index);
         if let Some(session) = self.core.sessions[index].take() {
@@ -166,7 +187,10 @@ impl<S: Service> Handler for Host<S> {
     #[inline]
     fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, ready: Ready) {
         let Some(id) = ConnId::from_token(token) else {
-            return self.accept_from(lp, token, self.last_turn);
+            return match token {
+                ..FIRST_TOKEN => self.accept_from(lp, token, self.last_turn),
+                _ => self.on_datagrams(lp, token),
+            };
         };
         if let Some(conn) = self.table.find(id) {
             conn.transport.note(ready);
@@ -177,13 +201,16 @@ impl<S: Service> Handler for Host<S> {
     fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail) {
         match mail {
             Mail::Adopt(accepted) => self.adopt(lp, accepted),
-            Mail::Listen(listeners) => {
+            Mail::Serve(listeners) => {
+                self.core.datagrams.start_reading();
                 self.acceptor = Acceptor::new(listeners, self.core.crew.seats.clone());
                 self.resume_accepting(lp);
             }
             Mail::Room => self.resume_accepting(lp),
             Mail::Shed => self.shed(),
             Mail::Drain => self.drain(lp),
+            Mail::Hush => self.hush(),
+            Mail::DrainOutbound => self.drain_outbound(lp),
         }
     }
 
@@ -196,6 +223,7 @@ impl<S: Service> Handler for Host<S> {
         self.time_turn(lp, &attending);
         attending.clear();
         self.attending = attending;
+        self.core.datagrams.flush(lp);
         self.publish_memory();
         if self.table.common.draining {
             self.publish_drain();

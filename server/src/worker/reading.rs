@@ -1,12 +1,13 @@
 //! The frame loop: from a readable socket to calls of `on_data`.
 
 use super::{Host, Service};
-use crate::conn::{FrameTooLarge, Input, Progress, Stream};
+use crate::conn::{CloseReason, FrameTooLarge, Input, Progress, Search, Stream};
 use coreloop_loop::Loop;
+use std::mem;
 
 /// What one connection may do before the others get their turn.
 const READS_AT_ONCE: usize = 2;
-const FRAMES_AT_ONCE: usize = 256;
+const FRAMES_AT_ONCE: usize = 1024;
 
 /// Aligned, as the kernel copies faster into that.
 #[repr(align(4096))]
@@ -25,6 +26,9 @@ impl<S: Service> Host<S> {
         let mut buffer = self.read_buffer.take().expect("reads don't nest");
         let mut frames = FRAMES_AT_ONCE;
         for _ in 0..READS_AT_ONCE {
+            if self.table[index].wants_to_splice() && self.table.splice(index, lp.now()) {
+                continue;
+            }
             let (conn, common) = self.table.edit(index);
             let direct = if conn.can_receive() {
                 conn.receive(&mut buffer.0, common, lp.now())
@@ -55,7 +59,7 @@ impl<S: Service> Host<S> {
         frames: &mut usize,
     ) {
         self.table.lend(index, bytes);
-        let progress = self.offer(lp, index, bytes, 0, frames);
+        let progress = self.offer(lp, index, bytes, Search::default(), frames);
         self.table.lend(index, &[]);
         let (conn, common) = self.table.edit(index);
         conn.keep_rest(bytes, progress, common);
@@ -67,7 +71,7 @@ impl<S: Service> Host<S> {
     #[inline(never)]
     fn deliver_unread(&mut self, lp: &mut Loop<Self>, index: usize, frames: &mut usize) {
         let unread = self.table.edit(index).0.lend_unread();
-        let progress = self.offer(lp, index, unread.bytes(), unread.searched(), frames);
+        let progress = self.offer(lp, index, unread.bytes(), unread.search(), frames);
         let (conn, common) = self.table.edit(index);
         conn.return_unread(unread, progress, common);
     }
@@ -75,6 +79,9 @@ impl<S: Service> Host<S> {
     #[inline(never)]
     fn deliver_end(&mut self, lp: &mut Loop<Self>, index: usize) {
         let (conn, common) = self.table.edit(index);
+        if conn.is_cut_short() {
+            return conn.close(CloseReason::Truncated, common);
+        }
         let unread = conn.take_unread(common);
         let mut rest = Input::new(unread.bytes());
         self.call_conn(lp, index, |service, conn, session| {
@@ -92,12 +99,19 @@ impl<S: Service> Host<S> {
         lp: &mut Loop<Self>,
         index: usize,
         bytes: &[u8],
-        searched: usize,
+        search: Search,
         frames: &mut usize,
     ) -> Progress {
+        if self.table[index].relays() {
+            self.table.relay(index, bytes, lp.now());
+            return Progress {
+                taken: bytes.len(),
+                ..Progress::default()
+            };
+        }
         let max = self.table.common.rules.max_frame;
         let mut progress = Progress {
-            searched,
+            search,
             ..Progress::default()
         };
         self.core.outboxes.begin_frames();
@@ -106,11 +120,13 @@ impl<S: Service> Host<S> {
                 // Showing no more than the limit makes it exact, however the bytes arrived.
                 let rest = &bytes[progress.taken..];
                 let shown = &rest[..rest.len().min(max)];
-                let mut input = Input::new(shown);
-                input.searched = progress.searched.min(shown.len());
+                let mut input = Input::resume(shown, max, mem::take(&mut progress.search));
                 service.on_data(conn, session, &mut input)?;
                 let taken = shown.len().saturating_sub(input.peek().len());
-                (progress.taken, progress.searched) = (progress.taken + taken, input.searched);
+                progress.taken += taken;
+                if taken == 0 {
+                    progress.search = input.search;
+                }
                 *frames -= 1;
 
                 let goes_on = conn.commit(taken);

@@ -1,6 +1,7 @@
 use super::{Conn, Worker};
 use crate::conn::{CloseReason, ConnId, Input, Stream};
 use crate::error::Result;
+use crate::udp::UdpPeer;
 use std::sync::Arc;
 
 /// A protocol. Each worker has its own value, built on its thread, so it need not be `Send`.
@@ -15,7 +16,7 @@ pub trait Service: Sized + 'static {
     /// What other workers and threads send to [`on_event`](Self::on_event).
     type Event: Send + 'static;
 
-    /// A client has connected. After `Err` there is no session, and so no `on_close`.
+    /// A client has connected, and finished any TLS handshake. After `Err` there is no session, and so no `on_close`.
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session>;
 
     /// Input has arrived. Take one frame, or nothing if it is incomplete: this is called again
@@ -27,9 +28,15 @@ pub trait Service: Sized + 'static {
         input: &mut Input,
     ) -> Result;
 
+    /// An [outbound](Worker::connect) connection is established, or a handshake after
+    /// [`start_tls`](Stream::start_tls) is done.
+    fn on_ready(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        Ok(())
+    }
+
     /// The peer will send no more. This is the last chance to take `rest`, which `on_data` left.
     ///
-    /// The default closes once the output is sent. Otherwise the connection stays open for writing.
+    /// The default closes once the output and the deferred replies are sent. Otherwise the connection stays open for writing.
     fn on_eof(
         &mut self,
         conn: &mut Conn<Self>,
@@ -46,6 +53,7 @@ pub trait Service: Sized + 'static {
     }
 
     /// The server is shutting down, and waits up to `timeouts.drain` for this connection to close.
+    /// Outbound connections are told last, when all clients have gone.
     ///
     /// The default is [`close_when_quiet`](Stream::close_when_quiet).
     fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
@@ -61,6 +69,12 @@ pub trait Service: Sized + 'static {
         session: Self::Session,
         why: CloseReason,
     ) {
+    }
+
+    /// A datagram has arrived on a `udp:` listener. Answer with [`Worker::send_to`].
+    /// An `Err` is logged, at a limited rate.
+    fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, datagram: &[u8]) -> Result {
+        Err("the service has no on_datagram".into())
     }
 
     /// An event has arrived from a [`Worker`] or a [`Handle`](crate::Handle).

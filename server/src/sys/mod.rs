@@ -1,14 +1,41 @@
 //! The system calls that std and socket2 don't offer. All `unsafe` lives here.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
+mod datagrams;
+mod signals;
+
+pub(crate) use datagrams::{
+    BATCH, Ends, Inbox, Outgoing, can_segment, report_destinations, send_datagrams,
+};
+pub(crate) use signals::{block_signals, without_sigpipe};
+
+use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{io, ptr};
 
 /// Turns a syscall's `-1` into the error that `errno` holds.
 #[inline]
 fn check(result: impl TryInto<usize>) -> io::Result<usize> {
     result.try_into().map_err(|_| io::Error::last_os_error())
+}
+
+pub(crate) fn peer_credentials(socket: &impl AsRawFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: 0,
+        gid: 0,
+    };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: `peer` has room for `len` bytes.
+    check(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut len,
+        )
+    })?;
+    Ok(peer)
 }
 
 /// `SIOCOUTQ`: bytes that are unsent or unacknowledged.
@@ -62,16 +89,6 @@ pub(crate) fn physical_memory() -> io::Result<usize> {
 pub(crate) fn current_core() -> Option<usize> {
     // SAFETY: the call takes no arguments.
     check(unsafe { libc::sched_getcpu() }).ok()
-}
-
-/// Keeps all signals away from this thread. A write to a broken pipe then only fails.
-pub(crate) fn block_signals() {
-    let mut all = MaybeUninit::uninit();
-    // SAFETY: the first call initialises the set that the second reads; the last may be null.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), ptr::null_mut());
-    }
 }
 
 /// Runs `f` when `main` returns or any thread calls `process::exit`.

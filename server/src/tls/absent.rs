@@ -1,0 +1,51 @@
+//! Takes the place of `tls` without that feature. Its types have no values, so the code that would
+//! use them is compiled away.
+
+use crate::error::{Error, Result};
+use std::convert::Infallible;
+use std::io::{self, IoSlice};
+
+pub(crate) const HEADROOM: usize = 0;
+
+#[derive(Clone)]
+pub(crate) struct Setup {
+    never: Infallible,
+    pub(crate) starttls: bool,
+}
+
+impl Setup {
+    pub(crate) fn server(_: &coreloop_config::Tls) -> Result<Self, Error> {
+        let cause = io::Error::other("this program was built without coreloop's \"tls\" feature");
+        Err(Error::cannot("set up TLS")(cause))
+    }
+
+    pub(crate) fn session(&self) -> Result<Session> {
+        match self.never {}
+    }
+}
+
+pub(crate) struct Session(Infallible);
+
+macro_rules! unreachable_methods {
+    ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {$(
+        pub(crate) fn $name(&self $(, _: $argument)*) -> $result {
+            match self.0 {}
+        }
+    )*};
+}
+
+impl Session {
+    unreachable_methods! {
+        is_handshaking() -> bool;
+        has_records() -> bool;
+        peer_has_closed() -> bool;
+        decrypt(&mut [u8]) -> Result<usize>;
+        encrypt(&[IoSlice]) -> io::Result<usize>;
+        send_records(impl FnMut(&[IoSlice]) -> io::Result<usize>) -> io::Result<()>;
+        close() -> ();
+        server_name() -> Option<&str>;
+        alpn() -> Option<&[u8]>;
+        peer_certificate() -> Option<&[u8]>;
+        is_resumed() -> bool;
+    }
+}

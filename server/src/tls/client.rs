@@ -1,0 +1,120 @@
+//! An endpoint's TLS.
+
+use super::pem::{self, cannot};
+use super::{Role, Setup, provider};
+use crate::error::Error;
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, RootCertStore};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// How an [`Endpoint`](crate::Endpoint) speaks TLS. By default it trusts the system's authorities,
+/// or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. The server is always verified.
+///
+/// ```no_run
+/// use coreloop::{ClientTls, Endpoint};
+///
+/// let tls = ClientTls::default().authorities("ca.pem").identity("me.pem", "me.key");
+/// let billing = "billing.internal:443".parse::<Endpoint>()?.tls(&tls)?;
+/// # coreloop::Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ClientTls {
+    authorities: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
+    server_name: Option<String>,
+    alpn: Vec<Vec<u8>>,
+}
+
+impl ClientTls {
+    /// Trusts only the authorities in this PEM file.
+    pub fn authorities(self, file: impl Into<PathBuf>) -> Self {
+        Self {
+            authorities: Some(file.into()),
+            ..self
+        }
+    }
+
+    /// Shows this certificate chain, with its key, to a server that asks for one. Both are PEM files.
+    pub fn identity(self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self {
+            identity: Some((cert.into(), key.into())),
+            ..self
+        }
+    }
+
+    /// Expects the server to have this name, in place of the endpoint's host.
+    pub fn server_name(self, name: impl Into<String>) -> Self {
+        Self {
+            server_name: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Offers one more application protocol. The first is preferred.
+    pub fn alpn(mut self, protocol: impl Into<Vec<u8>>) -> Self {
+        self.alpn.push(protocol.into());
+        self
+    }
+}
+
+impl Setup {
+    pub(crate) fn client(
+        tls: &ClientTls,
+        host: Option<&str>,
+        starttls: bool,
+    ) -> Result<Self, Error> {
+        let name = tls.server_name.as_deref().or(host);
+        let name = name
+            .ok_or("it needs a server_name")
+            .map_err(cannot("use TLS on a Unix socket"))?;
+        let name = ServerName::try_from(name.to_owned())
+            .map_err(cannot(format_args!("verify a server named {name:?}")))?;
+        if tls
+            .alpn
+            .iter()
+            .any(|protocol| !(1..256).contains(&protocol.len()))
+        {
+            return Err(cannot("offer an application protocol")(
+                "its name must have 1 to 255 bytes",
+            ));
+        }
+        let roots = tls
+            .authorities
+            .as_deref()
+            .map_or_else(system_authorities, pem::authorities)?;
+        let builder = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(cannot("set up TLS"))?
+            .with_root_certificates(roots);
+        let mut config = match &tls.identity {
+            Some((cert, key)) => builder.with_client_cert_resolver(Arc::new(
+                SingleCertAndKey::from(pem::identity(cert, key)?),
+            )),
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = tls.alpn.clone();
+        Ok(Self {
+            role: Role::Client(config.into(), name),
+            starttls,
+        })
+    }
+}
+
+fn system_authorities() -> Result<RootCertStore, Error> {
+    let (mut roots, found) = (
+        RootCertStore::empty(),
+        rustls_native_certs::load_native_certs(),
+    );
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found
+            .errors
+            .first()
+            .map_or("there are none".into(), ToString::to_string);
+        return Err(cannot("load the system's certificate authorities")(cause));
+    }
+    Ok(roots)
+}
