@@ -5,6 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use serde::de::{self, Deserialize, Deserializer};
+
 use crate::error::{Error, Place, quote};
 use crate::value::Address;
 
@@ -125,5 +127,25 @@ fn check_socket_name(path: &str) -> Result<(), String> {
         bytes => Err(format!(
             r#"is too long for a socket, at {bytes} bytes; use at most {MAX_SOCKET_NAME}, such as "unix:/run/app.sock""#
         )),
+    }
+}
+
+impl<'de> Deserialize<'de> for Target {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Text;
+
+        impl de::Visitor<'_> for Text {
+            type Value = Target;
+
+            fn expecting(&self, f: &mut Formatter) -> fmt::Result {
+                f.write_str(r#"an address, such as "127.0.0.1:7000""#)
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Target, E> {
+                Target::parse(text).map_err(E::custom)
+            }
+        }
+
+        deserializer.deserialize_string(Text)
     }
 }

@@ -132,3 +132,26 @@ fn keys_for_a_program_that_reads_none_are_refused() {
     let error = "[app]\nx = 1".parse::<Config>().unwrap_err();
     assert!(error.to_string().contains("has no settings of its own"));
 }
+
+#[test]
+fn durations_paths_and_addresses_are_read_like_the_toolkits_own() {
+    #[derive(Debug, Deserialize)]
+    struct Typed {
+        every: std::time::Duration,
+        root: std::path::PathBuf,
+        to: Vec<coreloop_config::Target>,
+    }
+
+    let typed: Typed =
+        load("[app]\nevery = '1m 30s'\nroot = 'www'\nto = ['a:1', 'unix:b.sock']").unwrap();
+    assert_eq!(typed.every.as_secs(), 90);
+    assert!(typed.root.is_absolute() && typed.root.starts_with(std::env::temp_dir()));
+    let socket = format!("unix:{}", typed.root.with_file_name("b.sock").display());
+    assert_eq!(
+        [typed.to[0].to_string(), typed.to[1].to_string()],
+        ["a:1", &socket]
+    );
+    let error = |line| load::<Typed>(&format!("[app]\n{line}")).unwrap_err();
+    assert!(error("every = 5").starts_with("a.toml:2: app.every: 5 has no unit"));
+    assert!(error("to = ['a']").contains("has no port"));
+}

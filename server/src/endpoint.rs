@@ -5,6 +5,7 @@ use crate::sockets;
 use crate::tls::Setup;
 use coreloop_config::Target;
 use coreloop_loop::Time;
+use serde::de::{self, Deserialize, Deserializer};
 use socket2::SockAddr;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -147,10 +148,21 @@ impl FromStr for Endpoint {
     type Err = Error;
 
     fn from_str(address: &str) -> Result<Self, Error> {
-        let target = address.parse()?;
+        Self::new(address.parse()?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Endpoint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(Target::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+impl Endpoint {
+    fn new(target: Target) -> Result<Self, Error> {
         if let Target::Udp(_) = target {
             let cause = io::Error::other("UDP has no connections; send through a udp: listener");
-            return Err(Error::cannot(format_args!("connect to {address}"))(cause));
+            return Err(Error::cannot(format_args!("connect to {target}"))(cause));
         }
         Ok(Self(Arc::new(Settings {
             target,

@@ -3,10 +3,12 @@
 //! The one in `toml` won't do: it knows nothing of variables, lets unknown keys pass, and can't
 //! take text for the number that the user's type asks for.
 
+use std::any::type_name;
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::slice::IterMut;
 
-use serde::de::value::StrDeserializer;
+use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::failure::Failure;
@@ -14,7 +16,9 @@ use super::variant::Variant;
 use crate::conform::conform;
 use crate::error::{Error, Place};
 use crate::spelling::{find, one_of};
+use crate::target::Target;
 use crate::tree::{Node, Value};
+use crate::value::{Delay, FilePath, Kind, anchor};
 
 type Result<T, E = Failure> = std::result::Result<T, E>;
 type Warnings = RefCell<Vec<String>>;
@@ -95,8 +99,22 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             => |node| node.integer().map(Value::Integer);
         deserialize_f32 deserialize_f64 deserialize_map => |node| Some(node.unquoted());
         deserialize_seq => |node| Some(Value::List(node.items()));
-        deserialize_char deserialize_str deserialize_string deserialize_identifier
+        deserialize_char deserialize_str deserialize_identifier
         deserialize_bytes deserialize_byte_buf deserialize_ignored_any => |_| None;
+    }
+
+    /// Serde asks for a path as for any text, so only the type's name tells them apart.
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let wanted = type_name::<V::Value>();
+        if wanted == type_name::<PathBuf>() {
+            self.node.value = FilePath.print(&FilePath.parse(self.node)?);
+        } else if wanted == type_name::<Target>()
+            && let Some(Ok(target)) = self.node.text().map(Target::parse)
+            && let Some(file) = target.file()
+        {
+            self.node.value = Target::Unix(anchor(file, self.node)?).to_string().into();
+        }
+        self.visit(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -131,10 +149,15 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_struct<V: Visitor<'de>>(
         mut self,
-        _: &str,
+        name: &str,
         fields: &[&str],
         visitor: V,
     ) -> Result<V::Value> {
+        if (name, fields) == ("Duration", &["secs", "nanos"]) {
+            let duration = Delay.parse(self.node)?;
+            let parts = [duration.as_secs(), duration.subsec_nanos().into()];
+            return visitor.visit_seq(SeqDeserializer::new(parts.into_iter()));
+        }
         // Some types ask for a struct and take a short form as well, so the rest is up to them.
         if let Value::Table(_) = self.node.unquoted() {
             self.conform(fields)?;

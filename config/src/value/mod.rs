@@ -20,6 +20,7 @@ pub(crate) use kind::{Auto, Kind, Off};
 pub(crate) use listeners::Listeners;
 pub(crate) use log_file::LogFile;
 pub(crate) use number::{Count, CountUpTo, Size};
+pub(crate) use path::{FilePath, anchor};
 pub(crate) use rate::Rate;
 pub(crate) use tls::TlsTable;
 pub(crate) use word::Word;

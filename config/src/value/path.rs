@@ -7,7 +7,7 @@ use crate::error::{Error, Place};
 use crate::tree::{Node, Value};
 
 /// A path. In a settings file, a relative one starts at that file's folder.
-pub(super) struct FilePath;
+pub(crate) struct FilePath;
 
 impl Kind<PathBuf> for FilePath {
     fn parse(&self, node: &Node) -> Result<PathBuf, Error> {
@@ -25,7 +25,7 @@ pub(super) fn path_text(node: &Node) -> Option<&str> {
 }
 
 /// What `path` means in the place where `node` was written.
-pub(super) fn anchor(path: &Path, node: &Node) -> Result<PathBuf, Error> {
+pub(crate) fn anchor(path: &Path, node: &Node) -> Result<PathBuf, Error> {
     let Place::Line(Some(settings), _) = &node.place else {
         return Ok(path.into());
     };

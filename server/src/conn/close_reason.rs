@@ -67,6 +67,16 @@ pub enum CloseReason {
 }
 
 impl CloseReason {
+    /// Whether the stream broke off, so that either side may have missed some of it. A proxy
+    /// passes this on with [`abort`](crate::Stream::abort).
+    pub fn is_broken(&self) -> bool {
+        use CloseReason::*;
+        matches!(
+            self,
+            WriteTimeout | SlowConsumer | MemoryLimit | Aborted | Tls(_) | HandshakeTimeout | Io(_)
+        )
+    }
+
     /// The reason when a callback returns `error`.
     pub(crate) fn from_error(error: Box<dyn Error + Send + Sync>) -> Self {
         if error.is::<FrameTooLarge>() {

@@ -45,6 +45,13 @@ impl ConnId {
     }
 }
 
+/// For protocols that number their clients.
+impl From<ConnId> for u64 {
+    fn from(id: ConnId) -> Self {
+        id.0
+    }
+}
+
 /// Worker, slot and generation, such as `0.17.2`.
 impl fmt::Display for ConnId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -135,6 +135,12 @@ impl Stream<'_> {
         self.table[self.index].takes_output()
     }
 
+    /// Whether the server is shutting down, so that this is a good time to tell the peer to leave.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.table.common.draining
+    }
+
     /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
     ///
     /// Meanwhile nothing is read from it, unless it is outbound or [linked](Self::throttle_by). A producer should stop too, and go on in

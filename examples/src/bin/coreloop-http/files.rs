@@ -1,0 +1,147 @@
+//! Files: from a request's path to a range of one, never outside the root.
+
+use crate::request::{Request, number};
+use crate::response::{Content, Response, Status};
+use coreloop::Result;
+use percent_encoding::percent_decode_str;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+pub(crate) struct Root(OwnedFd);
+
+impl Root {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let folder = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::empty());
+        Ok(Self(folder.map_err(|error| {
+            format!("cannot open app.root, {}: {error}", path.display())
+        })?))
+    }
+
+    /// `None` if finding the file would need the disk.
+    pub(crate) fn serve_from_cache(&self, request: &Request) -> Option<Response> {
+        self.try_serve(request, ResolveFlags::CACHED)
+    }
+
+    /// Blocks.
+    pub(crate) fn serve(&self, request: &Request) -> Response {
+        self.try_serve(request, ResolveFlags::empty())
+            .unwrap_or(Status::UNAVAILABLE.into())
+    }
+
+    fn try_serve(&self, request: &Request, how: ResolveFlags) -> Option<Response> {
+        let name = match file_name(request.path()) {
+            Ok(name) => name,
+            Err(status) => return Some(status.into()),
+        };
+        // The kernel refuses whatever leaves the root, links included. A FIFO opens at once.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = match openat2(
+            &self.0,
+            &name,
+            flags,
+            Mode::empty(),
+            how | ResolveFlags::BENEATH,
+        ) {
+            Ok(file) => File::from(file),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::NXIO) => {
+                return Some(Status::NOT_FOUND.into());
+            }
+            Err(Errno::ACCESS | Errno::XDEV | Errno::LOOP) => {
+                return Some(Status::FORBIDDEN.into());
+            }
+            Err(_) => return None,
+        };
+        let metadata = file.metadata().ok()?;
+        if !metadata.is_file() {
+            let folder = request
+                .path()
+                .rsplit('/')
+                .next()
+                .filter(|last| metadata.is_dir() && !last.is_empty());
+            let redirect =
+                |folder| Response::from(Status::MOVED).with("Location", &format!("./{folder}/"));
+            return Some(folder.map_or(Status::NOT_FOUND.into(), redirect));
+        }
+        let (len, kind) = (metadata.len(), content_type(&name));
+        let tag = format!(
+            "\"{:x}-{:x}-{len:x}\"",
+            metadata.mtime(),
+            metadata.mtime_nsec()
+        );
+        let is_unchanged = request
+            .if_range
+            .as_deref()
+            .is_none_or(|known| known == tag.as_bytes());
+        let response = match request
+            .range
+            .as_deref()
+            .filter(|_| is_unchanged)
+            .and_then(|range| one_range(range, len))
+        {
+            None => Response::new(
+                Status::OK,
+                Content::File {
+                    file,
+                    range: 0..len,
+                    kind,
+                },
+            ),
+            Some(range) if range.is_empty() => {
+                Response::from(Status::BAD_RANGE).with("Content-Range", &format!("bytes */{len}"))
+            }
+            Some(range) => {
+                let stated = format!("bytes {}-{}/{len}", range.start, range.end - 1);
+                Response::new(Status::PARTIAL, Content::File { file, range, kind })
+                    .with("Content-Range", &stated)
+            }
+        };
+        Some(response.with("Accept-Ranges", "bytes").with("ETag", &tag))
+    }
+}
+
+/// Names that begin with a dot are hidden, as `.git` and `.env` should be.
+fn file_name(path: &str) -> Result<Vec<u8>, Status> {
+    let mut name = b".".to_vec();
+    name.extend(percent_decode_str(path));
+    let parts = || name[1..].split(|&byte| byte == b'/');
+    if !path.starts_with('/') || name.contains(&0) || parts().any(|part| part == b"..") {
+        return Err(Status::BAD_REQUEST);
+    }
+    if parts().any(|part| part.starts_with(b".") && part != b"." && part != b".well-known") {
+        return Err(Status::NOT_FOUND);
+    }
+    if name.ends_with(b"/") {
+        name.extend(b"index.html");
+    }
+    Ok(name)
+}
+
+fn content_type(name: &[u8]) -> &'static str {
+    match mime_guess::from_path(OsStr::from_bytes(name)).first_raw() {
+        Some("text/plain") => "text/plain; charset=utf-8",
+        known => known.unwrap_or("application/octet-stream"),
+    }
+}
+
+/// It is empty if the file has none of it. A header with anything else than one range is ignored.
+fn one_range(header: &[u8], len: u64) -> Option<Range<u64>> {
+    let (unit, range) = str::from_utf8(header).ok()?.split_once('=')?;
+    let (first, last) = range
+        .trim()
+        .split_once('-')
+        .filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
+    match (number(first.as_bytes()), number(last.as_bytes())) {
+        (None, Some(suffix)) if first.is_empty() => Some(len.saturating_sub(suffix)..len),
+        (Some(first), None) if last.is_empty() => Some(first..len),
+        (Some(first), Some(last)) if first <= last => Some(first..len.min(last.saturating_add(1))),
+        _ => None,
+    }
+}

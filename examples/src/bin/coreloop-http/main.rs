@@ -1,0 +1,118 @@
+//! HTTP/1.1: a short text at `/hello`, and the files under `[app] root`.
+
+mod body;
+mod files;
+mod request;
+mod response;
+
+use coreloop::{Config, Conn, Input, Result, Server, Service};
+use files::Root;
+use request::{Parser, Request};
+use response::{Content, Responder, Response, Status};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(serde::Deserialize)]
+struct App {
+    root: Option<PathBuf>,
+}
+
+struct Http {
+    root: Option<Arc<Root>>,
+    responder: Responder,
+}
+
+struct Client {
+    parser: Parser,
+    /// For the access log.
+    address: String,
+}
+
+impl Service for Http {
+    type Session = Client;
+    type Event = ();
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Client> {
+        Ok(Client {
+            parser: Parser::default(),
+            address: conn.peer().to_string(),
+        })
+    }
+
+    fn on_data(&mut self, conn: &mut Conn<Self>, client: &mut Client, input: &mut Input) -> Result {
+        match client.parser.parse(input) {
+            Ok(Some(request)) => self.serve(conn, client, request),
+            Ok(None) if client.parser.take_expectation() => {
+                conn.write("HTTP/1.1 100 Continue\r\n\r\n")
+            }
+            Ok(None) => {}
+            Err(status) => self.respond(conn, client, &Request::UNREADABLE, status.into()),
+        }
+        Ok(())
+    }
+}
+
+impl Http {
+    fn serve(&mut self, conn: &mut Conn<Self>, client: &Client, request: Request) {
+        let response = match (request.path(), &*request.method, &self.root) {
+            ("/hello", "GET" | "HEAD" | "POST", _) => {
+                Response::new(Status::OK, Content::Text("Hello, world!\n"))
+            }
+            ("/hello", ..) => Response::not_allowed("GET, HEAD, POST"),
+            (_, "GET" | "HEAD", Some(root)) => match root.serve_from_cache(&request) {
+                Some(response) => response,
+                None => return Self::serve_from_disk(conn, root.clone(), request.into_owned()),
+            },
+            (_, "GET" | "HEAD", None) => Status::NOT_FOUND.into(),
+            _ => Response::not_allowed("GET, HEAD"),
+        };
+        self.respond(conn, client, &request, response);
+    }
+
+    /// The pause keeps later requests behind this one.
+    fn serve_from_disk(conn: &mut Conn<Self>, root: Arc<Root>, request: Request<'static>) {
+        let (id, asked) = (conn.id(), request.clone());
+        conn.pause();
+        conn.worker().spawn_blocking(
+            move || root.serve(&asked),
+            move |http, worker, response| {
+                let _ = worker.with(id, |conn, client| {
+                    conn.resume();
+                    http.respond(
+                        conn,
+                        client,
+                        &request,
+                        response.unwrap_or(Status::UNAVAILABLE.into()),
+                    );
+                });
+            },
+        );
+    }
+
+    fn respond(
+        &mut self,
+        conn: &mut Conn<Self>,
+        client: &Client,
+        request: &Request,
+        response: Response,
+    ) {
+        let (status, now) = (response.status.code(), conn.worker().now());
+        let bytes = self.responder.send(conn, now, request, response);
+        tracing::info!(target: "access", peer = client.address, method = &*request.method, target = &*request.target, status, bytes);
+    }
+}
+
+fn main() -> Result {
+    let (config, app) = Config::from_args_with::<App>()?;
+    let root = app
+        .root
+        .map(|root| Root::open(&root))
+        .transpose()?
+        .map(Arc::new);
+    Ok(Server::new(config).run(move |_worker| {
+        Ok(Http {
+            root: root.clone(),
+            responder: Responder::default(),
+        })
+    })?)
+}

@@ -1,0 +1,197 @@
+//! Requests. Each is one frame with its body, so the toolkit's limits and timeouts cover it all.
+
+use crate::body::{Body, Progress};
+use crate::response::Status;
+use coreloop::Input;
+use std::borrow::Cow;
+use std::mem::{self, MaybeUninit};
+
+const MAX_HEAD: usize = 32 << 10;
+const MAX_HEADERS: usize = 100;
+
+#[derive(Clone)]
+pub(crate) struct Request<'a> {
+    pub(crate) method: Cow<'a, str>,
+    pub(crate) target: Cow<'a, str>,
+    pub(crate) is_http_1_0: bool,
+    pub(crate) keep_alive: bool,
+    pub(crate) range: Option<Cow<'a, [u8]>>,
+    pub(crate) if_range: Option<Cow<'a, [u8]>>,
+}
+
+impl Request<'_> {
+    /// Stands for a request that was refused before it was understood.
+    pub(crate) const UNREADABLE: Self = Self {
+        method: Cow::Borrowed("-"),
+        target: Cow::Borrowed("-"),
+        is_http_1_0: false,
+        keep_alive: false,
+        range: None,
+        if_range: None,
+    };
+
+    /// The target without its query, and without the host that it may begin with.
+    pub(crate) fn path(&self) -> &str {
+        let target = self.target.split('?').next().unwrap_or_default();
+        if target.starts_with('/') {
+            return target;
+        }
+        target.split_once("://").map_or(target, |(_, rest)| {
+            rest.find('/').map_or("/", |at| &rest[at..])
+        })
+    }
+
+    pub(crate) fn into_owned(self) -> Request<'static> {
+        Request {
+            method: self.method.into_owned().into(),
+            target: self.target.into_owned().into(),
+            range: self.range.map(|value| value.into_owned().into()),
+            if_range: self.if_range.map(|value| value.into_owned().into()),
+            ..self
+        }
+    }
+}
+
+/// What is known of a request that has partly arrived, so that its pieces are not parsed again.
+#[derive(Default)]
+pub(crate) struct Parser {
+    /// This much holds no whole head.
+    seen: usize,
+    body: Option<Body>,
+    expects_continue: bool,
+}
+
+impl Parser {
+    /// Takes a request, if a whole one is there. After an error the connection must close.
+    #[inline]
+    pub(crate) fn parse<'a>(
+        &mut self,
+        input: &mut Input<'a>,
+    ) -> Result<Option<Request<'a>>, Status> {
+        let (bytes, max) = (input.peek(), input.max_frame());
+        let is_ready = match &mut self.body {
+            Some(body) => body.advance(bytes, max)?.is_some(),
+            None => {
+                self.seen == 0
+                    || bytes[self.seen..].contains(&b'\n')
+                    || bytes.len() >= MAX_HEAD.min(max)
+            }
+        };
+        let head = if is_ready {
+            Head::parse(bytes, max)?
+        } else {
+            None
+        };
+        let Some(mut head) = head else {
+            self.seen = bytes.len();
+            return Ok(None);
+        };
+        let Some(end) = self
+            .body
+            .as_mut()
+            .unwrap_or(&mut head.body)
+            .advance(bytes, max)?
+        else {
+            (self.body, self.expects_continue) = (Some(head.body), head.expects_continue);
+            return Ok(None);
+        };
+        *self = Self::default();
+        input.take(end);
+        Ok(Some(head.request))
+    }
+
+    /// True once if the client waits to be asked for its body.
+    pub(crate) fn take_expectation(&mut self) -> bool {
+        mem::take(&mut self.expects_continue)
+    }
+}
+
+struct Head<'a> {
+    request: Request<'a>,
+    body: Body,
+    expects_continue: bool,
+}
+
+impl<'a> Head<'a> {
+    #[inline]
+    fn parse(bytes: &'a [u8], max_frame: usize) -> Result<Option<Self>, Status> {
+        let (mut parsed, mut room) = (
+            httparse::Request::new(&mut []),
+            [MaybeUninit::uninit(); MAX_HEADERS],
+        );
+        let max = MAX_HEAD.min(max_frame);
+        match parsed.parse_with_uninit_headers(&bytes[..bytes.len().min(max)], &mut room) {
+            Ok(httparse::Status::Complete(len)) => Self::interpret(&parsed, len)
+                .map(Some)
+                .ok_or(Status::BAD_REQUEST),
+            Ok(httparse::Status::Partial) if bytes.len() < max => Ok(None),
+            Ok(httparse::Status::Partial) if parsed.path.is_none() => Err(Status::TARGET_TOO_LONG),
+            Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
+                Err(Status::HEAD_TOO_LARGE)
+            }
+            Err(_) => Err(Status::BAD_REQUEST),
+        }
+    }
+
+    /// `None` wherever another server could disagree on where the request ends, or whose it is.
+    #[inline]
+    fn interpret(parsed: &httparse::Request<'_, 'a>, len: usize) -> Option<Self> {
+        let is_http_1_0 = parsed.version? == 0;
+        let mut request = Request {
+            method: parsed.method?.into(),
+            target: parsed.path?.into(),
+            is_http_1_0,
+            ..Request::UNREADABLE
+        };
+        let (mut hosts, mut progress, mut expects_continue) = (0, None, false);
+        let (mut closes, mut keeps) = (false, !is_http_1_0);
+        for &httparse::Header { name, value } in parsed.headers.iter() {
+            let is = |known: &str| name.eq_ignore_ascii_case(known);
+            let lists = |word: &str| {
+                value
+                    .split(|&byte| byte == b',')
+                    .any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+            };
+            if is("host") {
+                hosts += 1;
+            } else if is("content-length") || is("transfer-encoding") {
+                let stated = match is("content-length") {
+                    true => Progress::End(len.saturating_add(number(value)?.try_into().ok()?)),
+                    false => (value.eq_ignore_ascii_case(b"chunked") && !is_http_1_0)
+                        .then_some(Progress::Chunk(len))?,
+                };
+                progress.replace(stated).is_none().then_some(())?;
+            } else if is("connection") {
+                (closes, keeps) = (closes || lists("close"), keeps || lists("keep-alive"));
+            } else if is("expect") {
+                expects_continue = lists("100-continue") && !is_http_1_0;
+            } else if is("range") {
+                request.range = Some(value.into());
+            } else if is("if-range") {
+                request.if_range = Some(value.into());
+            }
+        }
+        request.keep_alive = keeps && !closes;
+        let body = Body::new(progress.unwrap_or(Progress::End(len)));
+        (hosts == 1 || hosts == 0 && is_http_1_0).then_some(Self {
+            request,
+            body,
+            expects_continue,
+        })
+    }
+}
+
+/// Digits and nothing else. Too many of them count as the largest number.
+pub(crate) fn number(digits: &[u8]) -> Option<u64> {
+    let append = |number: u64, &digit: &u8| {
+        Some(
+            number
+                .saturating_mul(10)
+                .saturating_add(char::from(digit).to_digit(10)?.into()),
+        )
+    };
+    digits
+        .iter()
+        .try_fold(0, append)
+        .filter(|_| !digits.is_empty())
+}

@@ -1,0 +1,210 @@
+//! The commands, and where each must run.
+
+use crate::reply::{Failure, Out, Outcome};
+use crate::request::Arg;
+use crate::{Client, Kv, connection, pubsub, strings};
+use coreloop::{Conn, Worker};
+use std::ops::RangeInclusive;
+
+const MANY: usize = usize::MAX;
+
+/// Name, number of arguments, and what to do. The most used come first.
+#[rustfmt::skip]
+const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = {
+    use {self::Data::*, Command::{Connection, Data}};
+    &[
+        ("get",         1..=1,    Data(Key(strings::get))),
+        ("set",         2..=MANY, Data(Key(strings::set))),
+        ("publish",     2..=2,    Data(Spread { stride: 0, visit: pubsub::publish, answer: count })),
+        ("incr",        1..=1,    Data(Key(strings::incr))),
+        ("decr",        1..=1,    Data(Key(strings::decr))),
+        ("incrby",      2..=2,    Data(Key(strings::incrby))),
+        ("expire",      2..=MANY, Data(Key(strings::expire::<1000>))),
+        ("pexpire",     2..=MANY, Data(Key(strings::expire::<1>))),
+        ("ttl",         1..=1,    Data(Key(strings::ttl::<1000>))),
+        ("pttl",        1..=1,    Data(Key(strings::ttl::<1>))),
+        ("del",         1..=MANY, Data(Spread { stride: 1, visit: strings::del, answer: count })),
+        ("exists",      1..=MANY, Data(Spread { stride: 1, visit: strings::exists, answer: count })),
+        ("mget",        1..=MANY, Data(Spread { stride: 1, visit: strings::mget, answer: values })),
+        ("mset",        2..=MANY, Data(Spread { stride: 2, visit: strings::mset, answer: ok })),
+        ("dbsize",      0..=0,    Data(Spread { stride: 0, visit: strings::dbsize, answer: count })),
+        ("flushall",    0..=MANY, Data(Spread { stride: 0, visit: strings::flushall, answer: ok })),
+        ("ping",        0..=MANY, Connection(connection::ping)),
+        ("echo",        1..=1,    Connection(connection::echo)),
+        ("quit",        0..=MANY, Connection(connection::quit)),
+        ("subscribe",   1..=MANY, Connection(pubsub::subscribe)),
+        ("unsubscribe", 0..=MANY, Connection(pubsub::unsubscribe)),
+        ("hello",       0..=MANY, Connection(connection::hello)),
+        ("select",      1..=1,    Connection(connection::select)),
+        ("client",      1..=MANY, Connection(connection::client)),
+        ("config",      1..=MANY, Connection(connection::config)),
+        ("command",     0..=MANY, Connection(connection::command)),
+        ("info",        0..=MANY, Connection(connection::info)),
+        ("post",        0..=MANY, Connection(connection::refuse_http)),
+        ("host:",       0..=MANY, Connection(connection::refuse_http)),
+    ]
+};
+
+const WHILE_SUBSCRIBED: [&str; 4] = ["subscribe", "unsubscribe", "ping", "quit"];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Command {
+    /// It runs on the client's own worker.
+    Connection(fn(&mut Kv, &mut Conn<Kv>, &mut Client, &[Arg], &mut Out) -> Outcome),
+    Data(Data),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Data {
+    /// It runs on the worker that owns its one key.
+    Key(fn(&mut Kv, &mut Worker<Kv>, &[Arg], &mut Out) -> Outcome),
+    /// Each worker does its part. Every `stride`th argument is a key; with zero, none is.
+    Spread {
+        stride: usize,
+        visit: fn(&mut Kv, &mut Worker<Kv>, &[Arg]) -> Outcome<Part>,
+        answer: fn(Part, &[Arg], &mut Out),
+    },
+}
+
+/// What some workers have found.
+#[derive(Default)]
+pub(crate) struct Part {
+    pub(crate) count: usize,
+    /// Each with the number of its key.
+    pub(crate) values: Vec<(usize, Vec<u8>)>,
+}
+
+pub(crate) enum Place {
+    Here,
+    Worker(usize),
+    Everywhere,
+}
+
+impl Command {
+    /// `None` for an empty request.
+    #[inline]
+    pub(crate) fn find(args: &[Arg], is_subscribed: bool) -> Outcome<Option<Self>> {
+        let Some((asked, rest)) = args.split_first() else {
+            return Ok(None);
+        };
+        let found = COMMANDS
+            .iter()
+            .find(|(name, ..)| asked.eq_ignore_ascii_case(name.as_bytes()));
+        let (name, arity, command) = found.ok_or_else(|| unknown(asked, rest))?;
+        if !arity.contains(&rest.len()) {
+            return Err(wrong_arity(name));
+        }
+        if is_subscribed && !WHILE_SUBSCRIBED.contains(name) {
+            let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+            return Err(format!(
+                "Can't execute '{name}': only {allowed} are allowed in this context"
+            )
+            .into());
+        }
+        Ok(Some(*command))
+    }
+}
+
+impl Data {
+    #[inline]
+    pub(crate) fn place(self, worker: &Worker<Kv>, args: &[Arg]) -> Place {
+        let owner = |key: &Arg| worker.shard(&key[..]);
+        let only = match self {
+            _ if worker.count() == 1 => return Place::Here,
+            Self::Key(_) => owner(&args[1]),
+            Self::Spread {
+                stride: stride @ 1..,
+                ..
+            } if args[1..]
+                .iter()
+                .step_by(stride)
+                .all(|key| owner(key) == owner(&args[1])) =>
+            {
+                owner(&args[1])
+            }
+            Self::Spread { .. } => return Place::Everywhere,
+        };
+        if only == worker.index() {
+            Place::Here
+        } else {
+            Place::Worker(only)
+        }
+    }
+
+    /// For a command whose place is here.
+    #[inline]
+    pub(crate) fn run(self, kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) {
+        let outcome = match self {
+            Self::Key(run) => run(kv, worker, args, out),
+            Self::Spread { visit, answer, .. } => {
+                visit(kv, worker, args).map(|part| answer(part, args, out))
+            }
+        };
+        outcome.unwrap_or_else(|why| out.error(&why));
+    }
+}
+
+impl Part {
+    pub(crate) fn counting(count: usize) -> Outcome<Self> {
+        Ok(Self {
+            count,
+            values: Vec::new(),
+        })
+    }
+
+    pub(crate) fn merge(mut self, other: Outcome<Self>) -> Outcome<Self> {
+        let Self { count, values } = other?;
+        self.count += count;
+        self.values.extend(values);
+        Ok(self)
+    }
+}
+
+fn ok(_: Part, _: &[Arg], out: &mut Out) {
+    out.ok();
+}
+
+fn count(all: Part, _: &[Arg], out: &mut Out) {
+    out.integer(all.count);
+}
+
+fn values(mut all: Part, args: &[Arg], out: &mut Out) {
+    all.values.sort_by_key(|&(number, _)| number);
+    let mut found = all.values.into_iter().peekable();
+    out.array(args.len() - 1);
+    for key in 1..args.len() {
+        out.string_or_nil(
+            found
+                .next_if(|&(number, _)| number == key)
+                .map(|(_, value)| value),
+        );
+    }
+}
+
+pub(crate) fn wrong_arity(name: &str) -> Failure {
+    format!("wrong number of arguments for '{name}' command").into()
+}
+
+/// As much of an argument as Redis quotes in an error.
+pub(crate) fn excerpt(arg: &[u8], most: usize) -> &[u8] {
+    &arg[..arg.iter().take(most).take_while(|&&byte| byte != 0).count()]
+}
+
+#[cold]
+fn unknown(name: &[u8], args: &[Arg]) -> Failure {
+    let mut quoted = Vec::new();
+    for arg in args {
+        let Some(room @ 1..) = 128usize.checked_sub(quoted.len()) else {
+            break;
+        };
+        quoted.extend([b"'", excerpt(arg, room), b"' "].concat());
+    }
+    [
+        b"unknown command '",
+        excerpt(name, 128),
+        b"', with args beginning with: ",
+        &quoted,
+    ]
+    .concat()
+    .into()
+}

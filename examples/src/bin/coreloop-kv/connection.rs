@@ -1,0 +1,207 @@
+//! The commands that touch no data, most of which clients send when they connect.
+
+use crate::command::{excerpt, wrong_arity};
+use crate::reply::{Failure, Out, Outcome};
+use crate::request::{self, Arg};
+use crate::{Client, Kv, strings};
+use coreloop::Conn;
+
+/// The release of Redis whose replies these are.
+const VERSION: &str = "7.0.0";
+const SETTINGS: [(&str, &str); 3] = [("save", ""), ("appendonly", "no"), ("databases", "1")];
+
+pub(crate) fn ping(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    match &args[1..] {
+        [_, _, ..] => return Err(wrong_arity("ping")),
+        text if !client.channels.is_empty() => {
+            out.array(2);
+            out.string("pong");
+            out.string(text.concat());
+        }
+        [text] => out.string(text),
+        [] => out.raw("+PONG\r\n"),
+    }
+    Ok(())
+}
+
+pub(crate) fn echo(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    _: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    out.string(&args[1]);
+    Ok(())
+}
+
+pub(crate) fn quit(
+    _: &mut Kv,
+    conn: &mut Conn<Kv>,
+    _: &mut Client,
+    _: &[Arg],
+    _: &mut Out,
+) -> Outcome {
+    conn.write("+OK\r\n");
+    conn.close();
+    Ok(())
+}
+
+/// A web page can make a browser send commands, in the body of a request.
+pub(crate) fn refuse_http(
+    _: &mut Kv,
+    conn: &mut Conn<Kv>,
+    _: &mut Client,
+    _: &[Arg],
+    _: &mut Out,
+) -> Outcome {
+    conn.close();
+    Ok(())
+}
+
+/// Clients that ask for RESP3 fall back to RESP2.
+pub(crate) fn hello(
+    _: &mut Kv,
+    conn: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    let version = args
+        .get(1)
+        .map_or(Some(2), |version| request::integer(version));
+    if version.ok_or("Protocol version is not an integer or out of range")? != 2 {
+        out.raw("-NOPROTO unsupported protocol version\r\n");
+        return Ok(());
+    }
+    match args.get(2..).unwrap_or_default() {
+        [] => {}
+        [option, name] if option.eq_ignore_ascii_case(b"setname") => rename(client, name)?,
+        [option, ..] => {
+            return Err([
+                b"Syntax error in HELLO option '",
+                excerpt(option, 128),
+                b"'",
+            ]
+            .concat()
+            .into());
+        }
+    }
+    out.array(14);
+    ["server", "redis", "version", VERSION, "proto"]
+        .iter()
+        .for_each(|word| out.string(word));
+    out.integer(2);
+    out.string("id");
+    out.integer(u64::from(conn.id()));
+    ["mode", "standalone", "role", "master", "modules"]
+        .iter()
+        .for_each(|word| out.string(word));
+    out.array(0);
+    Ok(())
+}
+
+pub(crate) fn select(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    _: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    if strings::integer(&args[1])? != 0 {
+        return Err("DB index is out of range".into());
+    }
+    out.ok();
+    Ok(())
+}
+
+pub(crate) fn client(
+    _: &mut Kv,
+    conn: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    match (&args[1].to_ascii_lowercase()[..], &args[2..]) {
+        (b"id", []) => out.integer(u64::from(conn.id())),
+        (b"getname", []) => out.string_or_nil(Some(&client.name).filter(|name| !name.is_empty())),
+        (b"setname", [name]) => rename(client, name).map(|()| out.ok())?,
+        (b"setinfo", [_, _]) => out.ok(),
+        _ => return Err(unknown_subcommand(args)),
+    }
+    Ok(())
+}
+
+pub(crate) fn config(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    _: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    if !args[1].eq_ignore_ascii_case(b"get") {
+        return Err(unknown_subcommand(args));
+    }
+    let is_asked = |(name, _): &(&str, _)| {
+        args[2..]
+            .iter()
+            .any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let words: Vec<_> = SETTINGS
+        .into_iter()
+        .filter(is_asked)
+        .flat_map(<[_; 2]>::from)
+        .collect();
+    out.array(words.len());
+    words.iter().for_each(|word| out.string(word));
+    Ok(())
+}
+
+/// `redis-cli` asks for the commands' documentation, and does without.
+pub(crate) fn command(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    _: &mut Client,
+    _: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    out.array(0);
+    Ok(())
+}
+
+pub(crate) fn info(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    _: &mut Client,
+    _: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    out.string(format!("# Server\r\nredis_version:{VERSION}\r\nredis_mode:standalone\r\nloading:0\r\nrole:master\r\n"));
+    Ok(())
+}
+
+fn rename(client: &mut Client, name: &[u8]) -> Outcome {
+    if !name.iter().all(u8::is_ascii_graphic) {
+        return Err("Client names cannot contain spaces, newlines or special characters.".into());
+    }
+    client.name = name.to_vec();
+    Ok(())
+}
+
+fn unknown_subcommand(args: &[Arg]) -> Failure {
+    [
+        b"unknown subcommand '",
+        excerpt(&args[1], 128),
+        b"'. Try ",
+        &args[0].to_ascii_uppercase(),
+        b" HELP.",
+    ]
+    .concat()
+    .into()
+}

@@ -1,0 +1,95 @@
+//! An in-memory store that speaks Redis's protocol, with its keys spread over the workers.
+
+mod command;
+mod connection;
+mod journey;
+mod pubsub;
+mod reply;
+mod request;
+mod store;
+mod strings;
+
+use command::{Command, Place};
+use coreloop::{CloseReason, Config, Conn, ConnId, Input, Result, Server, Service, Worker};
+use reply::Out;
+use std::collections::BTreeSet;
+use std::mem;
+
+/// One worker's share of the keys and of the subscribers.
+struct Kv {
+    store: store::Store,
+    channels: pubsub::Channels,
+    /// Empty between commands; kept for its memory.
+    out: Out,
+}
+
+#[derive(Default)]
+struct Client {
+    parser: request::Parser,
+    /// Input whose commands have been run on a journey.
+    done: usize,
+    channels: BTreeSet<Vec<u8>>,
+    name: Vec<u8>,
+}
+
+impl Service for Kv {
+    type Session = Client;
+    type Event = ();
+
+    fn on_open(&mut self, _: &mut Conn<Self>) -> Result<Client> {
+        Ok(Client::default())
+    }
+
+    fn on_data(&mut self, conn: &mut Conn<Self>, client: &mut Client, input: &mut Input) -> Result {
+        input.take(mem::take(&mut client.done));
+        let mut rest = input.clone();
+        let request = rest.frame(&mut client.parser);
+        let Some(args) =
+            request.inspect_err(|why| write!(conn, "-ERR Protocol error: {why}\r\n"))?
+        else {
+            return Ok(());
+        };
+        let mut out = mem::take(&mut self.out);
+        match Command::find(&args, !client.channels.is_empty()) {
+            Ok(None) => {}
+            Ok(Some(Command::Connection(run))) => {
+                run(self, conn, client, &args, &mut out).unwrap_or_else(|why| out.error(&why))
+            }
+            Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), &args) {
+                Place::Here => command.run(self, &mut conn.worker(), &args, &mut out),
+                _ => {
+                    journey::begin(
+                        self,
+                        conn,
+                        input.peek(),
+                        input.peek().len() - rest.peek().len(),
+                    );
+                    return Ok(());
+                }
+            },
+            Err(why) => out.error(&why),
+        }
+        *input = rest;
+        out.move_to(conn);
+        self.out = out;
+        Ok(())
+    }
+
+    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, client: Client, _: CloseReason) {
+        client
+            .channels
+            .iter()
+            .for_each(|channel| self.channels.leave(channel, id));
+    }
+}
+
+fn main() -> Result {
+    let make = |worker: &mut Worker<Kv>| {
+        Ok(Kv {
+            store: store::Store::new(worker),
+            channels: Default::default(),
+            out: Default::default(),
+        })
+    };
+    Ok(Server::new(Config::from_args()?).run(make)?)
+}

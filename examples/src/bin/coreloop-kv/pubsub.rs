@@ -1,0 +1,90 @@
+//! Channels. Each worker knows its own subscribers, and a message visits them all.
+
+use crate::command::Part;
+use crate::reply::{Out, Outcome};
+use crate::request::Arg;
+use crate::{Client, Kv};
+use coreloop::{Bytes, Conn, ConnId, Worker};
+use std::collections::{BTreeSet, HashMap};
+
+#[derive(Default)]
+pub(crate) struct Channels(HashMap<Vec<u8>, BTreeSet<ConnId>>);
+
+impl Channels {
+    pub(crate) fn leave(&mut self, channel: &[u8], id: ConnId) {
+        if self
+            .0
+            .get_mut(channel)
+            .is_some_and(|members| members.remove(&id) && members.is_empty())
+        {
+            self.0.remove(channel);
+        }
+    }
+}
+
+/// Writing never waits. The toolkit drops a subscriber who falls too far behind.
+pub(crate) fn publish(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    let Some(members) = kv.channels.0.get(&args[1][..]) else {
+        return Part::counting(0);
+    };
+    let mut message = Out::default();
+    message.array(3);
+    [b"message", &args[1][..], &args[2]]
+        .iter()
+        .for_each(|part| message.string(part));
+    let message = Bytes::from(message.0);
+    for &id in members {
+        if let Ok(mut stream) = worker.stream(id) {
+            stream.write_bytes(message.clone());
+        }
+    }
+    Part::counting(members.len())
+}
+
+pub(crate) fn subscribe(
+    kv: &mut Kv,
+    conn: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    for channel in &args[1..] {
+        kv.channels
+            .0
+            .entry(channel.to_vec())
+            .or_default()
+            .insert(conn.id());
+        client.channels.insert(channel.to_vec());
+        confirm("subscribe", Some(channel), client, out);
+    }
+    Ok(())
+}
+
+pub(crate) fn unsubscribe(
+    kv: &mut Kv,
+    conn: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    let channels: Vec<_> = match &args[1..] {
+        [] => client.channels.iter().cloned().collect(),
+        named => named.iter().map(|channel| channel.to_vec()).collect(),
+    };
+    if channels.is_empty() {
+        confirm("unsubscribe", None, client, out);
+    }
+    for channel in &channels {
+        kv.channels.leave(channel, conn.id());
+        client.channels.remove(channel);
+        confirm("unsubscribe", Some(channel), client, out);
+    }
+    Ok(())
+}
+
+fn confirm(what: &str, channel: Option<&[u8]>, client: &Client, out: &mut Out) {
+    out.array(3);
+    out.string(what);
+    out.string_or_nil(channel);
+    out.integer(client.channels.len());
+}

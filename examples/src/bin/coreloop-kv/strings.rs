@@ -1,0 +1,188 @@
+//! The commands on keys and their values. `args[0]` is the command's name.
+
+use crate::Kv;
+use crate::command::{Part, excerpt, wrong_arity};
+use crate::reply::{Failure, Out, Outcome};
+use crate::request::{self, Arg};
+use coreloop::Worker;
+
+/// The most that one worker adds to the reply of an `MGET`, which can name one value many times.
+const MAX_MGET: usize = 512 << 20;
+const SYNTAX: &str = "syntax error";
+
+pub(crate) fn get(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    out.string_or_nil(kv.store.get(worker, &args[1]).map(|entry| entry.value()));
+    Ok(())
+}
+
+pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    let (mut must_exist, mut lifetime) = (None, None);
+    let mut options = args[3..].iter();
+    while let Some(option) = options.next() {
+        let unit = lifetime.map(|(unit, _)| unit);
+        match &option.to_ascii_lowercase()[..] {
+            b"nx" if must_exist != Some(true) => must_exist = Some(false),
+            b"xx" if must_exist != Some(false) => must_exist = Some(true),
+            b"ex" if unit != Some(1) => lifetime = Some((1000, options.next().ok_or(SYNTAX)?)),
+            b"px" if unit != Some(1000) => lifetime = Some((1, options.next().ok_or(SYNTAX)?)),
+            _ => return Err(SYNTAX.into()),
+        }
+    }
+    let expiry = lifetime.map(|(unit, amount)| match integer(amount)? {
+        ..=0 => Err(bad_expiry(args)),
+        amount => deadline(kv.store.now(worker), amount, unit, args),
+    });
+    let (key, expiry) = (&args[1], expiry.transpose()?);
+    if must_exist.is_some_and(|must| must != kv.store.get(worker, key).is_some()) {
+        out.string_or_nil(None::<&str>);
+        return Ok(());
+    }
+    kv.store.set(worker, key, &args[2]);
+    expiry.map(|at| kv.store.expire_at(worker, key, at));
+    out.ok();
+    Ok(())
+}
+
+pub(crate) fn incr(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    add(kv, worker, &args[1], 1).map(|sum| out.integer(sum))
+}
+
+pub(crate) fn decr(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    add(kv, worker, &args[1], -1).map(|sum| out.integer(sum))
+}
+
+pub(crate) fn incrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    add(kv, worker, &args[1], integer(&args[2])?).map(|sum| out.integer(sum))
+}
+
+/// The key keeps its expiry.
+fn add(kv: &mut Kv, worker: &mut Worker<Kv>, key: &[u8], amount: i64) -> Outcome<i64> {
+    let mut digits = itoa::Buffer::new();
+    let Some(entry) = kv.store.get(worker, key) else {
+        kv.store.set(worker, key, digits.format(amount).as_bytes());
+        return Ok(amount);
+    };
+    let sum = integer(entry.value())?
+        .checked_add(amount)
+        .ok_or("increment or decrement would overflow")?;
+    entry.set_value(digits.format(sum).as_bytes());
+    Ok(sum)
+}
+
+/// `UNIT` is in milliseconds.
+pub(crate) fn expire<const UNIT: i64>(
+    kv: &mut Kv,
+    worker: &mut Worker<Kv>,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    if let Some(option) = args.get(3) {
+        return Err([b"Unsupported option ", excerpt(option, usize::MAX)]
+            .concat()
+            .into());
+    }
+    let at = deadline(kv.store.now(worker), integer(&args[2])?, UNIT, args)?;
+    out.integer(u8::from(kv.store.expire_at(worker, &args[1], at)));
+    Ok(())
+}
+
+pub(crate) fn ttl<const UNIT: i64>(
+    kv: &mut Kv,
+    worker: &mut Worker<Kv>,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    let now = kv.store.now(worker);
+    out.integer(
+        match kv
+            .store
+            .get(worker, &args[1])
+            .map(|entry| entry.expires_at())
+        {
+            None => -2,
+            Some(None) => -1,
+            Some(Some(at)) => (at - now + UNIT / 2) / UNIT,
+        },
+    );
+    Ok(())
+}
+
+// A worker has no other worker's keys, so these three can simply try them all.
+
+pub(crate) fn del(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    Part::counting(
+        args[1..]
+            .iter()
+            .filter(|key| kv.store.remove(worker, key))
+            .count(),
+    )
+}
+
+pub(crate) fn exists(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    Part::counting(
+        args[1..]
+            .iter()
+            .filter(|key| kv.store.get(worker, key).is_some())
+            .count(),
+    )
+}
+
+pub(crate) fn mget(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    let (mut part, mut room) = (Part::default(), MAX_MGET);
+    for (number, key) in args.iter().enumerate().skip(1) {
+        if let Some(entry) = kv.store.get(worker, key) {
+            room = room
+                .checked_sub(entry.value().len())
+                .ok_or("the reply would exceed 512 MiB")?;
+            part.values.push((number, entry.value().to_vec()));
+        }
+    }
+    Ok(part)
+}
+
+pub(crate) fn mset(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    let (pairs, []) = args[1..].as_chunks() else {
+        return Err(wrong_arity("mset"));
+    };
+    for [key, value] in pairs {
+        if worker.shard(&key[..]) == worker.index() {
+            kv.store.set(worker, key, value);
+        }
+    }
+    Ok(Part::default())
+}
+
+pub(crate) fn dbsize(kv: &mut Kv, _: &mut Worker<Kv>, _: &[Arg]) -> Outcome<Part> {
+    Part::counting(kv.store.len())
+}
+
+pub(crate) fn flushall(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
+    match &args[1..] {
+        [] => {}
+        [mode] if mode.eq_ignore_ascii_case(b"sync") || mode.eq_ignore_ascii_case(b"async") => {}
+        _ => return Err(SYNTAX.into()),
+    }
+    kv.store.clear(worker);
+    Ok(Part::default())
+}
+
+pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
+    Ok(request::integer(text).ok_or("value is not an integer or out of range")?)
+}
+
+fn deadline(now: i64, amount: i64, unit: i64, args: &[Arg]) -> Outcome<i64> {
+    amount
+        .checked_mul(unit)
+        .and_then(|millis| millis.checked_add(now))
+        .ok_or_else(|| bad_expiry(args))
+}
+
+fn bad_expiry(args: &[Arg]) -> Failure {
+    [
+        b"invalid expire time in '",
+        &args[0].to_ascii_lowercase()[..],
+        b"' command",
+    ]
+    .concat()
+    .into()
+}

@@ -1,0 +1,194 @@
+//! A TCP proxy that spreads clients over the servers in `[app] upstream`.
+
+use coreloop::{
+    CloseReason, Config, Conn, ConnId, Endpoint, Input, Result, Server, Service, Worker,
+};
+use std::time::Duration;
+
+#[derive(serde::Deserialize)]
+#[serde(default)]
+struct App {
+    upstream: Vec<Endpoint>,
+    check_interval: Duration,
+}
+
+impl Default for App {
+    fn default() -> Self {
+        Self {
+            upstream: "127.0.0.1:7001".parse().into_iter().collect(),
+            check_interval: Duration::from_secs(2),
+        }
+    }
+}
+
+/// Each worker has its own view of the upstreams.
+struct Proxy {
+    upstreams: Vec<Upstream>,
+    /// Where the next search starts, so that ties go round.
+    next: usize,
+}
+
+struct Upstream {
+    endpoint: Endpoint,
+    connections: usize,
+    is_healthy: bool,
+    is_being_checked: bool,
+}
+
+enum Side {
+    /// It is paused until it has an upstream.
+    Client {
+        upstream: Option<ConnId>,
+    },
+    /// With the upstreams that this client has tried, the present one last.
+    Upstream {
+        client: ConnId,
+        tried: Vec<usize>,
+    },
+    Check {
+        upstream: usize,
+    },
+}
+
+impl Side {
+    fn other(&self) -> Option<ConnId> {
+        match *self {
+            Self::Client { upstream } => upstream,
+            Self::Upstream { client, .. } => Some(client),
+            Self::Check { .. } => None,
+        }
+    }
+}
+
+impl Service for Proxy {
+    type Session = Side;
+    type Event = ();
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Side> {
+        let client = conn.id();
+        conn.pause();
+        self.connect(&mut conn.worker(), client, Vec::new());
+        Ok(Side::Client { upstream: None })
+    }
+
+    fn on_ready(&mut self, conn: &mut Conn<Self>, side: &mut Side) -> Result {
+        let id = conn.id();
+        let link_client = |client: &mut Conn<Self>, side: &mut Side| {
+            *side = Side::Client { upstream: Some(id) };
+            client.resume();
+            client.relay_to(id)
+        };
+        match side
+            .other()
+            .filter(|&client| conn.worker().with(client, link_client).is_ok())
+        {
+            Some(client) => conn.relay_to(client)?,
+            None => conn.close(),
+        }
+        Ok(())
+    }
+
+    /// A relay's input never comes here.
+    fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Side, _: &mut Input) -> Result {
+        Ok(())
+    }
+
+    fn on_eof(&mut self, conn: &mut Conn<Self>, side: &mut Side, _: &mut Input) -> Result {
+        let _ = side.other().map(|other| {
+            conn.worker()
+                .stream(other)
+                .map(|mut other| other.shutdown_write())
+        });
+        Ok(())
+    }
+
+    fn on_close(&mut self, worker: &mut Worker<Self>, _: ConnId, side: Side, why: CloseReason) {
+        let (other, is_reachable) = (side.other(), !matches!(why, CloseReason::ConnectFailed(_)));
+        match side {
+            Side::Client { .. } => {}
+            Side::Check { upstream } => {
+                self.upstreams[upstream].is_being_checked = false;
+                self.upstreams[upstream].set_health(is_reachable);
+            }
+            Side::Upstream { client, tried } => {
+                let upstream = &mut self.upstreams[tried[tried.len() - 1]];
+                upstream.connections -= 1;
+                if !is_reachable {
+                    upstream.set_health(false);
+                    return self.connect(worker, client, tried);
+                }
+            }
+        }
+        // A reset is passed on as one, so that no stream that was cut off looks whole.
+        match other.map(|other| worker.stream(other)) {
+            Some(Ok(mut other)) if why.is_broken() => other.abort(),
+            Some(Ok(mut other)) => other.close(),
+            _ => {}
+        }
+    }
+}
+
+impl Proxy {
+    /// Tries the healthy upstream with the fewest connections, and the others if none is left.
+    fn connect(&mut self, worker: &mut Worker<Self>, client: ConnId, mut tried: Vec<usize>) {
+        let Ok(mut stream) = worker.stream(client) else {
+            return;
+        };
+        let in_turn = (self.next..self.upstreams.len()).chain(0..self.next);
+        let rank = |&index: &usize| {
+            (
+                !self.upstreams[index].is_healthy,
+                self.upstreams[index].connections,
+            )
+        };
+        let Some(index) = in_turn
+            .filter(|index| !tried.contains(index))
+            .min_by_key(rank)
+        else {
+            return stream.abort();
+        };
+        tried.push(index);
+        self.next = (index + 1) % self.upstreams.len();
+        self.upstreams[index].connections += 1;
+        worker.connect(
+            &self.upstreams[index].endpoint,
+            Side::Upstream { client, tried },
+        );
+    }
+
+    fn check_health(&mut self, worker: &mut Worker<Self>) {
+        for (index, upstream) in self.upstreams.iter_mut().enumerate() {
+            if !std::mem::replace(&mut upstream.is_being_checked, true) {
+                worker.connect(&upstream.endpoint, Side::Check { upstream: index });
+            }
+        }
+    }
+}
+
+impl Upstream {
+    fn set_health(&mut self, is_healthy: bool) {
+        if std::mem::replace(&mut self.is_healthy, is_healthy) != is_healthy {
+            tracing::info!(upstream = %self.endpoint, healthy = is_healthy, "health has changed");
+        }
+    }
+}
+
+fn main() -> Result {
+    let (config, app) = Config::from_args_with::<App>()?;
+    if app.upstream.is_empty() || app.check_interval.is_zero() {
+        return Err("[app] needs at least one upstream, and a check_interval above zero".into());
+    }
+    Ok(Server::new(config).run(move |worker| {
+        worker.every(app.check_interval, Proxy::check_health);
+        let upstream = |endpoint| Upstream {
+            endpoint,
+            connections: 0,
+            is_healthy: true,
+            is_being_checked: false,
+        };
+        Ok(Proxy {
+            upstreams: app.upstream.iter().cloned().map(upstream).collect(),
+            next: 0,
+        })
+    })?)
+}
