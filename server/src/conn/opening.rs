@@ -63,6 +63,16 @@ impl Connection {
         self.is_opening() && self.is_handshaking() && matches!(self.step(), Some(Step::Handshake))
     }
 
+    /// Whether its next step waits for no event and no deadline.
+    #[inline]
+    pub(super) fn can_proceed(&self) -> bool {
+        match self.step() {
+            Some(Step::BeforeHandshake) => true,
+            Some(Step::Handshake) => !self.is_handshaking() || self.input != Side::Open,
+            _ => false,
+        }
+    }
+
     fn step(&self) -> Option<&Step> {
         Some(&self.extras.as_ref()?.opening.as_ref()?.step)
     }

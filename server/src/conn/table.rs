@@ -165,7 +165,7 @@ impl Table {
     pub(crate) fn attended(&mut self, index: usize) {
         let (conn, _) = self.edit(index);
         conn.routine = conn.is_at_rest();
-        conn.listed = conn.has_input() || conn.can_send();
+        conn.listed = conn.has_input() || conn.can_send() || conn.can_proceed();
         if conn.listed {
             self.listed.push(index);
         }
