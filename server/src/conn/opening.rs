@@ -110,7 +110,7 @@ impl Connection {
                 until,
             }) if *until > now => self.kill(CloseReason::Shutdown, common),
             Some(Opening {
-                step: Step::Handshake,
+                step: Step::BeforeHandshake | Step::Handshake,
                 until,
             }) => *until = (now + LAST_CHANCE).min(*until),
             _ => {}
