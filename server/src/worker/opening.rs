@@ -4,6 +4,7 @@ use super::{Host, Service, Worker};
 use crate::accept::Accepted;
 use crate::conn::{CloseReason, Need, Stream};
 use crate::endpoint::Endpoint;
+use crate::panics;
 use coreloop_loop::{Loop, Refusal, Refused, Time};
 use std::io;
 use std::sync::Weak;
@@ -123,7 +124,11 @@ impl<S: Service> Host<S> {
             .resolvers
             .run(lp.handle().unlimited(), move |home| {
                 if wanted.strong_count() > 0 {
-                    answer(home, endpoint.resolve());
+                    let addresses = panics::catch(|| endpoint.resolve());
+                    answer(
+                        home,
+                        addresses.unwrap_or_else(|panic| Err(io::Error::other(panic.into_error()))),
+                    );
                 }
             });
         if let Err(home) = queued {
