@@ -6,7 +6,7 @@ use bytes::Bytes;
 use coreloop_loop::{Handle, Loop};
 use std::any::Any;
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, mem, thread};
 
 type Outcome = Result<Box<dyn Any + Send>, Dropped>;
@@ -95,20 +95,20 @@ impl<T> fmt::Debug for Promise<T> {
 
 /// The answers to one `gather`. The last worker to let go of it keeps the promise.
 struct Gathering<T: Send + 'static> {
-    answers: Mutex<Vec<Option<T>>>,
-    promise: Option<Promise<Vec<T>>>,
+    answers: Mutex<Vec<Result<T, Dropped>>>,
+    promise: Promise<Vec<T>>,
+}
+
+impl<T: Send + 'static> Gathering<T> {
+    fn answers(&self) -> MutexGuard<'_, Vec<Result<T, Dropped>>> {
+        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl<T: Send + 'static> Drop for Gathering<T> {
     fn drop(&mut self) {
-        let answers = mem::take(
-            self.answers
-                .get_mut()
-                .unwrap_or_else(PoisonError::into_inner),
-        );
-        if let (Some(all), Some(promise)) = (answers.into_iter().collect(), self.promise.take()) {
-            promise.send(all);
-        }
+        let all: Result<Vec<T>, _> = self.answers().drain(..).collect();
+        self.promise.settle(all.map(|all| Box::new(all) as _));
     }
 }
 
@@ -144,20 +144,18 @@ impl<S: Service> Worker<'_, S> {
         ask: impl FnOnce(&mut S, &mut Worker<S>) -> T + Clone + Send + 'static,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<Vec<T>, Dropped>) + 'static,
     ) {
-        let answers = Mutex::new((0..self.count()).map(|_| None).collect());
+        let answers = Mutex::new((0..self.count()).map(|_| Err(Dropped::Abandoned)).collect());
         let gathering = Arc::new(Gathering {
             answers,
-            promise: Some(self.promise(then)),
+            promise: self.promise(then),
         });
         for index in 0..self.count() {
             let (ask, gathering) = (ask.clone(), gathering.clone());
             // A post that is refused leaves its answer missing.
             let _ = self.post(index, move |service, worker| {
-                let answer = Some(ask(service, worker));
-                gathering
-                    .answers
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)[index] = answer;
+                gathering.answers()[index] = Err(Dropped::Panicked); // Unless it returns.
+                let answer = ask(service, worker);
+                gathering.answers()[index] = Ok(answer);
             });
         }
     }
