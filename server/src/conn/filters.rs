@@ -87,12 +87,11 @@ impl Connection {
         else {
             return self.transport.receive(buffer);
         };
-        let rate = extras
-            .read_rate
-            .as_mut()
-            .filter(|_| is_open && extras.opening.is_none());
+        let is_opening = extras.opening.is_some();
+        let rate = extras.read_rate.as_mut().filter(|_| is_open);
         let most = rate
             .as_ref()
+            .filter(|_| !is_opening)
             .map_or(usize::MAX, |rate| rate.allowance(now))
             .min(buffer.len());
         let (arrived, result) = match &mut extras.secure {
@@ -103,7 +102,9 @@ impl Connection {
             Some(secure) => secure.receive(buffer, most, &mut self.transport)?,
         };
         if let Some(rate) = rate {
-            rate.spend(arrived, now);
+            // A handshake is free, but not what comes in the same read as its end.
+            let plain = result.as_ref().map_or(0, |plain| plain.unwrap_or(0));
+            rate.spend(if is_opening { plain } else { arrived }, now);
             if rate.is_used_up() {
                 self.pause(Pause::Rate);
             }
