@@ -57,7 +57,8 @@ fn sockets_and_timers_are_served_while_a_thread_posts_without_pause() {
             let start = Instant::now();
             for posted in (0..).take_while(|_| !done.load(SeqCst)) {
                 assert!(start.elapsed() < PATIENCE, "the client starves");
-                assert!(posted <= delivered.load(SeqCst) + 65_536);
+                // Those that wait, and the parcel that is being delivered.
+                assert!(posted <= delivered.load(SeqCst) + 65_536 + 1024);
                 let delivered = delivered.clone();
                 handle
                     .post(move |_, _| _ = delivered.fetch_add(1, SeqCst))
