@@ -1,6 +1,9 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
-use coreloop::{Address, CloseReason, Conn, ConnId, Input, Result, Service, Worker};
+use coreloop::{
+    Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
+};
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
@@ -18,6 +21,12 @@ pub fn pattern(len: usize) -> Vec<u8> {
 pub struct Journal {
     /// Calls of `on_open`.
     pub opened: Vec<(ConnId, Address)>,
+    /// Calls of `on_ready`.
+    pub ready: Vec<ConnId>,
+    /// Calls of `on_datagram`, with the worker's index.
+    pub datagrams: Vec<(usize, UdpPeer)>,
+    /// What `defer` and `defer-unordered` have left to the test.
+    pub replies: Vec<Reply>,
     /// Calls of `on_eof`.
     pub ended: Vec<ConnId>,
     /// Calls of `on_close`, with the reason as `Debug` prints it.
@@ -37,6 +46,10 @@ pub struct Probe {
     pub panic_in: Option<&'static str>,
     /// The callback that returns an error: `on_panic` or `on_stop`.
     pub fail_in: Option<&'static str>,
+    /// Where `on_close` connects again.
+    pub reconnect_to: Option<Endpoint>,
+    /// The commands that the next `on_ready` obeys.
+    pub when_ready: Option<&'static str>,
     logged: usize,
 }
 
@@ -45,6 +58,14 @@ pub struct Probe {
 pub struct Session {
     outlives_input: bool,
     blocks_left: usize,
+}
+
+struct PanicsInDrop;
+
+impl Drop for PanicsInDrop {
+    fn drop(&mut self) {
+        panic!("the drop panics");
+    }
 }
 
 impl Probe {
@@ -81,6 +102,22 @@ impl Probe {
             "outlive-input" => session.outlives_input = true,
             "fail" => return Err("told to fail".into()),
             "panic" => panic!("told to panic"),
+            "panic-twice" => {
+                let _second = PanicsInDrop;
+                panic!("told to panic");
+            }
+            "defer" => self.journal.lock().unwrap().replies.push(conn.defer()),
+            "defer-unordered" => self
+                .journal
+                .lock()
+                .unwrap()
+                .replies
+                .push(conn.defer_unordered()),
+            "starttls" => conn.start_tls()?,
+            "file" => {
+                let (len, path) = text.split_once(' ').ok_or("file LENGTH PATH")?;
+                conn.write_file(File::open(path)?, 0..len.parse()?);
+            }
             "later" => {
                 let (millis, command) = text.split_once(' ').ok_or("later MILLIS COMMAND")?;
                 let command = command.to_owned();
@@ -145,6 +182,16 @@ impl Service for Probe {
         commands.try_for_each(|command| self.obey(conn, session, command))
     }
 
+    fn on_ready(&mut self, conn: &mut Conn<Self>, session: &mut Session) -> Result {
+        self.journal.lock().unwrap().ready.push(conn.id());
+        let mut commands = self
+            .when_ready
+            .take()
+            .into_iter()
+            .flat_map(|line| line.split(';'));
+        commands.try_for_each(|command| self.obey(conn, session, command))
+    }
+
     fn on_eof(&mut self, conn: &mut Conn<Self>, session: &mut Session, _: &mut Input) -> Result {
         self.enter("on_eof")?;
         self.journal.lock().unwrap().ended.push(conn.id());
@@ -170,13 +217,26 @@ impl Service for Probe {
         Ok(())
     }
 
-    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, _: Session, why: CloseReason) {
+    fn on_close(&mut self, worker: &mut Worker<Self>, id: ConnId, _: Session, why: CloseReason) {
         self.journal
             .lock()
             .unwrap()
             .closed
             .push((id, format!("{why:?}")));
+        if let Some(endpoint) = &self.reconnect_to {
+            let _ = worker.reconnect(endpoint, Session::default());
+        }
         let _ = self.enter("on_close");
+    }
+
+    fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, bytes: &[u8]) -> Result {
+        self.enter("on_datagram")?;
+        self.journal
+            .lock()
+            .unwrap()
+            .datagrams
+            .push((worker.index(), from));
+        Ok(worker.send_to(&from, bytes)?)
     }
 
     fn on_event(&mut self, _: &mut Worker<Self>, event: u64) {

@@ -32,6 +32,14 @@ impl Client {
         Self(BufReader::new(socket.into()))
     }
 
+    /// The other end of a server's outbound connection.
+    pub(super) fn accepted(socket: TcpStream) -> Self {
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_nodelay(true).unwrap();
+        Self(BufReader::new(socket))
+    }
+
     pub(crate) fn socket(&self) -> &TcpStream {
         self.0.get_ref()
     }

@@ -1,7 +1,7 @@
 use super::{Client, PATIENCE, wait_for};
 use coreloop::config::{Listen, Pin, Threads};
-use coreloop::{Config, Conn, ConnId, Error, Running, Server, Worker};
-use coreloop_tests::{Journal, Probe};
+use coreloop::{Config, Conn, ConnId, Endpoint, Error, Reply, Running, Server, Worker};
+use coreloop_tests::{Journal, Probe, Session};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
@@ -20,6 +20,13 @@ pub(crate) fn settings(toml: &str) -> Config {
         config.timeouts.drain = Some(Duration::ZERO);
     }
     config
+}
+
+/// Why a server with these settings doesn't start.
+#[track_caller]
+pub(crate) fn start_error(toml: &str) -> String {
+    let started = Server::new(settings(toml)).start(|_| Ok(Probe::default()));
+    started.unwrap_err().to_string()
 }
 
 /// A [`Probe`] in this process, so that a test can reach into its workers.
@@ -72,6 +79,33 @@ impl Embedded {
             )
         });
         (client, id)
+    }
+
+    /// Waits for the `on_open` of the client that is the `n`th, from zero.
+    #[track_caller]
+    pub(crate) fn opened(&self, n: usize) -> ConnId {
+        wait_for("on_open", || Some(self.journal().opened.get(n)?.0))
+    }
+
+    /// Begins an outbound connection on the first worker, and writes `first` to it at once.
+    pub(crate) fn dial(&self, to: &Endpoint, first: &'static str) -> ConnId {
+        let to = to.clone();
+        self.on_worker(0, move |_, worker| {
+            let mut stream = worker.connect(&to, Session::default());
+            stream.write(first);
+            stream.id()
+        })
+    }
+
+    /// Waits until `N` replies have been deferred, and takes them.
+    #[track_caller]
+    pub(crate) fn replies<const N: usize>(&self) -> [Reply; N] {
+        wait_for("deferred replies", || {
+            let replies = &mut self.journal().replies;
+            (replies.len() >= N).then(|| std::mem::take(replies))
+        })
+        .try_into()
+        .unwrap()
     }
 
     /// The reason of each `on_close` that a connection has had.

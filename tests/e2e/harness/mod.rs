@@ -2,17 +2,25 @@
 
 mod client;
 mod embedded;
+mod outside;
 mod process;
 mod procfs;
+mod talk;
+mod tls;
+mod upstream;
 
 use std::io::{self, Write};
 use std::thread;
 use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
-pub(crate) use embedded::{Embedded, settings};
+pub(crate) use embedded::{Embedded, settings, start_error};
+pub(crate) use outside::outside;
 pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
 pub(crate) use rustix::process::Signal;
+pub(crate) use talk::Talk;
+pub(crate) use tls::{Authority, TlsClient, secure};
+pub(crate) use upstream::Upstream;
 
 pub(crate) const MIB: usize = 1 << 20;
 /// Only a failing test waits this long.

@@ -1,6 +1,7 @@
 use super::{Client, Signal, wait_for, wait_until};
 use rustix::process::{Pid, kill_process};
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -122,6 +123,19 @@ impl Process {
     pub(crate) fn await_log(&self, part: &str) {
         wait_until(&format!("{part:?} in the log"), || {
             self.log().contains(part)
+        });
+    }
+
+    /// Writes to its standard input.
+    pub(crate) fn feed(&mut self, text: &str) {
+        let input = self.child.stdin.as_mut().unwrap();
+        input.write_all(text.as_bytes()).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn await_output(&self, part: &str) {
+        wait_until(&format!("{part:?} in the output"), || {
+            self.read("stdout").contains(part)
         });
     }
 

@@ -1,0 +1,101 @@
+//! TLS on the connections that a server opens, to another server.
+
+use crate::harness::*;
+use coreloop::{ClientTls, Endpoint};
+
+fn endpoint(server: &Embedded, tls: &ClientTls) -> Endpoint {
+    let plain: Endpoint = server.address().to_string().parse().unwrap();
+    plain.tls(tls).unwrap()
+}
+
+#[test]
+fn the_host_is_verified_and_identity_protocol_and_session_are_offered() {
+    let authority = Authority::new();
+    authority.issue("alice");
+    let peer = Embedded::start(&authority.listener("client_ca = '$/ca.pem'\nalpn = ['h2']"));
+    let tls = ClientTls::default()
+        .authorities(authority.path("ca.pem"))
+        .identity(authority.path("alice.pem"), authority.path("alice.key"))
+        .alpn("h2");
+    let name = format!("localhost:{}", peer.address().port());
+    let endpoint = name.parse::<Endpoint>().unwrap().tls(&tls).unwrap();
+    let server = Embedded::start("");
+    for is_second in [false, true] {
+        let id = server.dial(&endpoint, "echo defer\n");
+        let _answered = server.replies::<1>();
+        let agreed = server.on_conn(id, |conn| {
+            let tls = conn.tls().unwrap();
+            (tls.alpn() == Some(b"h2"), tls.is_resumed())
+        });
+        assert_eq!(agreed, (true, is_second));
+    }
+    assert_eq!(server.journal().ready.len(), 2);
+}
+
+#[test]
+fn a_server_that_cannot_be_verified_gets_nothing() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    let (server, peer) = (
+        Embedded::start(""),
+        Embedded::start(&authority.listener("")),
+    );
+    for (tls, complaint) in [
+        (stranger.outbound(), "UnknownIssuer"),
+        (
+            authority.outbound().server_name("other.test"),
+            "NotValidForName",
+        ),
+        (
+            ClientTls::default().authorities(authority.path("ca.pem")),
+            "NotValidForName",
+        ),
+    ] {
+        let why = server.close_reason(server.dial(&endpoint(&peer, &tls), "echo secret\n"));
+        assert_contains(&why, "Tls");
+        assert_contains(&why, complaint);
+    }
+    assert!(server.journal().ready.is_empty() && peer.journal().opened.is_empty());
+}
+
+#[test]
+fn a_peer_that_speaks_no_tls_closes_the_connection() {
+    let (authority, upstream) = (Authority::new(), Upstream::new());
+    let endpoint = upstream.endpoint().tls(&authority.outbound()).unwrap();
+    let server = Embedded::start("");
+    let (id, talker) = (server.dial(&endpoint, ""), upstream.accept());
+    talker.say("220 ready");
+    assert_contains(&server.close_reason(id), "Tls");
+    let (id, leaver) = (server.dial(&endpoint, ""), upstream.accept());
+    leaver.end_output();
+    assert_contains(&server.close_reason(id), "closed in the TLS handshake");
+    let impatient = Embedded::start("timeouts.handshake = '50ms'");
+    assert_eq!(
+        impatient.close_reason(impatient.dial(&endpoint, "")),
+        "HandshakeTimeout"
+    );
+}
+
+#[test]
+fn output_and_a_close_wait_for_the_handshake() {
+    let authority = Authority::new();
+    let (server, peer) = (
+        Embedded::start(""),
+        Embedded::start(&authority.listener("")),
+    );
+    let endpoint = endpoint(&peer, &authority.outbound());
+    server.on_worker(0, move |_, worker| {
+        let mut stream = worker.connect(&endpoint, Default::default());
+        stream.write("defer\n");
+        stream.close();
+    });
+    let [reply] = peer.replies();
+    reply.send("");
+    assert_eq!(peer.close_reason(peer.opened(0)), "PeerClosed");
+}
+
+#[test]
+fn a_missing_authority_file_is_named() {
+    let tls = ClientTls::default().authorities("absent.pem");
+    let error = Upstream::refusing().endpoint().tls(&tls).unwrap_err();
+    assert_contains(&error.to_string(), "absent.pem");
+}
