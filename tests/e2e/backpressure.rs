@@ -214,3 +214,25 @@ fn a_new_high_water_mark_applies_to_what_is_already_queued() {
     client.say("abort");
     assert_eq!(server.close_reason(id), "Aborted");
 }
+
+#[test]
+fn a_producer_that_waits_for_congestion_stops_on_a_closing_connection() {
+    let server = Embedded::start("");
+    for end in ["close", "abort", "end-output"] {
+        let (client, id) = server.connect();
+        client.say(&format!("{end};blocks {}", usize::MAX));
+        client.end_output();
+        server.close_reason(id);
+    }
+}
+
+#[test]
+fn an_endless_feed_takes_commands_if_it_reads_while_congested() {
+    let server = Embedded::start("");
+    let (client, id) = server.admit(Client::narrow);
+    client.say(&format!("fill {};defer-unordered\nabort", 16 * MIB));
+    let _congested = server.replies::<1>();
+    assert!(server.on_conn(id, |conn| conn.is_congested()));
+    server.on_conn(id, |conn| conn.set_reads_while_congested(true));
+    assert_eq!(server.close_reason(id), "Aborted");
+}

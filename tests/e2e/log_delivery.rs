@@ -4,6 +4,7 @@ use crate::harness::*;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
+use std::time::Instant;
 use std::{fs, thread};
 
 const FILE: &str = "threads = 1\nlog.file = 'server.log'\n";
@@ -181,4 +182,18 @@ fn logging_resumes_when_a_full_disk_has_room_again() {
     prlimit(Some(server.pid()), Resource::Fsize, roomy).unwrap();
     server.await_log(" n=1999\n");
     assert_complete(&server.terminate(), 2000);
+}
+
+#[test]
+fn a_closed_pipe_does_not_delay_the_exit() {
+    // A flush would wait two seconds for it every time. A busy machine is not that slow so often.
+    let is_prompt = |_| {
+        let (mut server, pipe) = piped("threads = 1");
+        drop(pipe);
+        server.connect().order("log 10");
+        let start = Instant::now();
+        server.terminate();
+        start.elapsed() < millis(1900)
+    };
+    assert!((0..5).any(is_prompt));
 }

@@ -162,3 +162,14 @@ fn a_panic_in_on_panic_stops_the_server() {
         "on_panic panics",
     );
 }
+
+#[test]
+fn a_panic_in_a_drop_during_a_panic_leaves_the_log_and_both_messages() {
+    let mut server = Program::after_script("ulimit -c 0", PROBE).serve("log.max_delay = '1h'");
+    server.connect().say("log 3;panic-twice");
+    assert_eq!(server.exit_code(), None);
+    let log = server.log();
+    assert_eq!(log.matches("numbered").count(), 3);
+    assert_contains(&log, "told to panic");
+    assert_contains(&log, "the drop panics");
+}

@@ -4,6 +4,9 @@ use crate::harness::*;
 use coreloop::Server;
 use coreloop_tests::Probe;
 use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 /// A server that waited for the drain to run out would fail its test.
 const PATIENT: &str = "threads = 2\ntimeouts.drain = '1h'\n";
@@ -141,4 +144,26 @@ fn a_failing_or_panicking_on_stop_is_the_servers_result() {
     let server = Embedded::start(PATIENT);
     server.on_worker(1, |probe, _| probe.panic_in = Some("on_stop"));
     assert_contains(&server.stop().unwrap_err().to_string(), "on_stop panics");
+}
+
+#[test]
+fn every_accepted_post_between_workers_is_delivered_across_a_shutdown() {
+    for drain in ["0s", "100ms"].repeat(10) {
+        let server = Embedded::start(&format!("threads = 2\ntimeouts.drain = '{drain}'"));
+        let (accepted, delivered) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let first = server.running.workers()[0].waiting();
+        let forward = || {
+            let (accepted, delivered) = (accepted.clone(), delivered.clone());
+            first.post(move |_, worker| {
+                let posted = worker.post(1, move |_, _| _ = delivered.fetch_add(1, Relaxed));
+                accepted.fetch_add(usize::from(posted.is_ok()), Relaxed);
+            })
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| while forward().is_ok() {});
+            wait_until("the flow", || delivered.load(Relaxed) > 100);
+            server.stop().unwrap();
+        });
+        assert_eq!(delivered.load(Relaxed), accepted.load(Relaxed));
+    }
 }
