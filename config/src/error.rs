@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// A setting that cannot be used. The message names the place, the key and the cure.
 ///
@@ -37,11 +37,10 @@ pub(crate) enum Place {
     /// In the program, or nowhere.
     Code,
     /// In a file as a whole.
-    File(Rc<Path>),
+    File(Arc<Path>),
     /// On a line of a file, or of text that came from no file.
-    Line(Option<Rc<Path>>, usize),
-    Variable(Rc<str>),
-    #[cfg(feature = "clap")]
+    Line(Option<Arc<Path>>, usize),
+    Variable(Arc<str>),
     Flag(&'static str),
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use toml::de::DeTable;
 
@@ -14,7 +14,7 @@ use crate::tree::{Node, Value};
 const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) fn read(path: &Path) -> Result<Node, Error> {
-    let path: Rc<Path> = path.into();
+    let path: Arc<Path> = path.into();
     let place = Place::File(path.clone());
     let bytes = read_bounded(&path)
         .map_err(|why| place.error(format_args!("cannot read the settings file: {why}")))?;
@@ -36,7 +36,7 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub(crate) fn parse(text: &str, path: Option<Rc<Path>>) -> Result<Node, Error> {
+pub(crate) fn parse(text: &str, path: Option<Arc<Path>>) -> Result<Node, Error> {
     let text = text.trim_start_matches('\u{feff}');
     let lines = Lines::new(text.as_bytes());
     let locate = |span: Range<usize>| Place::Line(path.clone(), lines.at(span.start));

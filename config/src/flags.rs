@@ -8,10 +8,10 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Place};
-use crate::keys::{APP, Key};
-use crate::load::Layers;
+use crate::keys::APP;
 use crate::print::Section;
 use crate::settings::Config;
+use crate::source::Recipe;
 use crate::tree::Node;
 
 const CONFIG: &str = "config";
@@ -59,14 +59,10 @@ impl Flags {
     ///
     /// As for [`Config::load_with`].
     pub fn load_with<A: DeserializeOwned>(&self) -> Result<(Config, A), Error> {
-        let mut layers = Layers::load(self.config.as_deref())?;
-        for (name, text) in &self.settings {
-            let key = Key::find(name).expect("flags are named after keys");
-            layers.set(key, &Node::new(Place::Flag(name), name, text.as_str()))?;
-        }
-        let (config, app) = layers.finish()?;
+        let (config, app, table) =
+            Recipe::new::<A>(self.config.as_deref(), &self.settings).load()?;
         if self.check {
-            report(&config, &layers.app)
+            report(&config, &table)
                 .map_err(|why| Place::Flag(CHECK).error(format_args!("cannot print: {why}")))?;
             process::exit(0);
         }

@@ -5,8 +5,8 @@ use crate::error::Error;
 use crate::settings::Config;
 use crate::tree::{Node, Value, join};
 use crate::value::{
-    Auto, Count, CountUpTo, Delay, Kind, Listeners, LogFile, Off, Pinning, Rate, Size, ThreadCount,
-    Timeout, Word,
+    Auto, Count, CountUpTo, Delay, Kind, Listeners, LogFile, Off, Pinning, Rate, Size,
+    StreamAddress, ThreadCount, Timeout, Word,
 };
 
 /// The table of the user's own settings.
@@ -43,12 +43,15 @@ pub(crate) const KEYS: &[Key] = keys! {
     timeouts.write: Off(Timeout),
     timeouts.handshake: Off(Timeout),
     timeouts.connect: Off(Timeout),
+    timeouts.stall: Off(Timeout),
+    timeouts.upgrade: Off(Timeout),
     timeouts.drain: Off(Delay),
     log.level: Word,
     log.file: LogFile,
     log.format: Word,
     log.max_delay: Delay,
     log.overflow: Word,
+    admin.address: Off(StreamAddress),
 };
 
 pub(crate) struct Key {

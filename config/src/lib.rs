@@ -33,6 +33,7 @@ mod keys;
 mod load;
 mod print;
 mod settings;
+mod source;
 mod spelling;
 mod target;
 mod tree;
@@ -42,7 +43,7 @@ pub use error::Error;
 #[cfg(feature = "clap")]
 pub use flags::Flags;
 pub use settings::{
-    ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, Log, Overflow, Pin,
-    Threads, Timeouts, Tls,
+    Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, Log, Overflow,
+    Pin, Threads, Timeouts, Tls,
 };
 pub use target::Target;

@@ -10,6 +10,7 @@ use crate::environment::{self, Variable};
 use crate::error::{Error, Place};
 use crate::keys::{self, APP, KEYS, Key};
 use crate::settings::Config;
+use crate::source::Recipe;
 use crate::tree::{Node, Value};
 use crate::value::{Kind, Listeners, Size};
 use crate::{app, file};
@@ -43,7 +44,8 @@ impl Config {
     ///
     /// As for [`Config::load`], and if `[app]` does not fit `A` or has a key that `A` lacks.
     pub fn load_with<A: DeserializeOwned>(path: impl AsRef<Path>) -> Result<(Self, A), Error> {
-        Layers::load(Some(path.as_ref()))?.finish()
+        let (config, app, _) = Recipe::new::<A>(Some(path.as_ref()), &[]).load()?;
+        Ok((config, app))
     }
 
     /// Checks settings that were built or changed in code. Loaded ones are already valid.

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::source::Source;
+
 const MIB: usize = 1 << 20;
 
 /// All settings of a server.
@@ -26,7 +28,10 @@ pub struct Config {
     pub timeouts: Timeouts,
     /// What is logged, and where.
     pub log: Log,
+    /// The endpoint for health checks and metrics.
+    pub admin: Admin,
     pub(crate) warnings: Warnings,
+    pub(crate) source: Source,
 }
 
 impl Config {
@@ -48,7 +53,9 @@ impl Default for Config {
             limits: Limits::default(),
             timeouts: Timeouts::default(),
             log: Log::default(),
+            admin: Admin::default(),
             warnings: Warnings::default(),
+            source: Source::default(),
         }
     }
 }
@@ -115,6 +122,8 @@ pub struct Listen {
     pub mode: Option<u32>,
     /// Makes the listener speak TLS. Not for `udp:`.
     pub tls: Option<Tls>,
+    /// Each connection must begin with a PROXY header, which names the real client. Not for `udp:`.
+    pub proxy_protocol: bool,
 }
 
 impl Listen {
@@ -125,6 +134,7 @@ impl Listen {
             address: address.into(),
             mode: None,
             tls: None,
+            proxy_protocol: false,
         }
     }
 }
@@ -257,10 +267,14 @@ pub struct Timeouts {
     pub frame: Option<Duration>,
     /// For queued output to make progress.
     pub write: Option<Duration>,
-    /// For a TLS handshake to finish.
+    /// For a PROXY header to arrive, and for a TLS handshake to finish.
     pub handshake: Option<Duration>,
     /// For an outbound connection: to resolve its name, and again for each address tried.
     pub connect: Option<Duration>,
+    /// For a callback to return, before it is reported and its worker counts as stuck.
+    pub stall: Option<Duration>,
+    /// For the new process of an upgrade to be ready.
+    pub upgrade: Option<Duration>,
     /// For connections to finish at shutdown.
     pub drain: Option<Duration>,
 }
@@ -273,10 +287,20 @@ impl Default for Timeouts {
             write: Some(Duration::from_secs(60)),
             handshake: Some(Duration::from_secs(10)),
             connect: Some(Duration::from_secs(10)),
+            stall: Some(Duration::from_secs(1)),
+            upgrade: Some(Duration::from_secs(30)),
             // Kubernetes kills at 30 s.
             drain: Some(Duration::from_secs(25)),
         }
     }
+}
+
+/// The endpoint for health checks and metrics.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Admin {
+    /// `HOST:PORT` or `unix:PATH`. With `None` there is no endpoint.
+    pub address: Option<String>,
 }
 
 /// What is logged, and where.

@@ -207,7 +207,7 @@ fn new_address_that_might_lose_tls_or_mode_is_refused() {
     let mixed = format!("listen = [{{ address = 'a:1', {TLS} }}, {{ address = 'a:2' }}]");
     let socket = "listen = { address = 'unix:/a', mode = 600 }";
     for (file, addresses, wanted) in [
-        (&*mixed, "b:1", "differ in tls or mode"),
+        (&*mixed, "b:1", "differ in tls, mode or proxy_protocol"),
         (&mixed, "a:2", "\"a:1\" has tls settings"),
         (&format!("listen.{TLS}"), "udp:a:1", "cannot keep"),
         (socket, "a:1", "has mode settings"),

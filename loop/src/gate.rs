@@ -143,6 +143,10 @@ impl<M> Gate<M> {
         self.inside.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub(crate) fn posts(&self) -> usize {
+        self.lock().posts
+    }
+
     #[inline]
     pub(crate) fn has_posts(&self) -> bool {
         self.signs.state.load(Relaxed) & HAS_POSTS != 0

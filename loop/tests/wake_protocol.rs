@@ -78,7 +78,7 @@ fn no_post_is_slept_through() {
     explore(|| {
         let model = Model::new(8);
         let senders = [(); 2].map(|()| spawn(&model, |model| model.post(WhenFull::Refuse)));
-        assert_eq!(model.run(2), 2);
+        assert_eq!((model.run(2), model.gate.posts()), (2, 0));
         assert!(senders.into_iter().all(|sender| sender.join().unwrap()));
     });
 }

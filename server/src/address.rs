@@ -1,6 +1,6 @@
 //! The addresses of listeners and peers.
 
-use socket2::{SockAddr, Socket};
+use socket2::{SockAddr, Socket, Type};
 use std::ffi::OsStr;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, ToSocketAddrs};
 use std::os::unix::ffi::OsStrExt;
@@ -25,6 +25,17 @@ impl Address {
         match self {
             Self::Tcp(address) | Self::Udp(address) => Some(*address),
             Self::Unix(_) => None,
+        }
+    }
+
+    /// What `socket` is bound to.
+    pub(crate) fn of_socket(socket: &Socket) -> io::Result<Self> {
+        match (Self::of_stream(&socket.local_addr()?), socket.r#type()?) {
+            (address, Type::STREAM) => Ok(address),
+            (Self::Tcp(address), Type::DGRAM) => Ok(Self::Udp(address)),
+            (address, _) => Err(io::Error::other(format!(
+                "{address} is neither a stream nor UDP"
+            ))),
         }
     }
 
@@ -82,7 +93,7 @@ impl Credentials {
 /// A peer's address in 22 bytes without alignment, where a `SocketAddr` takes 32.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PackedAddress {
-    /// IPv4 is mapped into IPv6. No listener serves both, so no real peer looks like that.
+    /// IPv4 is mapped into IPv6. So it is on a socket from systemd that serves both.
     ip: Ipv6Addr,
     port: [u8; 2],
     scope: [u8; 4],

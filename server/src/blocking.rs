@@ -16,13 +16,13 @@ type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Pool {
     name: &'static str,
-    max_threads: usize,
     sender: Sender<Job>,
     receiver: Receiver<Job>,
     state: Arc<Mutex<State>>,
 }
 
 struct State {
+    max_threads: usize,
     threads: usize,
     /// Waiting or running.
     jobs: usize,
@@ -33,17 +33,21 @@ impl Pool {
     pub(crate) fn new(name: &'static str, max_threads: usize) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
         let state = State {
+            max_threads,
             threads: 0,
             jobs: 0,
             reports: Throttle::new(10),
         };
         Self {
             name,
-            max_threads,
             sender,
             receiver,
             state: Arc::new(state.into()),
         }
+    }
+
+    pub(crate) fn set_max_threads(&self, max_threads: usize) {
+        lock(&self.state).max_threads = max_threads;
     }
 
     /// Has a thread pass `value` to `job`, or hands `value` back.
@@ -53,7 +57,7 @@ impl Pool {
         job: impl FnOnce(T) + Send + 'static,
     ) -> Result<(), T> {
         let mut state = lock(&self.state);
-        if state.jobs >= state.threads && state.threads < self.max_threads {
+        if state.jobs >= state.threads && state.threads < state.max_threads {
             let (jobs, shared) = (self.receiver.clone(), self.state.clone());
             let builder = thread::Builder::new().name(format!("{}-{}", self.name, state.threads));
             match unpinned(|| builder.spawn(move || serve(&jobs, &shared))) {
@@ -87,7 +91,12 @@ fn serve(jobs: &Receiver<Job>, state: &Mutex<State>) {
     panics::mark_worker();
     for job in jobs {
         let outcome = panics::catch(job);
-        lock(state).jobs -= 1;
+        let is_surplus = {
+            let mut state = lock(state);
+            let is_surplus = state.threads > state.max_threads;
+            (state.jobs, state.threads) = (state.jobs - 1, state.threads - usize::from(is_surplus));
+            is_surplus
+        };
         if let Err(panic) = outcome
             && let Some(suppressed) = { lock(state).reports.admit(Clock::system().now()) }
         {
@@ -97,6 +106,9 @@ fn serve(jobs: &Receiver<Job>, state: &Mutex<State>) {
                 suppressed,
                 "a blocking job panicked"
             );
+        }
+        if is_surplus {
+            return;
         }
     }
 }

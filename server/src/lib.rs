@@ -29,6 +29,7 @@
 
 mod accept;
 mod address;
+mod admin;
 mod blocking;
 pub mod codec;
 mod conn;
@@ -37,12 +38,14 @@ mod dispatcher;
 mod endpoint;
 mod error;
 mod log;
+pub mod metrics;
 mod panics;
 mod resources;
 mod running;
 mod server;
 mod signals;
 mod sockets;
+mod succession;
 mod sys;
 #[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
 mod tls;

@@ -10,28 +10,51 @@ use tracing::warn;
 /// Descriptors kept free for the log and for the service's own files: an eighth, within these.
 const RESERVE: (usize, usize) = (8, 256);
 
-/// `max_connections` and `max_buffered`. The process will open `more_files` besides those it has.
-pub(crate) fn resolve(limits: &Limits, more_files: usize) -> io::Result<(usize, usize)> {
-    let file_limit = sys::open_file_limit()?;
-    let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-    let reserve = (file_limit / 8).clamp(RESERVE.0, RESERVE.1);
-    let room = file_limit
-        .saturating_sub(open + more_files + reserve)
-        .clamp(1, ConnId::SLOTS / 2);
-    if let Some(wanted) = limits.max_connections.filter(|&wanted| wanted > room) {
-        warn!(
-            wanted,
-            room, file_limit, "limits.max_connections is lowered to fit the open-file limit"
-        );
+/// What there is room for, as found at start-up.
+#[derive(Clone, Copy)]
+pub(crate) struct Resources {
+    file_limit: usize,
+    connections: usize,
+    memory: usize,
+}
+
+impl Resources {
+    /// The process will open `more_files` besides those it has.
+    pub(crate) fn inspect(more_files: usize) -> io::Result<Self> {
+        let file_limit = sys::open_file_limit()?;
+        let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        let reserve = (file_limit / 8).clamp(RESERVE.0, RESERVE.1);
+        let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Ok(Self {
+            file_limit,
+            connections: file_limit
+                .saturating_sub(open + more_files + reserve)
+                .clamp(1, ConnId::SLOTS / 2),
+            memory: cgroup_memory(&groups, Path::new("/sys/fs/cgroup"))
+                .min(sys::physical_memory()?),
+        })
     }
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let memory = cgroup_memory(&groups, Path::new("/sys/fs/cgroup")).min(sys::physical_memory()?);
-    Ok((
+
+    pub(crate) fn max_connections(self, limits: &Limits) -> usize {
+        let Self {
+            file_limit,
+            connections: room,
+            ..
+        } = self;
+        if let Some(wanted) = limits.max_connections.filter(|&wanted| wanted > room) {
+            warn!(
+                wanted,
+                room, file_limit, "limits.max_connections is lowered to fit the open-file limit"
+            );
+        }
         limits
             .max_connections
-            .map_or(room, |wanted| wanted.min(room)),
-        limits.max_buffered.unwrap_or(memory / 4),
-    ))
+            .map_or(room, |wanted| wanted.min(room))
+    }
+
+    pub(crate) fn max_buffered(self, limits: &Limits) -> usize {
+        limits.max_buffered.unwrap_or(self.memory / 4)
+    }
 }
 
 /// The lowest memory limit of the process's groups and their parents, in either cgroup version.

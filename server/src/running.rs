@@ -1,8 +1,10 @@
 use crate::address::Address;
-use crate::dispatcher::Launch;
+use crate::dispatcher::{Launch, Reloader};
 use crate::error::{Error, Result};
+use crate::metrics::Snapshot;
 use crate::worker::{Handle, Service, Worker};
-use std::sync::mpsc;
+use coreloop_config::Config;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
@@ -12,6 +14,8 @@ use std::{fmt, panic};
 #[must_use = "dropping it shuts the server down"]
 pub struct Running<S: Service> {
     addresses: Vec<Address>,
+    admin: Option<Address>,
+    reloader: Arc<Reloader<S>>,
     workers: Vec<Handle<S>>,
     dispatcher: Option<JoinHandle<Result<(), Error>>>,
 }
@@ -21,13 +25,16 @@ impl<S: Service> Running<S> {
         launch: Launch<S>,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<Self, Error> {
-        let (addresses, workers) = (launch.addresses(), launch.handles());
+        let (addresses, workers) = (launch.bound.addresses(), launch.handles());
+        let (admin, reloader) = (launch.bound.admin_address(), launch.reloader.clone());
         let (serving, started) = mpsc::channel();
-        let run = move || launch.run(make, None, move || _ = serving.send(()));
+        let run = move || launch.run(make, move || _ = serving.send(()));
         let dispatcher = thread::Builder::new().name("dispatcher".into()).spawn(run);
         let dispatcher = Some(dispatcher.map_err(Error::cannot("start the dispatcher"))?);
         let mut running = Self {
             addresses,
+            admin,
+            reloader,
             workers,
             dispatcher,
         };
@@ -46,6 +53,22 @@ impl<S: Service> Running<S> {
     /// Every address that was bound, in the order of the settings.
     pub fn addresses(&self) -> &[Address] {
         &self.addresses
+    }
+
+    /// The address of the admin endpoint, if there is one.
+    pub fn admin_address(&self) -> Option<&Address> {
+        self.admin.as_ref()
+    }
+
+    /// The figures that `/metrics` shows.
+    pub fn metrics(&self) -> Snapshot {
+        self.workers[0].metrics()
+    }
+
+    /// Changes to these settings, as far as a reload can, and returns when the workers have them.
+    /// After an error nothing has changed. To read the file again, pass [`Config::reload`].
+    pub fn reload(&self, config: Config) -> Result<(), Error> {
+        self.reloader.replace(config)
     }
 
     /// A handle for each worker, by index.

@@ -1,11 +1,14 @@
+use crate::accept::Inherited;
 use crate::conn::{Input, Stream};
-use crate::dispatcher::Launch;
+use crate::dispatcher::{Launch, Process};
 use crate::error::{Error, Result};
 use crate::running::Running;
-use crate::signals::Signals;
+use crate::succession::Predecessor;
 use crate::worker::{Service, Stateless, Worker};
 use crate::{log, panics, sys};
 use coreloop_config::Config;
+use coreloop_loop::Clock;
+use std::io;
 use std::sync::Arc;
 
 /// A server that has not started yet.
@@ -24,26 +27,41 @@ impl Server {
     }
 
     /// Serves until SIGTERM or SIGINT, and then shuts down gracefully. A second signal skips the
-    /// wait, and SIGHUP reopens the log file.
+    /// wait. SIGHUP reloads the settings, and SIGUSR2 hands over to the program now on disk.
     ///
     /// This takes charge of the process. Unless `tracing` has a subscriber, it installs the
     /// [`LogLayer`](crate::LogLayer). It also sends workers' panics to the log in place of standard
-    /// error, and raises the soft open-file limit to the hard one.
+    /// error, raises the soft open-file limit to the hard one, and talks to systemd if that asks.
     pub fn run<S: Service>(
         self,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<(), Error> {
+        let (predecessor, sockets) = Predecessor::find()
+            .map_err(io::Error::other)
+            .map_err(Error::cannot("take over from the old process"))?;
+        let result = self
+            .take_over(predecessor.clone(), sockets)
+            .and_then(|launch| launch.run(make, || ()));
+        if let (Err(error), Some(predecessor)) = (&result, predecessor) {
+            let _ = predecessor.tell(&error.to_string());
+        }
+        log::flush_all();
+        result
+    }
+
+    fn take_over<S: Service>(
+        self,
+        predecessor: Option<Predecessor>,
+        sockets: Vec<Inherited>,
+    ) -> Result<Launch<S>, Error> {
         self.config.validate()?;
-        log::install_unless_subscribed(&self.config.log)?;
+        let log = log::install_unless_subscribed(&self.config.log)?;
         panics::install_hook();
         if let Err(error) = sys::raise_open_file_limit() {
             tracing::warn!(%error, "cannot raise the open-file limit");
         }
-        let signals = Signals::catch().map_err(Error::cannot("catch signals"))?;
-        let result =
-            Launch::prepare(self.config).and_then(|launch| launch.run(make, Some(signals), || ()));
-        log::flush_all();
-        result
+        let process = Process::take_over(log, predecessor, sockets)?;
+        Launch::prepare(self.config, Clock::system(), Some(process))
     }
 
     /// Like [`run`](Self::run), for a protocol without state: `on_data` is
@@ -76,6 +94,6 @@ impl Server {
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<Running<S>, Error> {
         self.config.validate()?;
-        Running::start(Launch::prepare(self.config)?, make)
+        Running::start(Launch::prepare(self.config, Clock::system(), None)?, make)
     }
 }

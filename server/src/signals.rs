@@ -1,6 +1,6 @@
 //! Signals, as a descriptor that the dispatcher can watch.
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use std::io;
@@ -20,9 +20,11 @@ static RELEASED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     released
 });
 
+#[derive(PartialEq)]
 pub(crate) enum Signal {
     Stop,
-    Reopen,
+    Reload,
+    Upgrade,
 }
 
 pub(crate) struct Signals(SignalDelivery<UnixStream, SignalOnly>);
@@ -31,7 +33,7 @@ impl Signals {
     pub(crate) fn catch() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
         let delivery =
-            SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP])?;
+            SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
         RELEASED.store(false, Ordering::SeqCst);
         Ok(Self(delivery))
     }
@@ -39,12 +41,10 @@ impl Signals {
     pub(crate) fn pending(&mut self) -> Vec<Signal> {
         self.0
             .pending()
-            .map(|signal| {
-                if signal == SIGHUP {
-                    Signal::Reopen
-                } else {
-                    Signal::Stop
-                }
+            .map(|signal| match signal {
+                SIGHUP => Signal::Reload,
+                SIGUSR2 => Signal::Upgrade,
+                _ => Signal::Stop,
             })
             .collect()
     }

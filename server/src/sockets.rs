@@ -1,5 +1,7 @@
 //! Making sockets, with the options that all of a server's have.
 
+use crate::address::Address;
+use crate::sys;
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -13,6 +15,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
 
+/// The kernel lowers both to its maximum.
+pub(crate) const BACKLOG: i32 = i32::MAX;
+const UDP_BUFFER: usize = 4 << 20;
+
 /// A leading `@` makes it abstract.
 pub(crate) fn unix_address(path: &Path) -> io::Result<SockAddr> {
     match path.as_os_str().as_bytes().strip_prefix(b"@") {
@@ -21,14 +27,55 @@ pub(crate) fn unix_address(path: &Path) -> io::Result<SockAddr> {
     }
 }
 
-/// A socket to bind or connect to `address`. Those that it accepts inherit its options.
+/// A socket to bind or connect to `address`.
 pub(crate) fn stream(address: &SockAddr) -> io::Result<Socket> {
     let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
     if !address.is_unix() {
-        socket.set_tcp_nodelay(true)?;
-        socket.set_tcp_keepalive(&KEEPALIVE)?;
+        set_tcp_options(&socket)?;
     }
     Ok(socket)
+}
+
+/// The sockets that a listener accepts inherit them.
+fn set_tcp_options(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)
+}
+
+/// For TCP or UDP.
+pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> {
+    let is_tcp = matches!(address, Address::Tcp(_));
+    let name = SockAddr::from(address.socket_addr().ok_or(ErrorKind::Unsupported)?);
+    let socket = Socket::new(
+        name.domain(),
+        if is_tcp { Type::STREAM } else { Type::DGRAM },
+        None,
+    )?;
+    if name.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.set_reuse_address(is_tcp)?;
+    socket.set_reuse_port(reuse_port)?;
+    prepare_listener(&socket, address)?;
+    socket.bind(&name)?;
+    if is_tcp {
+        socket.listen(BACKLOG)?;
+    }
+    Ok(socket)
+}
+
+/// Sets what a socket needs, whoever has bound it.
+pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    match address {
+        Address::Tcp(_) => set_tcp_options(socket),
+        Address::Udp(address) if address.ip().is_unspecified() => {
+            sys::report_destinations(socket, address.is_ipv6())?;
+            socket.set_recv_buffer_size(UDP_BUFFER)
+        }
+        Address::Udp(_) => socket.set_recv_buffer_size(UDP_BUFFER),
+        Address::Unix(_) => Ok(()),
+    }
 }
 
 /// Begins to connect.

@@ -6,6 +6,7 @@ use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 /// Most that waits for room in the kernel, counting `OVERHEAD` for each datagram.
 const QUEUE_LIMIT: usize = 16 << 20;
@@ -45,7 +46,9 @@ struct Run {
 }
 
 pub(crate) struct UdpSocket {
-    pub(crate) socket: Socket,
+    pub(crate) socket: Arc<Socket>,
+    /// The index of the socket that answers its peers.
+    pub(crate) route: u16,
     pub(crate) listener: ListenerId,
     pub(crate) address: SocketAddr,
     runs: VecDeque<Run>,
@@ -57,10 +60,16 @@ pub(crate) struct UdpSocket {
 }
 
 impl UdpSocket {
-    pub(crate) fn new(socket: Socket, listener: ListenerId, address: SocketAddr) -> Self {
+    pub(crate) fn new(
+        socket: Arc<Socket>,
+        listener: ListenerId,
+        address: SocketAddr,
+        route: u16,
+    ) -> Self {
         let can_segment = sys::can_segment(&socket);
         Self {
             socket,
+            route,
             listener,
             address,
             runs: VecDeque::new(),

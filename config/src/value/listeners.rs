@@ -5,6 +5,7 @@ use super::mode::Mode;
 use super::moving::move_addresses;
 use super::path::anchor;
 use super::tls::TlsTable;
+use super::word::Switch;
 use crate::error::{Error, Place, quote};
 use crate::settings::Listen;
 use crate::target::Target;
@@ -15,6 +16,7 @@ const NAME: &str = "name";
 const ADDRESS: &str = "address";
 const MODE: &str = "mode";
 const TLS: &str = "tls";
+const PROXY: &str = "proxy_protocol";
 
 /// Tables, which define the listeners, or addresses, which move those already defined.
 pub(crate) struct Listeners;
@@ -22,7 +24,7 @@ pub(crate) struct Listeners;
 impl Listeners {
     pub(crate) const KEY: &str = "listen";
     /// The keys of each table.
-    pub(crate) const FIELDS: &[&str] = &[NAME, ADDRESS, MODE, TLS];
+    pub(crate) const FIELDS: &[&str] = &[NAME, ADDRESS, MODE, TLS, PROXY];
 }
 
 /// A listener, its parsed address, and the node to blame for that.
@@ -89,6 +91,7 @@ impl Kind<Vec<Listen>> for Listeners {
                 (ADDRESS, Some(listener.address.as_str().into())),
                 (MODE, listener.mode.map(|mode| Mode.print(&mode))),
                 (TLS, listener.tls.as_ref().map(|tls| TlsTable.print(tls))),
+                (PROXY, listener.proxy_protocol.then(|| Switch.print(&true))),
             ];
             Value::table(Self::KEY, fields)
         };
@@ -122,7 +125,32 @@ fn from_table(table: &Node) -> Result<Located, Error> {
         }
         new.listener.tls = Some(TlsTable.parse(node)?);
     }
+    if let Some(node) = table.field(PROXY) {
+        new.listener.proxy_protocol = Switch.parse(node)?;
+        if new.listener.proxy_protocol && matches!(new.target, Target::Udp(_)) {
+            return Err(node.error(format!(
+                "{address} cannot carry PROXY headers; remove {PROXY}"
+            )));
+        }
+    }
     Ok(new)
+}
+
+/// One address for TCP or a Unix socket.
+pub(crate) struct StreamAddress;
+
+impl Kind<String> for StreamAddress {
+    fn parse(&self, node: &Node) -> Result<String, Error> {
+        let located = Located::new("", &address_text(node)?, node)?;
+        match located.target {
+            Target::Udp(_) => Err(located.error(r#"cannot carry HTTP; remove the "udp:""#)),
+            _ => Ok(located.listener.address),
+        }
+    }
+
+    fn print(&self, address: &String) -> Value {
+        address.as_str().into()
+    }
 }
 
 pub(super) fn name_text(node: &Node) -> Result<String, Error> {

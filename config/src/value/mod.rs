@@ -17,7 +17,7 @@ mod workers;
 pub(crate) use address::Address;
 pub(crate) use duration::{Delay, Timeout};
 pub(crate) use kind::{Auto, Kind, Off};
-pub(crate) use listeners::Listeners;
+pub(crate) use listeners::{Listeners, StreamAddress};
 pub(crate) use log_file::LogFile;
 pub(crate) use number::{Count, CountUpTo, Size};
 pub(crate) use path::{FilePath, anchor};

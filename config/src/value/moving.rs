@@ -73,7 +73,7 @@ fn from_address(item: &Node, names: &[&str]) -> Result<Located, Error> {
     Located::new(known, address.trim(), item)
 }
 
-/// Takes `tls` and `mode` from the namesakes that are most like `new`, if those agree.
+/// Takes `tls`, `mode` and `proxy_protocol` from the namesakes that are most like `new`, if those agree.
 fn inherit(new: &mut Located, replaced: &[Located]) -> Result<(), Error> {
     let likeness = |old: &Located| {
         let same_transport = discriminant(&old.target) == discriminant(&new.target);
@@ -84,14 +84,19 @@ fn inherit(new: &mut Located, replaced: &[Located]) -> Result<(), Error> {
     sources.retain(|old| Some(likeness(old)) == best);
 
     let has_file = new.target.file().is_some();
-    let mut options = (sources.iter())
-        .map(|Located { listener, .. }| (&listener.tls, listener.mode.filter(|_| has_file)));
-    let Some((tls, mode)) = options.next() else {
+    let mut options = (sources.iter()).map(|Located { listener, .. }| {
+        (
+            &listener.tls,
+            listener.mode.filter(|_| has_file),
+            listener.proxy_protocol,
+        )
+    });
+    let Some((tls, mode, proxy_protocol)) = options.next() else {
         return Ok(());
     };
-    if options.any(|other| other != (tls, mode)) {
+    if options.any(|other| other != (tls, mode, proxy_protocol)) {
         return Err(new.error(
-            "replaces listeners that differ in tls or mode; give them different names in the file",
+            "replaces listeners that differ in tls, mode or proxy_protocol; give them different names in the file",
         ));
     }
     if tls.is_some() && matches!(new.target, Target::Udp(_)) {
@@ -99,6 +104,7 @@ fn inherit(new: &mut Located, replaced: &[Located]) -> Result<(), Error> {
     }
     new.listener.tls.clone_from(tls);
     new.listener.mode = mode;
+    new.listener.proxy_protocol = proxy_protocol && !matches!(new.target, Target::Udp(_));
     Ok(())
 }
 

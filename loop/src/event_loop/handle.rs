@@ -103,6 +103,11 @@ impl<H: Handler> Handle<H> {
         });
     }
 
+    /// How many posts wait in the mailbox.
+    pub fn queued(&self) -> usize {
+        self.shared.gate.posts()
+    }
+
     /// Like [`Loop::stop`]. Needs no room.
     pub fn stop(&self) {
         if self.shared.gate.close() {

@@ -108,6 +108,12 @@ impl<H: Handler> Loop<H> {
         self.timers.queue.remove(id) || self.cancel_remote(id)
     }
 
+    /// How many timers are set.
+    #[inline]
+    pub fn timers(&self) -> usize {
+        self.timers.queue.len()
+    }
+
     /// Whether a timer has yet to run, or to run again.
     pub fn is_set(&mut self, id: TimerId) -> bool {
         self.timers.queue.contains(id)

@@ -121,6 +121,11 @@ impl<T> Queue<T> {
         self.slot(id).is_some()
     }
 
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.live
+    }
+
     pub(crate) fn get_mut(&mut self, id: TimerId) -> Option<&mut T> {
         self.slot(id)?;
         self.values[id.slot()].as_mut()

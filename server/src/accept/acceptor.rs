@@ -1,6 +1,5 @@
 //! Accepting, and pausing it when there is no room. The dispatcher or each worker has one of these.
 
-use super::listener::Listener;
 use super::seats::Seats;
 use crate::address::PackedAddress;
 use crate::log::Throttle;
@@ -16,6 +15,12 @@ const ACCEPTS_PER_TURN: usize = 64;
 const ACCEPTS_AT_CLOSE: usize = 65_536;
 const SHORT_TURN: Duration = Duration::from_micros(100);
 const RETRY: Duration = Duration::from_millis(50);
+
+pub(crate) struct Listener {
+    pub(super) socket: Arc<Socket>,
+    /// The index of its settings.
+    pub(super) entrance: u8,
+}
 
 /// A socket that has a seat.
 pub(crate) struct Accepted {

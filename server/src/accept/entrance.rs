@@ -26,6 +26,7 @@ impl ListenerId {
 pub(crate) struct Entrance {
     pub(crate) id: ListenerId,
     pub(crate) tls: Option<Setup>,
+    pub(crate) proxy_protocol: bool,
 }
 
 impl Entrance {
@@ -36,6 +37,7 @@ impl Entrance {
             Ok(Self {
                 id: ListenerId::of(listen, index),
                 tls,
+                proxy_protocol: listen[index].proxy_protocol,
             })
         };
         (0..listen.len()).map(one).collect()

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 pub(crate) struct Seats {
-    max: usize,
+    max: AtomicUsize,
     taken: CachePadded<AtomicUsize>,
     /// An acceptor has paused for lack of a seat.
     wanted: AtomicBool,
@@ -15,13 +15,9 @@ pub(crate) struct Seats {
 }
 
 impl Seats {
-    pub(crate) fn new(
-        max: usize,
-        workers: usize,
-        announce: impl Fn() + Send + Sync + 'static,
-    ) -> Self {
+    pub(crate) fn new(workers: usize, announce: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
-            max,
+            max: usize::MAX.into(),
             taken: CachePadded::default(),
             wanted: AtomicBool::new(false),
             announce: Box::new(announce),
@@ -30,14 +26,19 @@ impl Seats {
     }
 
     pub(super) fn max(&self) -> usize {
-        self.max
+        self.max.load(SeqCst)
+    }
+
+    pub(crate) fn set_max(&self, max: usize) {
+        self.max.store(max, SeqCst);
+        self.announce_if_wanted();
     }
 
     /// If there is no seat, the next free one is announced.
     pub(super) fn take(&self) -> bool {
         let take = || {
             self.taken
-                .fetch_update(SeqCst, SeqCst, |n| (n < self.max).then_some(n + 1))
+                .fetch_update(SeqCst, SeqCst, |n| (n < self.max()).then_some(n + 1))
                 .is_ok()
         };
         // The second try finds a seat that was freed before the flag was up.
@@ -49,6 +50,10 @@ impl Seats {
 
     pub(super) fn give_back(&self) {
         self.taken.fetch_sub(1, SeqCst);
+        self.announce_if_wanted();
+    }
+
+    fn announce_if_wanted(&self) {
         if self.wanted.load(SeqCst) && self.wanted.swap(false, SeqCst) {
             (self.announce)();
         }

@@ -8,9 +8,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 /// Dropping it removes the file, unless another has taken its place.
-pub(crate) struct SocketFile {
+pub(super) struct SocketFile {
     path: PathBuf,
-    identity: Identity,
+    identity: Option<Identity>,
 }
 
 /// Device, inode and, since inodes are soon used again, the time of its making.
@@ -35,20 +35,29 @@ impl SocketFile {
             }
         }
         socket.bind(&address)?;
+        Self::adopt(path, mode)
+    }
+
+    /// Takes charge of the file of a socket that is bound.
+    pub(super) fn adopt(path: &Path, mode: Option<u32>) -> io::Result<Self> {
         let file = Self {
             path: path::absolute(path)?,
-            identity: identity(path)?,
+            identity: Some(identity(path)?),
         };
         mode.map_or(Ok(()), |mode| {
             fs::set_permissions(path, Permissions::from_mode(mode))
         })?;
         Ok(file)
     }
+
+    pub(super) fn leave(mut self) {
+        self.identity = None;
+    }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if identity(&self.path).is_ok_and(|present| present == self.identity) {
+        if identity(&self.path).is_ok_and(|present| Some(present) == self.identity) {
             let _ = fs::remove_file(&self.path); // The next start replaces it anyway.
         }
     }

@@ -58,7 +58,13 @@ pub enum CloseReason {
     /// The peer broke the rules of TLS, or a certificate was refused. Unsent output was dropped.
     #[error("TLS failed: {0}")]
     Tls(Box<dyn Error + Send + Sync>),
-    /// The TLS handshake took longer than `timeouts.handshake`. *Reset*.
+    /// The client's PROXY header was missing or malformed. The service never sees this. *Reset*.
+    #[error("it sent no valid PROXY header")]
+    ProxyHeader,
+    /// The client's address was at `limits.max_connections_per_ip`. The service never sees this. *Reset*.
+    #[error("its address is at limits.max_connections_per_ip")]
+    AddressLimit,
+    /// A PROXY header or a TLS handshake took longer than `timeouts.handshake`. *Reset*.
     #[error("the handshake took longer than timeouts.handshake")]
     HandshakeTimeout,
     /// The socket failed, usually because the peer reset it. *Reset*.
@@ -66,7 +72,30 @@ pub enum CloseReason {
     Io(io::Error),
 }
 
+macro_rules! labels {
+    ($($variant:ident: $label:literal,)*) => {
+        /// For metrics.
+        pub(crate) const LABELS: [&str; [$($label),*].len()] = [$($label),*];
+
+        /// Its index in `LABELS`.
+        pub(crate) fn label(&self) -> usize {
+            enum Index { $($variant),* }
+            match self { $(Self::$variant { .. } => Index::$variant as usize),* }
+        }
+    };
+}
+
 impl CloseReason {
+    labels! {
+        PeerClosed: "peer_closed", Truncated: "truncated", Closed: "closed", Shutdown: "shutdown",
+        Failed: "failed", Panicked: "panicked", FrameTooLarge: "frame_too_large",
+        IdleTimeout: "idle_timeout", FrameTimeout: "frame_timeout", WriteTimeout: "write_timeout",
+        SlowConsumer: "slow_consumer", MemoryLimit: "memory_limit", Aborted: "aborted",
+        ReplyDropped: "reply_dropped", ConnectFailed: "connect_failed", Tls: "tls",
+        HandshakeTimeout: "handshake_timeout", ProxyHeader: "proxy_header",
+        AddressLimit: "address_limit", Io: "io",
+    }
+
     /// Whether the stream broke off, so that either side may have missed some of it. A proxy
     /// passes this on with [`abort`](crate::Stream::abort).
     pub fn is_broken(&self) -> bool {
@@ -101,6 +130,8 @@ impl CloseReason {
                 | ConnectFailed(_)
                 | Tls(_)
                 | HandshakeTimeout
+                | ProxyHeader
+                | AddressLimit
         )
     }
 }

@@ -4,7 +4,6 @@ use super::buffers::{Buffers, Pool};
 use super::deadlines::Activity;
 use super::extras::Extras;
 use super::id::ConnId;
-use super::rate::Rate;
 use super::reply::ReplyPath;
 use super::transport::Transport;
 use crate::accept::{Accepted, Entrance};
@@ -16,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// The settings that govern connections. A timeout that is off is `Duration::MAX`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Rules {
     pub(crate) max_frame: usize,
     pub(super) write_high_water: usize,
@@ -53,6 +52,10 @@ impl Rules {
             connect: timeouts.connect.unwrap_or(Duration::MAX),
         }
     }
+
+    fn high_water(&self) -> u32 {
+        self.write_high_water.try_into().unwrap_or(u32::MAX)
+    }
 }
 
 /// What the connections of one worker have in common.
@@ -61,6 +64,9 @@ pub(crate) struct Common {
     pub(crate) entrances: Arc<[Entrance]>,
     pub(super) reply_path: Arc<dyn ReplyPath>,
     pub(crate) draining: bool,
+    /// Bytes in and out, ever.
+    pub(crate) received: u64,
+    pub(crate) sent: u64,
     /// Bytes held by all connections.
     pub(crate) held: usize,
     /// No connection holds more than this.
@@ -138,10 +144,7 @@ impl Connection {
         let transport = Transport::new(Some(accepted.socket), accepted.peer.is_unix());
         let mut conn = Self::new(id, transport, accepted.peer, rules, now);
         conn.entrance = accepted.entrance;
-        if rules.read_rate.or(rules.write_rate).is_some() {
-            conn.extras().read_rate = Rate::new(rules.read_rate, now);
-            conn.extras().write_rate = Rate::new(rules.write_rate, now);
-        }
+        conn.replace_rates([None; 2], [rules.read_rate, rules.write_rate], now);
         conn
     }
 
@@ -182,10 +185,28 @@ impl Connection {
             self_throttled: true,
             counted: false,
             draining: false,
-            high_water: rules.write_high_water.try_into().unwrap_or(u32::MAX),
+            high_water: rules.high_water(),
             activity: Activity::new(now, rules.idle),
             buffers: None,
             extras: None,
+        }
+    }
+
+    /// Follows a reload wherever the service has not chosen for itself.
+    pub(crate) fn change_rules(&mut self, old: &Rules, new: &Rules, now: Time) {
+        self.routine = false;
+        if self.high_water == old.high_water() {
+            self.high_water = new.high_water();
+        }
+        if self.is_open() {
+            self.activity.replace_timeout(old.idle, new.idle);
+        }
+        if !self.is_outbound() {
+            self.replace_rates(
+                [old.read_rate, old.write_rate],
+                [new.read_rate, new.write_rate],
+                now,
+            );
         }
     }
 

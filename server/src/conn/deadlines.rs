@@ -31,6 +31,12 @@ impl Activity {
         *self = Self::new(Time::NEVER, timeout);
     }
 
+    pub(super) fn replace_timeout(&mut self, old: Duration, new: Duration) {
+        if self.timeout == Self::new(self.last, old).timeout {
+            *self = Self::new(self.last, new);
+        }
+    }
+
     pub(super) fn start_lingering(&mut self) {
         self.restart(LINGER_SILENCE);
     }

@@ -5,6 +5,7 @@ use super::link::Link;
 use super::opening::Opening;
 use super::rate::Rate;
 use super::secure::Secure;
+use crate::address::PackedAddress;
 use crate::endpoint::Endpoint;
 use coreloop_loop::Time;
 
@@ -17,6 +18,8 @@ pub(super) struct Extras {
     pub(super) link: Link,
     /// Where an outbound connection goes.
     pub(super) endpoint: Option<Endpoint>,
+    /// What the client connected to, as its PROXY header says.
+    pub(super) destination: Option<PackedAddress>,
 }
 
 impl Extras {

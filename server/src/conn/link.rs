@@ -191,7 +191,11 @@ impl Table {
             source.activity.touch(now);
             let (sink, common) = self.edit(sink);
             sink.activity.touch(now);
-            match pipe.empty_into(&mut sink.transport) {
+            common.received += moved as u64;
+            match pipe
+                .empty_into(&mut sink.transport)
+                .inspect(|rest| common.sent += (moved - rest.len()) as u64)
+            {
                 Ok(rest) if rest.is_empty() => {}
                 Ok(rest) => sink.write(common, |output| output.push_shared(&rest)),
                 Err(error) => sink.kill(CloseReason::Io(error), common),

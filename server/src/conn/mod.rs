@@ -13,6 +13,7 @@ mod link;
 mod opening;
 mod output;
 mod pipe;
+mod proxy_header;
 mod rate;
 mod receiving;
 mod reply;

@@ -1,4 +1,5 @@
-//! The steps before a connection carries the service's bytes: connecting, and the TLS handshake.
+//! The steps before a connection carries the service's bytes: connecting or a PROXY header, and
+//! the TLS handshake.
 
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase, Side};
@@ -29,6 +30,8 @@ impl Opening {
 }
 
 enum Step {
+    /// For the PROXY header.
+    Header,
     /// For the time to connect.
     Waiting,
     /// The resolver skips its job once this is dropped.
@@ -48,6 +51,8 @@ pub(crate) enum Need {
     Resolve(Endpoint, Weak<()>),
     /// It has a new socket.
     Watch,
+    /// Its client's address is known.
+    Admit,
     /// Tell the service that it is ready.
     Announce,
 }
@@ -61,6 +66,16 @@ impl Connection {
     #[inline]
     pub(super) fn awaits_handshake(&self) -> bool {
         self.is_opening() && self.is_handshaking() && matches!(self.step(), Some(Step::Handshake))
+    }
+
+    /// Whether its next step waits for no event and no deadline.
+    #[inline]
+    pub(super) fn can_proceed(&self) -> bool {
+        match self.step() {
+            Some(Step::BeforeHandshake) => true,
+            Some(Step::Handshake) => !self.is_handshaking() || self.input != Side::Open,
+            _ => false,
+        }
     }
 
     fn step(&self) -> Option<&Step> {
@@ -82,6 +97,15 @@ impl Connection {
         self.begin_step(Step::Waiting, at);
     }
 
+    /// True if its listener asks for a PROXY header, which it then waits for.
+    pub(crate) fn await_header(&mut self, common: &Common, now: Time) -> bool {
+        let is_proxied = common.entrances[usize::from(self.entrance)].proxy_protocol;
+        if is_proxied {
+            self.begin_step(Step::Header, now + common.rules.handshake);
+        }
+        is_proxied
+    }
+
     pub(super) fn await_handshake(&mut self, until: Time) {
         self.begin_step(Step::BeforeHandshake, until);
     }
@@ -100,7 +124,7 @@ impl Connection {
                 until,
             }) if *until > now => self.kill(CloseReason::Shutdown, common),
             Some(Opening {
-                step: Step::Handshake,
+                step: Step::Header | Step::BeforeHandshake | Step::Handshake,
                 until,
             }) => *until = (now + LAST_CHANCE).min(*until),
             _ => {}
@@ -115,6 +139,15 @@ impl Connection {
         };
         let is_late = until <= now;
         match step {
+            Step::Header => match self.take_proxy_header() {
+                Ok(true) => {
+                    self.end_opening();
+                    return Need::Admit;
+                }
+                Ok(false) if is_late => self.kill(CloseReason::HandshakeTimeout, common),
+                Ok(false) => self.begin_step(Step::Header, until),
+                Err(reason) => self.kill(reason, common),
+            },
             Step::Waiting if is_late => return self.look_up(common, now),
             Step::Resolving(_) if is_late => self.give_up(timed_out("resolving its name"), common),
             Step::Resolved(Err(error)) => self.give_up(error, common),

@@ -62,6 +62,30 @@ impl Rate {
 }
 
 impl Connection {
+    /// Changes the rate of reading and of writing, each if it is still the `old` one.
+    #[inline]
+    pub(super) fn replace_rates(
+        &mut self,
+        old: [Option<usize>; 2],
+        new: [Option<usize>; 2],
+        now: Time,
+    ) {
+        if old == new {
+            return;
+        }
+        let extras = self.extras();
+        for ((rate, old), new) in [&mut extras.read_rate, &mut extras.write_rate]
+            .into_iter()
+            .zip(old)
+            .zip(new)
+        {
+            if rate.as_ref().map(|rate| rate.per_second as usize) == old {
+                *rate = Rate::new(new, now);
+            }
+        }
+        self.resume(Pause::Rate);
+    }
+
     pub(super) fn renew_allowances(&mut self, now: Time) {
         let Some(extras) = &mut self.extras else {
             return;

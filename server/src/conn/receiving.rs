@@ -153,6 +153,7 @@ impl Connection {
             }
             Ok(Some(n)) => {
                 self.has_spoken = true;
+                common.received += n as u64;
                 self.activity.touch(now);
                 if !self.has_unread() && !self.is_opening() {
                     return n;

@@ -97,6 +97,7 @@ impl Connection {
             (true, _) => return,
             (false, _) => self.send_filtered(read_buffer, now),
         };
+        common.sent += *sent.as_ref().unwrap_or(&0) as u64;
         match (sent, &mut self.buffers) {
             (Err(error), _) => self.kill(CloseReason::Io(error), common),
             (Ok(1..), Some(buffers))

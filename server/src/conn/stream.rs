@@ -45,8 +45,15 @@ impl Stream<'_> {
         self.table[self.index].peer_address()
     }
 
-    /// The address of this end.
+    /// The address of this end. Like [`peer`](Self::peer), it follows a PROXY header.
     pub fn local(&self) -> io::Result<Address> {
+        if let Some(stated) = self.table[self.index]
+            .extras
+            .as_ref()
+            .and_then(|extras| extras.destination?.unpack())
+        {
+            return Ok(Address::Tcp(stated));
+        }
         Ok(Address::of_stream(
             &self.table[self.index].transport.socket()?.local_addr()?,
         ))

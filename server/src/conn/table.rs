@@ -39,6 +39,8 @@ impl Table {
             entrances,
             reply_path,
             draining: false,
+            received: 0,
+            sent: 0,
             held: 0,
             most_held: 0,
             pool: Pool::default(),
@@ -165,7 +167,7 @@ impl Table {
     pub(crate) fn attended(&mut self, index: usize) {
         let (conn, _) = self.edit(index);
         conn.routine = conn.is_at_rest();
-        conn.listed = conn.has_input() || conn.can_send();
+        conn.listed = conn.has_input() || conn.can_send() || conn.can_proceed();
         if conn.listed {
             self.listed.push(index);
         }

@@ -142,6 +142,25 @@ impl Transport {
         }))
     }
 
+    /// Zero if there is nothing, or the end.
+    pub(super) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(
+            unless_blocked(net::recv(self.socket()?, buffer, RecvFlags::PEEK))?
+                .map_or(0, |(n, _)| n),
+        )
+    }
+
+    /// Takes as many bytes as `buffer` has, which `peek` has shown to be there.
+    pub(super) fn skip(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        self.readable = true;
+        io::Read::read_exact(&mut self.socket()?, buffer)
+    }
+
+    /// Whether an event has announced something else than data.
+    pub(super) fn may_have_ended(&self) -> bool {
+        !self.short_read_drains
+    }
+
     /// For calls whose short count doesn't show that the socket is full. `None` if it is.
     pub(super) fn send_in_bulk(
         &mut self,

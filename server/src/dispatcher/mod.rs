@@ -1,32 +1,32 @@
 //! The dispatcher: it accepts for the workers, and takes the server from start to stop.
 
 mod launch;
+mod process;
+mod reload;
+mod shutdown;
+mod stalls;
+mod upgrade;
 
-use crate::accept::{Accepted, Acceptor, Accepts, Listener, Placement, SocketFile};
+use crate::accept::{Accepted, Acceptor, Accepts, Bound, Placement};
+use crate::admin::Admin;
 use crate::error::Error;
-use crate::log;
-use crate::signals::{Signal, Signals};
+use crate::sys::Courtesy;
 use crate::worker::{Crew, Mail, Report, Service};
-use coreloop_loop::{Handler, Interest, Loop, Ready, Time};
+use coreloop_config::{Dispatch, Timeouts};
+use coreloop_loop::{Handler, Loop, Ready};
 use std::mem;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
-use tracing::{error, info};
 
 pub(crate) use launch::Launch;
-
-/// Listeners take the low tokens.
-const SIGNALS: u64 = 1 << 32;
-/// How long workers get to end once the time to drain is over, and to drain after a failure.
-const GRACE: Duration = Duration::from_secs(2);
+pub(crate) use process::Process;
+pub(crate) use reload::Reloader;
 
 enum Stage {
     Starting {
         /// Workers that have yet to build their service.
         missing: usize,
-        /// With `reuseport`, each worker's listeners.
-        listeners: Vec<Vec<Listener>>,
         announce: Box<dyn FnOnce() + Send>,
     },
     Serving,
@@ -40,141 +40,71 @@ enum Stage {
 pub(crate) struct Dispatcher<S: Service> {
     stage: Stage,
     crew: Arc<Crew<S>>,
-    /// Those that have not exited.
+    /// As last reloaded.
+    timeouts: Timeouts,
+    /// The workers that have not exited.
+    running: Vec<usize>,
     threads: Vec<Option<JoinHandle<()>>>,
+    bound: Bound,
     acceptor: Acceptor,
     placement: Placement,
-    files: Vec<SocketFile>,
-    signals: Option<Signals>,
-    signalled: bool,
+    admin: Option<Admin>,
+    reloader: Arc<Reloader<S>>,
+    stalls: stalls::Stalls,
+    /// Present if the server has the process to itself.
+    process: Option<Process>,
+    courtesy: Option<Courtesy>,
     /// The first thing that went wrong.
     failure: Option<Error>,
 }
 
 impl<S: Service> Dispatcher<S> {
-    /// Returns when the server has stopped.
-    fn run(mut self, mut lp: Loop<Self>) -> Result<(), Error> {
-        let watching = self
-            .signals
-            .as_ref()
-            .map_or(Ok(()), |signals| lp.watch(signals, SIGNALS, Interest::READ));
-        let ran = watching.and_then(|()| lp.run(&mut self));
-        self.failure
-            .take()
-            .map_or(ran.map_err(Error::cannot("wait for events")), Err)
-    }
-
     fn worker_started(&mut self, lp: &mut Loop<Self>) {
         let Stage::Starting { missing, .. } = &mut self.stage else {
             return;
         };
         *missing -= 1;
         if *missing == 0
-            && let Stage::Starting {
-                listeners,
-                announce,
-                ..
-            } = mem::replace(&mut self.stage, Stage::Serving)
+            && let Stage::Starting { announce, .. } = mem::replace(&mut self.stage, Stage::Serving)
         {
-            let mut listeners = listeners.into_iter();
-            for worker in 0..self.threads.len() {
-                self.crew
-                    .mail(worker, Mail::Serve(listeners.next().unwrap_or_default()));
-            }
-            self.resume_accepting(lp);
+            self.serve(lp);
             announce();
+            self.announce_start(lp);
         }
     }
 
-    fn worker_exited(&mut self, lp: &mut Loop<Self>, worker: usize, result: Result<(), Error>) {
-        if let Some(thread) = self.threads[worker].take() {
-            let _ = thread.join(); // Its panics were caught, and came as `result`.
-        }
-        self.worker_hushed(worker);
-        if let Err(failure) = result {
-            error!("{failure}");
-            self.failure.get_or_insert(failure);
-            if !matches!(self.stage, Stage::Stopping { .. }) {
-                self.drain(lp);
-                self.stop_by(lp, lp.now() + GRACE);
-            }
-        }
-        if self.threads.iter().all(Option::is_none) {
-            lp.stop();
-        }
-    }
-
-    fn drain(&mut self, lp: &mut Loop<Self>) {
-        match self.stage {
-            Stage::Starting { .. } => self.stop(lp),
-            Stage::Serving => {
-                info!("shutting down");
-                self.stage = Stage::Draining;
-                self.files.clear();
-                self.stop_accepting(lp);
-                (0..self.threads.len()).for_each(|worker| self.crew.mail(worker, Mail::Drain));
-            }
-            Stage::Draining | Stage::Stopping { .. } => return,
-        }
-        self.stop_by(
-            lp,
-            lp.now() + self.crew.config.timeouts.drain.unwrap_or(Duration::MAX),
+    fn serve(&mut self, lp: &mut Loop<Self>) {
+        let (count, reuseport) = (
+            self.crew.workers.len(),
+            self.crew.config.dispatch == Dispatch::Reuseport,
         );
-    }
-
-    /// Sets an end to the drain, and after it to the wait for the workers.
-    fn stop_by(&mut self, lp: &mut Loop<Self>, deadline: Time) {
-        lp.after(deadline, |dispatcher, lp| {
-            dispatcher.stop(lp);
-            lp.after(GRACE, Self::leave_behind);
-        });
-    }
-
-    fn stop(&mut self, lp: &mut Loop<Self>) {
-        if matches!(self.stage, Stage::Stopping { .. }) {
-            return;
+        self.bound
+            .complete(if reuseport { count } else { 1 }, count);
+        for worker in 0..count {
+            let listeners = if reuseport {
+                self.bound.listeners(worker, count)
+            } else {
+                Vec::new()
+            };
+            self.crew.mail(
+                worker,
+                Mail::Serve(listeners, self.bound.datagrams(worker, count)),
+            );
         }
-        let speaking: Vec<_> = (0..self.threads.len())
-            .filter(|&worker| self.threads[worker].is_some())
-            .collect();
-        speaking
-            .iter()
-            .for_each(|&worker| self.crew.mail(worker, Mail::Hush));
-        self.stage = Stage::Stopping { speaking };
-        // A worker that is stuck must not keep the others from ending.
-        lp.after(GRACE / 4, |dispatcher, _| dispatcher.close_mailboxes());
-    }
-
-    fn worker_hushed(&mut self, worker: usize) {
-        if let Stage::Stopping { speaking } = &mut self.stage {
-            speaking.retain(|&other| other != worker);
-            if speaking.is_empty() {
-                self.close_mailboxes();
-            }
+        if !reuseport {
+            self.acceptor = Acceptor::new(self.bound.listeners(0, 1), self.crew.seats.clone());
+            self.resume_accepting(lp);
+        }
+        if let Some(admin) = &self.admin {
+            admin.serve(self.bound.admin_listeners());
         }
     }
 
-    fn close_mailboxes(&self) {
-        self.crew
-            .workers
-            .iter()
-            .for_each(coreloop_loop::Handle::stop);
-    }
-
-    fn leave_behind(&mut self, lp: &mut Loop<Self>) {
-        for worker in (0..self.threads.len()).filter(|&worker| self.threads[worker].is_some()) {
-            error!("{}", Error::Stuck { worker });
-            self.failure.get_or_insert(Error::Stuck { worker });
-        }
-        lp.stop();
-    }
-
-    fn on_signal(&mut self, lp: &mut Loop<Self>, signal: Signal) {
-        match signal {
-            Signal::Reopen => log::reopen_all(),
-            Signal::Stop if mem::replace(&mut self.signalled, true) => self.stop_by(lp, lp.now()),
-            Signal::Stop => self.drain(lp),
-        }
+    /// Starts a thread for work that may block, as the dispatcher must not.
+    fn delegate(&mut self, name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), Error> {
+        let thread = std::thread::Builder::new().name(name.into());
+        let started = Courtesy::suspend(&mut self.courtesy, || thread.spawn(work));
+        started.map(drop).map_err(Error::cannot("start a thread"))
     }
 }
 
@@ -182,11 +112,8 @@ impl<S: Service> Handler for Dispatcher<S> {
     type Event = Report;
 
     fn on_ready(&mut self, lp: &mut Loop<Self>, token: u64, _: Ready) {
-        match &mut self.signals {
-            Some(signals) if token == SIGNALS => signals
-                .pending()
-                .into_iter()
-                .for_each(|signal| self.on_signal(lp, signal)),
+        match token {
+            process::SIGNALS => self.on_signals(lp),
             _ => self.accept_from(lp, token, Duration::ZERO),
         }
     }
@@ -194,6 +121,8 @@ impl<S: Service> Handler for Dispatcher<S> {
     fn on_event(&mut self, lp: &mut Loop<Self>, report: Report) {
         match report {
             Report::Started => self.worker_started(lp),
+            Report::Active(worker) => self.watch_worker(lp, worker),
+            Report::Reload => self.reload(),
             Report::Room => self.resume_accepting(lp),
             Report::Shutdown => self.drain(lp),
             Report::Drained => self.stop(lp),
@@ -215,12 +144,5 @@ impl<S: Service> Accepts for Dispatcher<S> {
             .choose(accepted.peer.ip(), |worker| seats.load(worker));
         seats.assign(worker);
         self.crew.mail(worker, Mail::Adopt(accepted));
-    }
-}
-
-impl<S: Service> Drop for Dispatcher<S> {
-    /// However the dispatcher ends, no worker goes on without it.
-    fn drop(&mut self) {
-        self.close_mailboxes();
     }
 }

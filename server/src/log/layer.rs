@@ -1,3 +1,4 @@
+use super::level::SharedLevel;
 use super::line::Line;
 use super::local;
 use super::sink::{Sink, lock};
@@ -6,11 +7,10 @@ use super::target::Target;
 use super::writer::Writer;
 use crate::error::Error;
 use crate::sys;
-use coreloop_config::{self as config, Format, Log};
+use coreloop_config::{Format, Log};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
 use std::{fmt, io};
-use tracing::level_filters::LevelFilter;
 use tracing::subscriber::NoSubscriber;
 use tracing::{Event, Level, Subscriber, span};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -40,30 +40,23 @@ static LOGS: Mutex<Vec<Weak<Open>>> = Mutex::new(Vec::new());
 #[derive(Clone)]
 pub struct LogLayer {
     open: Arc<Open>,
-    level: LevelFilter,
+    level: SharedLevel,
     format: Format,
 }
 
 /// Ends the writer when the last clone of its layer goes.
 struct Open {
     sink: Arc<Sink>,
-    file: Option<PathBuf>,
+    file: Mutex<Option<PathBuf>>,
 }
 
 impl LogLayer {
     /// Opens the log and starts its writer.
     pub fn new(settings: &Log) -> Result<Self, Error> {
-        let name = settings
-            .file
-            .as_ref()
-            .map_or("standard error".into(), |file| {
-                format!("the log file {file:?}")
-            });
-        let target = Target::open(settings.file.as_deref())
-            .map_err(Error::cannot(format_args!("open {name}")))?;
+        let target = open_target(settings)?;
         let open = Arc::new(Open {
             sink: Arc::new(Sink::new(settings)),
-            file: target.path.clone(),
+            file: Mutex::new(target.path.clone()),
         });
         Writer::spawn(open.sink.clone(), target, settings.format)
             .map_err(Error::cannot("start the log's writer"))?;
@@ -74,17 +67,9 @@ impl LogLayer {
         logs.retain(|log| log.strong_count() > 0);
         logs.push(Arc::downgrade(&open));
 
-        let level = match settings.level {
-            config::Level::Off => LevelFilter::OFF,
-            config::Level::Error => LevelFilter::ERROR,
-            config::Level::Warn => LevelFilter::WARN,
-            config::Level::Info => LevelFilter::INFO,
-            config::Level::Debug => LevelFilter::DEBUG,
-            config::Level::Trace => LevelFilter::TRACE,
-        };
         Ok(Self {
             open,
-            level,
+            level: SharedLevel::new(settings.level),
             format: settings.format,
         })
     }
@@ -100,6 +85,22 @@ impl LogLayer {
         self.open.sink.reopen();
     }
 
+    /// Takes over the `level` and the `file` of `settings`, or neither if that file can't be opened.
+    /// A reload does this for the layer that [`Server::run`](crate::Server::run) has installed.
+    pub fn reload(&self, settings: &Log) -> Result<(), Error> {
+        self.prepare(settings).map(|apply| apply())
+    }
+
+    /// The part of a reload that can fail. It returns the rest.
+    pub(crate) fn prepare(&self, settings: &Log) -> Result<impl FnOnce() + use<'_>, Error> {
+        let (target, level) = (open_target(settings)?, settings.level);
+        Ok(move || {
+            *lock(&self.open.file) = target.path.clone();
+            self.open.sink.switch(target);
+            self.level.set(level);
+        })
+    }
+
     /// Tells this log's span fields from those of another.
     fn identity(&self) -> usize {
         Arc::as_ptr(&self.open).addr()
@@ -109,7 +110,7 @@ impl LogLayer {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     fn on_event(&self, event: &Event, context: Context<S>) {
         let level = *event.metadata().level();
-        if level > self.level {
+        if level > self.level.get() {
             return;
         }
         local::log(&self.open.sink, level <= Level::WARN, |stamp, bytes| {
@@ -155,14 +156,14 @@ impl fmt::Debug for LogLayer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("LogLayer")
             .field("file", &self.open.file)
-            .field("level", &self.level)
+            .field("level", &self.level.get())
             .finish_non_exhaustive()
     }
 }
 
 impl Open {
     fn flush(&self) {
-        if let (false, Some(file)) = (self.sink.flush(), &self.file) {
+        if let (false, Some(file)) = (self.sink.flush(), lock(&self.file).clone()) {
             let _ = io::Write::write_all(
                 &mut io::stderr(),
                 format!("the log file {file:?} is stuck, and lacks lines\n").as_bytes(),
@@ -178,6 +179,16 @@ impl Drop for Open {
     }
 }
 
+fn open_target(settings: &Log) -> Result<Target, Error> {
+    let name = settings
+        .file
+        .as_ref()
+        .map_or("standard error".into(), |file| {
+            format!("the log file {file:?}")
+        });
+    Target::open(settings.file.as_deref()).map_err(Error::cannot(format_args!("open {name}")))
+}
+
 fn all_logs() -> Vec<Arc<Open>> {
     lock(&LOGS).iter().filter_map(Weak::upgrade).collect()
 }
@@ -190,11 +201,17 @@ pub(crate) fn reopen_all() {
     all_logs().iter().for_each(|log| log.sink.reopen());
 }
 
-pub(crate) fn install_unless_subscribed(settings: &Log) -> Result<(), Error> {
+/// Returns the layer that it has installed, now or in an earlier call.
+pub(crate) fn install_unless_subscribed(settings: &Log) -> Result<Option<LogLayer>, Error> {
+    static INSTALLED: OnceLock<LogLayer> = OnceLock::new();
     if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
         let layer = LogLayer::new(settings)?;
-        let subscriber = tracing_subscriber::registry().with(layer.level).with(layer);
-        let _ = tracing::subscriber::set_global_default(subscriber); // Another thread's is as good.
+        let subscriber = tracing_subscriber::registry()
+            .with(layer.level.clone())
+            .with(layer.clone());
+        if tracing::subscriber::set_global_default(subscriber).is_ok() {
+            let _ = INSTALLED.set(layer);
+        }
     }
-    Ok(())
+    Ok(INSTALLED.get().cloned())
 }

@@ -5,6 +5,7 @@
 
 mod escape;
 mod layer;
+mod level;
 mod line;
 mod local;
 mod sink;
@@ -17,4 +18,5 @@ mod writer;
 pub use layer::LogLayer;
 pub(crate) use layer::{flush_all, install_unless_subscribed, reopen_all};
 pub(crate) use local::{flush_when_idle, mark_loop_thread};
+pub(crate) use sink::{dropped_lines, dropped_on_this_thread};
 pub(crate) use throttle::Throttle;

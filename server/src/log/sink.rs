@@ -3,9 +3,12 @@
 //! Lines move from a thread's buffer to the queue only under the queue's lock and then the
 //! buffer's, whoever moves them. That keeps each thread's lines in order.
 
+use super::target::Target;
 use coreloop_config::{Log, Overflow};
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -26,7 +29,8 @@ pub(super) type Buffer = Mutex<Vec<u8>>;
 /// What the writer is to do next.
 pub(super) enum Job {
     Write(Vec<u8>),
-    Reopen,
+    /// Open the file again, or go on in this one.
+    Reopen(Option<Target>),
     /// Say that this many lines were dropped.
     Confess(usize),
     End,
@@ -50,6 +54,7 @@ struct State {
     writer_asleep: bool,
     waiting: usize,
     reopen: bool,
+    switch: Option<Target>,
     closed: bool,
 }
 
@@ -59,6 +64,22 @@ pub(super) struct Sink {
     progress: Condvar,
     max_delay: Duration,
     overflow: Overflow,
+}
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    static DROPPED_HERE: Cell<u64> = const { Cell::new(0) };
+}
+
+/// By all logs and threads of the process.
+pub(crate) fn dropped_lines() -> u64 {
+    DROPPED.load(Ordering::Relaxed)
+}
+
+#[inline]
+pub(crate) fn dropped_on_this_thread() -> u64 {
+    DROPPED_HERE.get()
 }
 
 /// No user code runs under these locks, and a log is most needed after a panic.
@@ -130,7 +151,10 @@ impl Sink {
         }
         let mut lines = lock(buffer);
         if state.is_full() {
-            state.dropped += memchr::memchr_iter(b'\n', &lines).count();
+            let count = memchr::memchr_iter(b'\n', &lines).count();
+            state.dropped += count;
+            DROPPED.fetch_add(count as u64, Ordering::Relaxed);
+            DROPPED_HERE.set(DROPPED_HERE.get() + count as u64);
             lines.clear();
         } else {
             state.enqueue(&mut lines);
@@ -171,6 +195,11 @@ impl Sink {
         let mut state = lock(&self.state);
         state.reopen = true;
         self.wake_writer(state);
+    }
+
+    pub(super) fn switch(&self, target: Target) {
+        lock(&self.state).switch = Some(target);
+        self.reopen();
     }
 
     pub(super) fn close(&self) {
@@ -230,7 +259,7 @@ impl Sink {
                 state.fetch();
             }
             if mem::take(&mut state.reopen) {
-                return Job::Reopen;
+                return Job::Reopen(state.switch.take());
             } else if state.dropped > 0 && !state.is_full() {
                 return Job::Confess(state.dropped);
             } else if let Some(chunk) = state.queue.pop_front() {
@@ -288,7 +317,7 @@ impl Sink {
         if state.closed {
             Some(Job::End)
         } else {
-            mem::take(&mut state.reopen).then_some(Job::Reopen)
+            mem::take(&mut state.reopen).then(|| Job::Reopen(state.switch.take()))
         }
     }
 }

@@ -31,10 +31,10 @@ impl Target {
         })
     }
 
-    /// Opens the path again. True if that now names another file.
-    pub(super) fn reopen(&mut self) -> io::Result<bool> {
+    /// Goes on in `next`, or opens the path again. True if that is another file.
+    pub(super) fn reopen(&mut self, next: Option<Self>) -> io::Result<bool> {
         let before = self.identity;
-        *self = Self::open(self.path.as_deref())?;
+        *self = next.map_or_else(|| Self::open(self.path.as_deref()), Ok)?;
         Ok(self.identity != before)
     }
 

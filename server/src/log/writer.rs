@@ -43,7 +43,7 @@ impl Writer {
             match self.sink.next_job() {
                 Job::Write(chunk) if self.write(&chunk).is_continue() => self.sink.recycle(chunk),
                 Job::Write(_) | Job::End => return,
-                Job::Reopen => _ = self.reopen(),
+                Job::Reopen(next) => _ = self.reopen(next),
                 Job::Confess(dropped) => {
                     let line = self.warning("dropped lines while the log was stuck", |line| {
                         line.number("dropped", dropped)
@@ -69,7 +69,13 @@ impl Writer {
             match self.sink.interruption() {
                 Some(Job::End) => return ControlFlow::Break(()),
                 // A new file gets the whole of a line that the old one has half of.
-                Some(_) if self.reopen() => done = whole_lines(&chunk[..done]).unwrap_or(0),
+                Some(Job::Reopen(next)) => {
+                    done = if self.reopen(next) {
+                        whole_lines(&chunk[..done]).unwrap_or(0)
+                    } else {
+                        done
+                    }
+                }
                 _ => {}
             }
         }
@@ -77,8 +83,8 @@ impl Writer {
     }
 
     /// True if lines go to another file from now on.
-    fn reopen(&mut self) -> bool {
-        self.target.reopen().unwrap_or_else(|error| {
+    fn reopen(&mut self, next: Option<Target>) -> bool {
+        self.target.reopen(next).unwrap_or_else(|error| {
             let line = self.warning("cannot reopen log.file; keeping the old one", |line| {
                 line.string("error", &error.to_string())
             });

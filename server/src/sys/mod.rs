@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 mod datagrams;
+mod inheritance;
 mod signals;
 
 pub(crate) use datagrams::{
     BATCH, Ends, Inbox, Outgoing, can_segment, report_destinations, send_datagrams,
 };
+pub(crate) use inheritance::{inherit, pass_on};
 pub(crate) use signals::{block_signals, without_sigpipe};
 
 use std::io;
@@ -106,6 +108,14 @@ impl Courtesy {
         // SAFETY: the call takes no pointer.
         let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
         (is_ordinary && set_policy(libc::SCHED_BATCH)).then(|| Self(()))
+    }
+
+    /// Runs `start` without it, as threads and processes would inherit it.
+    pub(crate) fn suspend<R>(this: &mut Option<Self>, start: impl FnOnce() -> R) -> R {
+        let was_on = this.take().is_some();
+        let result = start();
+        *this = was_on.then(Self::begin).flatten();
+        result
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{Conn, Host, Service, Worker};
 use crate::conn::{CloseReason, ConnId};
 use crate::error::Result;
+use crate::metrics::Activity;
 use crate::panics::{self, Panic};
 use coreloop_loop::Loop;
 use tracing::error;
@@ -25,8 +26,10 @@ impl<S: Service> Host<S> {
     pub(super) fn call<R>(
         &mut self,
         lp: &mut Loop<Self>,
+        activity: Activity,
         f: impl FnOnce(&mut S, &mut Worker<S>) -> R,
     ) -> Option<R> {
+        self.core.begin(activity, None);
         let (service, mut worker) = self.split(lp);
         let result = panics::catch(|| f(service, &mut worker));
         result.map_err(|panic| self.recover(lp, panic, None)).ok()
@@ -34,7 +37,9 @@ impl<S: Service> Host<S> {
 
     #[inline]
     pub(super) fn deliver_event(&mut self, lp: &mut Loop<Self>, event: S::Event) {
-        self.call(lp, |service, worker| service.on_event(worker, event));
+        self.call(lp, Activity::Event, |service, worker| {
+            service.on_event(worker, event)
+        });
     }
 
     /// Runs a callback of a connection, if the service is not done with that.
@@ -43,11 +48,13 @@ impl<S: Service> Host<S> {
         &mut self,
         lp: &mut Loop<Self>,
         index: usize,
+        activity: Activity,
         f: impl FnOnce(&mut S, &mut Conn<S>, &mut S::Session) -> Result,
     ) {
         if self.table[index].is_served()
             && let Some(mut session) = self.core.sessions[index].take()
         {
+            self.core.begin(activity, Some(self.table[index].id));
             let (service, mut worker) = self.split(lp);
             let result = worker.enter(index, |conn| f(service, conn, &mut session));
             self.core.sessions[index] = Some(session);
@@ -57,6 +64,7 @@ impl<S: Service> Host<S> {
 
     /// Gives a new connection its session.
     pub(super) fn open(&mut self, lp: &mut Loop<Self>, index: usize) {
+        self.core.begin(Activity::Open, Some(self.table[index].id));
         let (service, mut worker) = self.split(lp);
         let result = worker.enter(index, |conn| service.on_open(conn));
         let result =
@@ -78,6 +86,7 @@ impl<S: Service> Host<S> {
 
     #[cold]
     fn recover(&mut self, lp: &mut Loop<Self>, panic: Panic, conn: Option<ConnId>) {
+        self.core.vitals.panics.add(1);
         if let Some(suppressed) = self.core.panic_reports.admit(lp.now()) {
             let (conn, backtrace) = (
                 conn.map(tracing::field::display),

@@ -3,6 +3,7 @@ use super::{Host, Service, Worker};
 use crate::codec::Encoder;
 use crate::conn::{CloseReason, Pause, Stream};
 use crate::error::Result;
+use crate::metrics::Activity;
 use crate::panics::{self, Panic};
 use bytes::Bytes;
 use coreloop_loop::{Handler, Interval, Loop, TimerId, When};
@@ -36,9 +37,9 @@ impl<S: Service> Conn<'_, S> {
         f: impl FnOnce(&mut S, &mut Conn<S>, &mut S::Session) -> Result + 'static,
     ) -> TimerId {
         let index = self.stream.index as u32; // Leaves room in a word for a small capture.
-        let timer = self
-            .lp
-            .after(when, move |host, lp| host.call_conn(lp, index as usize, f));
+        let timer = self.lp.after(when, move |host, lp| {
+            host.call_conn(lp, index as usize, Activity::Timer, f)
+        });
         self.core.conn_timers.add(self.lp, self.stream.index, timer)
     }
 
@@ -49,9 +50,9 @@ impl<S: Service> Conn<'_, S> {
         mut f: impl FnMut(&mut S, &mut Conn<S>, &mut S::Session) -> Result + 'static,
     ) -> TimerId {
         let index = self.stream.index;
-        let timer = self
-            .lp
-            .every(interval, move |host, lp| host.call_conn(lp, index, &mut f));
+        let timer = self.lp.every(interval, move |host, lp| {
+            host.call_conn(lp, index, Activity::Timer, &mut f)
+        });
         self.core.conn_timers.add(self.lp, index, timer)
     }
 

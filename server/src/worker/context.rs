@@ -11,6 +11,7 @@ use crate::accept::ListenerId;
 use crate::conn::{ConnId, Missing, Stream, Table};
 use crate::error::Result;
 use crate::log::Throttle;
+use crate::metrics::{Activity, Registrar, Vitals};
 use crate::udp::UdpSocket;
 use coreloop_loop::{Idle, IdleId, Interval, Loop, Refusal, Refused, Time, TimerId, When};
 use slab::Slab;
@@ -34,6 +35,7 @@ pub(super) struct Core<S: Service> {
     pub(super) datagrams: Datagrams,
     pub(super) chance: fastrand::Rng,
     pub(super) drain: Drain,
+    pub(super) vitals: Arc<Vitals>,
     /// What `on_panic` stopped the worker with.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
@@ -57,8 +59,17 @@ impl<S: Service> Core<S> {
             datagrams: Datagrams::new(udp),
             chance: fastrand::Rng::with_seed(RandomState::new().hash_one(index)),
             drain: Drain::new(),
+            vitals: crew.metrics.vitals[index].clone(),
             failure: None,
             crew,
+        }
+    }
+
+    /// Says what the worker is about to do, in case that stalls.
+    #[inline(always)]
+    pub(super) fn begin(&self, activity: Activity, subject: Option<ConnId>) {
+        if self.vitals.begin(activity, subject) {
+            (self.crew.report)(Report::Active(self.index));
         }
     }
 }
@@ -100,7 +111,15 @@ impl<S: Service> Worker<'_, S> {
 
     /// A handle through which other threads reach this worker.
     pub fn handle(&self) -> Handle<S> {
-        Handle::new(self.lp.handle(), self.core.crew.report.clone())
+        Handle::new(self.lp.handle(), &self.core.crew)
+    }
+
+    /// For adding metrics of the service's own.
+    pub fn metrics(&self) -> Registrar<'_> {
+        Registrar {
+            registry: &self.core.crew.metrics,
+            worker: self.core.index,
+        }
     }
 
     /// Shuts the whole server down gracefully, as SIGTERM does.
@@ -155,7 +174,8 @@ impl<S: Service> Worker<'_, S> {
         when: impl Into<When>,
         f: impl FnOnce(&mut S, &mut Worker<S>) + 'static,
     ) -> TimerId {
-        self.lp.after(when, |host, lp| _ = host.call(lp, f))
+        self.lp
+            .after(when, |host, lp| _ = host.call(lp, Activity::Timer, f))
     }
 
     /// Runs `f` repeatedly: forever for a `Duration`, or as an [`Interval`] says.
@@ -165,8 +185,9 @@ impl<S: Service> Worker<'_, S> {
         interval: impl Into<Interval>,
         mut f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
     ) -> TimerId {
-        self.lp
-            .every(interval, move |host, lp| _ = host.call(lp, &mut f))
+        self.lp.every(interval, move |host, lp| {
+            _ = host.call(lp, Activity::Timer, &mut f)
+        })
     }
 
     /// Moves the next run of one of this worker's timers to `when`. False if it is gone.
@@ -189,7 +210,9 @@ impl<S: Service> Worker<'_, S> {
         mut work: impl FnMut(&mut S, &mut Worker<S>) -> ControlFlow<()> + 'static,
     ) -> IdleId {
         self.lp.idle(how, move |host, lp| {
-            host.call(lp, &mut work).unwrap_or(ControlFlow::Break(()))
+            host.core.vitals.idle_runs.add(1);
+            host.call(lp, Activity::Idle, &mut work)
+                .unwrap_or(ControlFlow::Break(()))
         })
     }
 
@@ -234,7 +257,7 @@ impl<S: Service> Worker<'_, S> {
         self.core
             .outboxes
             .offer(&self.core.crew, worker, f, |host, lp, f| {
-                _ = host.call(lp, f)
+                _ = host.call(lp, Activity::Post, f)
             })
     }
 }

@@ -5,10 +5,15 @@ use super::{Host, Mail, Service};
 use crate::accept::{Census, Entrance, Seats};
 use crate::blocking::Pool;
 use crate::error::Error;
-use coreloop_config::{Config, Dispatch};
+use crate::metrics::{Registry, Vitals};
+use crate::resources::Resources;
+use coreloop_config::{Config, Dispatch, Limits};
+use coreloop_loop::{Clock, Mailbox};
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+const MAILBOX: usize = 65_536;
 /// Most names that are resolved at once.
 const RESOLVERS: usize = 32;
 
@@ -16,6 +21,10 @@ const RESOLVERS: usize = 32;
 pub(crate) enum Report {
     /// A worker has built its service.
     Started,
+    /// This worker, which was not being watched, has begun a callback.
+    Active(usize),
+    /// Somebody asks for a reload.
+    Reload,
     /// A seat is free again.
     Room,
     /// Somebody asks for a graceful shutdown.
@@ -28,10 +37,13 @@ pub(crate) enum Report {
     Exited(usize, Result<(), Error>),
 }
 
+pub(crate) type Mailboxes<S> = Vec<Mailbox<Host<S>>>;
 pub(crate) type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 
 pub(crate) struct Crew<S: Service> {
+    /// As they were at the start.
     pub(crate) config: Config,
+    pub(crate) metrics: Arc<Registry>,
     pub(crate) seats: Arc<Seats>,
     pub(crate) report: Reporter,
     /// Without a limit: the seats and the outboxes bound what is sent through these.
@@ -47,34 +59,54 @@ pub(crate) struct Crew<S: Service> {
 }
 
 impl<S: Service> Crew<S> {
+    /// Also makes the mailboxes of `count` workers.
     pub(crate) fn new(
         config: Config,
-        entrances: Arc<[Entrance]>,
-        (max_connections, max_buffered): (usize, usize),
-        workers: Vec<coreloop_loop::Handle<Host<S>>>,
+        count: usize,
+        clock: &Clock,
         report: Reporter,
-    ) -> Self {
-        let (count, dispatch) = (workers.len(), config.dispatch);
-        let (acceptors, dispatcher) = (workers.clone(), report.clone());
+    ) -> Result<(Arc<Self>, Mailboxes<S>), Error> {
+        let entrances = Entrance::all(&config.listen)?;
+        let mailboxes = (0..count).map(|_| Mailbox::new(MAILBOX, clock.clone()));
+        let mailboxes: Mailboxes<S> = mailboxes
+            .collect::<io::Result<_>>()
+            .map_err(Error::cannot("create the workers' mailboxes"))?;
+        let workers: Vec<_> = mailboxes
+            .iter()
+            .map(|mailbox| mailbox.handle().unlimited())
+            .collect();
+        let (acceptors, dispatcher, dispatch) = (workers.clone(), report.clone(), config.dispatch);
         let announce = move || match dispatch {
             Dispatch::Reuseport => acceptors
                 .iter()
                 .for_each(|worker| _ = worker.send(Mail::Room)),
             _ => dispatcher(Report::Room),
         };
-        let seats = Arc::new(Seats::new(max_connections, count, announce));
-        Self {
+        let vitals = workers
+            .iter()
+            .cloned()
+            .map(|worker| Vitals::new(move || worker.queued()).into());
+        let crew = Self {
             entrances,
+            seats: Arc::new(Seats::new(count, announce)),
+            metrics: Arc::new(Registry::new(vitals.collect())),
             census: Census::default(),
+            ledger: Ledger::new(count),
             blocking: Pool::new("blocking", config.limits.blocking_threads),
             resolvers: Pool::new("resolver", RESOLVERS),
+            busy: [count.into(), count.into()],
             config,
-            seats,
             report,
             workers,
-            ledger: Ledger::new(max_buffered, count),
-            busy: [count.into(), count.into()],
-        }
+        };
+        Ok((Arc::new(crew), mailboxes))
+    }
+
+    /// Sets the limits that all workers share. There are none at first.
+    pub(crate) fn set_limits(&self, limits: &Limits, resources: Resources) {
+        self.seats.set_max(resources.max_connections(limits));
+        self.ledger.set_max(resources.max_buffered(limits));
+        self.blocking.set_max_threads(limits.blocking_threads);
     }
 
     /// A worker that has stopped drops it, which happens only when the whole server stops.

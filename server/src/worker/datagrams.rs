@@ -3,6 +3,7 @@
 use super::{Host, Service, Worker};
 use crate::accept::ListenerId;
 use crate::log::Throttle;
+use crate::metrics::Activity;
 use crate::sys::{BATCH, Ends, Inbox};
 use crate::udp::{UdpPeer, UdpSocket};
 use coreloop_loop::{Handler, Interest, Loop, Time};
@@ -45,7 +46,20 @@ impl Datagrams {
         }
     }
 
-    pub(super) fn start_reading(&mut self) {
+    /// `sockets` take the place of those that the factory could send through.
+    pub(super) fn start_reading<H: Handler>(&mut self, lp: &mut Loop<H>, sockets: Vec<UdpSocket>) {
+        for (udp, index) in sockets.into_iter().zip(0..) {
+            match self.sockets.get_mut(index) {
+                Some(early) => {
+                    let _ = lp.unwatch(&early.udp.socket, FIRST_TOKEN + index as u64);
+                    (early.udp.socket, early.interest) = (udp.socket, None);
+                }
+                None => self.sockets.push(Watched {
+                    udp,
+                    interest: None,
+                }),
+            }
+        }
         self.is_reading = true;
     }
 
@@ -123,6 +137,7 @@ impl<S: Service> Worker<'_, S> {
             .get_mut(index)
             .ok_or(io::ErrorKind::NotFound)?;
         socket.udp.queue(peer.ends, datagram.as_ref())?;
+        self.table.common.sent += datagram.as_ref().len() as u64;
         if socket.udp.has_batch() && socket.interest != Some(Interest::WRITE) {
             datagrams.send(index, self.lp.now());
         }
@@ -169,6 +184,7 @@ impl<S: Service> Host<S> {
             let UdpSocket {
                 ref socket,
                 listener,
+                route,
                 ..
             } = self.core.datagrams.sockets[index].udp;
             // Any error but "nothing there" belongs to one datagram, and epoll reports the next.
@@ -180,9 +196,11 @@ impl<S: Service> Host<S> {
                 let peer = UdpPeer {
                     ends,
                     listener,
-                    socket: index as u16,
+                    socket: route,
                 };
-                if let Some(Err(error)) = self.call(lp, |service, worker| {
+                self.core.vitals.datagrams.add(1);
+                self.table.common.received += bytes.len() as u64;
+                if let Some(Err(error)) = self.call(lp, Activity::Datagram, |service, worker| {
                     service.on_datagram(worker, peer, bytes)
                 }) {
                     complain(

@@ -1,7 +1,9 @@
 use super::crew::Reporter;
-use super::{Host, Report, Service, Worker};
+use super::{Crew, Host, Report, Service, Worker};
+use crate::metrics::{Activity, Registry, Snapshot};
 use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
 use std::fmt;
+use std::sync::Arc;
 
 /// Reaches one worker from any thread.
 ///
@@ -10,11 +12,16 @@ use std::fmt;
 pub struct Handle<S: Service> {
     inner: coreloop_loop::Handle<Host<S>>,
     report: Reporter,
+    metrics: Arc<Registry>,
 }
 
 impl<S: Service> Handle<S> {
-    pub(crate) fn new(inner: coreloop_loop::Handle<Host<S>>, report: Reporter) -> Self {
-        Self { inner, report }
+    pub(crate) fn new(inner: coreloop_loop::Handle<Host<S>>, crew: &Crew<S>) -> Self {
+        Self {
+            inner,
+            report: crew.report.clone(),
+            metrics: crew.metrics.clone(),
+        }
     }
 
     /// A handle whose calls wait for room instead of failing.
@@ -22,7 +29,10 @@ impl<S: Service> Handle<S> {
     /// Inside a worker's callback they still fail, as waiting there could deadlock.
     #[must_use]
     pub fn waiting(&self) -> Self {
-        Self::new(self.inner.waiting(), self.report.clone())
+        Self {
+            inner: self.inner.waiting(),
+            ..self.clone()
+        }
     }
 
     /// Sends an event to [`Service::on_event`].
@@ -37,7 +47,8 @@ impl<S: Service> Handle<S> {
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
-        self.inner.post_with(f, |host, lp, f| _ = host.call(lp, f))
+        self.inner
+            .post_with(f, |host, lp, f| _ = host.call(lp, Activity::Post, f))
     }
 
     /// Like [`Worker::after`]. A delay counts from this call, and the id works at once.
@@ -46,7 +57,7 @@ impl<S: Service> Handle<S> {
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
         self.inner
-            .after_with(when, f, |host, lp, f| _ = host.call(lp, f))
+            .after_with(when, f, |host, lp, f| _ = host.call(lp, Activity::Timer, f))
     }
 
     /// Like [`Worker::every`].
@@ -54,8 +65,9 @@ impl<S: Service> Handle<S> {
     where
         F: FnMut(&mut S, &mut Worker<S>) + Send + 'static,
     {
-        self.inner
-            .every_with(interval, f, |host, lp, f| _ = host.call(lp, f))
+        self.inner.every_with(interval, f, |host, lp, f| {
+            _ = host.call(lp, Activity::Timer, f)
+        })
     }
 
     /// Like [`Worker::reset`]. The timer may fire before the worker reads this.
@@ -68,6 +80,16 @@ impl<S: Service> Handle<S> {
         self.inner.cancel(timer);
     }
 
+    /// The whole server's figures, as of each worker's last turn. This waits for no worker.
+    pub fn metrics(&self) -> Snapshot {
+        self.metrics.snapshot()
+    }
+
+    /// Has the server load its settings again, as SIGHUP does. The result is logged.
+    pub fn reload(&self) {
+        (self.report)(Report::Reload);
+    }
+
     /// Shuts the whole server down gracefully, as SIGTERM does. Needs no room.
     pub fn shutdown(&self) {
         (self.report)(Report::Shutdown);
@@ -76,7 +98,11 @@ impl<S: Service> Handle<S> {
 
 impl<S: Service> Clone for Handle<S> {
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.report.clone())
+        Self {
+            inner: self.inner.clone(),
+            report: self.report.clone(),
+            metrics: self.metrics.clone(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::accept::{Accepted, Acceptor, Accepts, Listener};
 use crate::conn::{CloseReason, ConnId, Rules, Table};
 use crate::error::Result;
 use crate::log::{self, Throttle};
+use crate::metrics::Activity;
 use crate::udp::UdpSocket;
 use coreloop_loop::{Handler, Loop, Ready};
 use std::mem;
@@ -19,7 +20,7 @@ use tracing::{debug, warn};
 pub(crate) enum Mail {
     Adopt(Accepted),
     /// All workers have started. With `reuseport`, accept from these.
-    Serve(Vec<Listener>),
+    Serve(Vec<Listener>, Vec<UdpSocket>),
     Room,
     Shed,
     Drain,
@@ -37,10 +38,9 @@ pub(crate) struct Host<S: Service> {
     acceptor: Acceptor,
     /// Empty between turns; kept for its capacity.
     attending: Vec<usize>,
-    /// How long the last turn with a connection in it took.
+    /// How long the last turn took.
     pub(super) last_turn: Duration,
     close_warnings: Throttle,
-    pub(super) refusals: Throttle,
 }
 
 impl<S: Service> Host<S> {
@@ -76,7 +76,6 @@ impl<S: Service> Host<S> {
             attending: Vec::new(),
             last_turn: Duration::ZERO,
             close_warnings: Throttle::new(10),
-            refusals: Throttle::new(1),
         })
     }
 
@@ -132,7 +131,7 @@ impl<S: Service> Host<S> {
             self.table.release_sources(index);
         }
         if relieved {
-            self.call_conn(lp, index, S::on_writable);
+            self.call_conn(lp, index, Activity::Writable, S::on_writable);
         }
         if self.advance(lp, index) {
             self.watch_deadline(lp, index);
@@ -154,12 +153,30 @@ impl<S: Service> Host<S> {
                 self.core.crew.census.release(ip);
             }
             self.table.remove(index);
+            self.publish_connections();
             self.core.crew.seats.vacate(self.core.index);
         }
         !fate.release
     }
 
+    pub(super) fn publish_connections(&self) {
+        self.core.vitals.inbound.set(self.table.inbound() as u64);
+        self.core.vitals.outbound.set(self.table.outbound() as u64);
+    }
+
+    #[inline]
+    fn publish_vitals(&self, lp: &Loop<Self>) {
+        let (vitals, common) = (&self.core.vitals, &self.table.common);
+        vitals.received.set(common.received);
+        vitals.sent.set(common.sent);
+        vitals.buffered.set(common.held as u64);
+        vitals.timers.set(lp.timers() as u64);
+        vitals.dropped_lines.set(log::dropped_on_this_thread());
+        vitals.end_turn(self.last_turn);
+    }
+
     fn report_close(&mut self, lp: &mut Loop<Self>, index: usize, why: CloseReason) {
+        self.core.vitals.count_close(&why);
         self.table.release_sources(index);
         let (conn, id) = (&self.table[index], self.table[index].id);
         match why
@@ -174,7 +191,7 @@ impl<S: Service> Host<S> {
         }
         self.core.conn_timers.cancel_all(lp, index);
         if let Some(session) = self.core.sessions[index].take() {
-            self.call(lp, |service, worker| {
+            self.call(lp, Activity::Close, |service, worker| {
                 service.on_close(worker, id, session, why)
             });
         }
@@ -201,8 +218,8 @@ impl<S: Service> Handler for Host<S> {
     fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail) {
         match mail {
             Mail::Adopt(accepted) => self.adopt(lp, accepted),
-            Mail::Serve(listeners) => {
-                self.core.datagrams.start_reading();
+            Mail::Serve(listeners, udp) => {
+                self.core.datagrams.start_reading(lp, udp);
                 self.acceptor = Acceptor::new(listeners, self.core.crew.seats.clone());
                 self.resume_accepting(lp);
             }
@@ -218,12 +235,15 @@ impl<S: Service> Handler for Host<S> {
         let mut attending = mem::take(&mut self.attending);
         self.table.swap_listed(&mut attending);
         for &index in &attending {
+            self.core
+                .begin(Activity::Output, Some(self.table[index].id));
             self.attend(lp, index);
         }
+        self.core.datagrams.flush(lp);
         self.time_turn(lp, &attending);
         attending.clear();
         self.attending = attending;
-        self.core.datagrams.flush(lp);
+        self.publish_vitals(lp);
         self.publish_memory();
         if self.table.common.draining {
             self.publish_drain();

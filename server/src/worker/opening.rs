@@ -4,10 +4,12 @@ use super::{Host, Service, Worker};
 use crate::accept::Accepted;
 use crate::conn::{CloseReason, Need, Stream};
 use crate::endpoint::Endpoint;
+use crate::metrics::Activity;
+use crate::panics;
 use coreloop_loop::{Loop, Refusal, Refused, Time};
 use std::io;
 use std::sync::Weak;
-use tracing::{debug, warn};
+use tracing::debug;
 
 /// # Outbound connections
 impl<S: Service> Worker<'_, S> {
@@ -46,6 +48,7 @@ impl<S: Service> Worker<'_, S> {
         self.core.sessions.resize_with(self.table.slots(), || None);
         self.core.sessions[index] = Some(session);
         self.table.edit(index);
+        self.core.vitals.outbound.add(1);
         Stream {
             table: self.table,
             index,
@@ -58,28 +61,29 @@ impl<S: Service> Host<S> {
     pub(super) fn adopt(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
         let index = self.table.insert_inbound(accepted, lp.now()).index();
         self.core.sessions.resize_with(self.table.slots(), || None);
-        if self.admit(lp, index) && self.watch(lp, index) {
-            let (conn, common) = self.table.edit(index);
-            if !conn.greet_client(common, lp.now()) {
-                self.announce(lp, index);
-            }
+        self.core.vitals.accepts.add(1);
+        self.publish_connections();
+        let (conn, common) = self.table.edit(index);
+        let is_proxied = conn.await_header(common, lp.now());
+        if self.watch(lp, index) && !is_proxied {
+            self.admit(lp, index);
         }
     }
 
-    /// Applies `max_connections_per_ip`.
-    fn admit(&mut self, lp: &Loop<Self>, index: usize) -> bool {
+    /// For a client whose address is known.
+    fn admit(&mut self, lp: &mut Loop<Self>, index: usize) {
         let (conn, common) = self.table.edit(index);
-        let Some((max, ip)) = common.rules.max_per_ip.zip(conn.peer.ip()) else {
-            return true;
-        };
-        conn.counted = self.core.crew.census.admit(ip, max);
-        if !conn.counted {
-            if let Some(suppressed) = self.refusals.admit(lp.now()) {
-                warn!(peer = %conn.peer_address(), max, suppressed, "refused a client at limits.max_connections_per_ip");
+        if let Some((max, ip)) = common.rules.max_per_ip.zip(conn.peer.ip()) {
+            conn.counted = self.core.crew.census.admit(ip, max);
+            if !conn.counted {
+                return conn.kill(CloseReason::AddressLimit, common);
             }
-            conn.kill(CloseReason::Aborted, common);
         }
-        conn.counted
+        if !conn.greet_client(common, lp.now()) {
+            self.announce(lp, index);
+        } else if common.draining {
+            conn.hurry(common, lp.now());
+        }
     }
 
     /// For a connection that is opening.
@@ -90,6 +94,7 @@ impl<S: Service> Host<S> {
             Need::Nothing => {}
             Need::Resolve(endpoint, wanted) => self.resolve(lp, index, endpoint, wanted),
             Need::Watch => _ = self.watch(lp, index),
+            Need::Admit => self.admit(lp, index),
             Need::Announce => self.announce(lp, index),
         }
         // The first words of a handshake, or those that waited for its end.
@@ -101,7 +106,7 @@ impl<S: Service> Host<S> {
         debug!(conn = %conn.id, peer = %conn.peer_address(), "opened");
         match is_new {
             true => self.open(lp, index),
-            false => self.call_conn(lp, index, S::on_ready),
+            false => self.call_conn(lp, index, Activity::Ready, S::on_ready),
         }
         if self.table.common.draining {
             self.drain_one(lp, index);
@@ -123,7 +128,11 @@ impl<S: Service> Host<S> {
             .resolvers
             .run(lp.handle().unlimited(), move |home| {
                 if wanted.strong_count() > 0 {
-                    answer(home, endpoint.resolve());
+                    let addresses = panics::catch(|| endpoint.resolve());
+                    answer(
+                        home,
+                        addresses.unwrap_or_else(|panic| Err(io::Error::other(panic.into_error()))),
+                    );
                 }
             });
         if let Err(home) = queued {

@@ -2,6 +2,7 @@
 
 use super::{Host, Service};
 use crate::conn::{CloseReason, FrameTooLarge, Input, Progress, Search, Stream};
+use crate::metrics::Activity;
 use coreloop_loop::Loop;
 use std::mem;
 
@@ -84,7 +85,7 @@ impl<S: Service> Host<S> {
         }
         let unread = conn.take_unread(common);
         let mut rest = Input::new(unread.bytes());
-        self.call_conn(lp, index, |service, conn, session| {
+        self.call_conn(lp, index, Activity::Eof, |service, conn, session| {
             service.on_eof(conn, session, &mut rest)
         });
         if !rest.peek().is_empty() {
@@ -115,7 +116,7 @@ impl<S: Service> Host<S> {
             ..Progress::default()
         };
         self.core.outboxes.begin_frames();
-        self.call_conn(lp, index, |service, conn, session| {
+        self.call_conn(lp, index, Activity::Data, |service, conn, session| {
             loop {
                 // Showing no more than the limit makes it exact, however the bytes arrived.
                 let rest = &bytes[progress.taken..];

@@ -2,6 +2,7 @@ use super::{Conn, Worker};
 use crate::conn::{CloseReason, ConnId, Input, Stream};
 use crate::error::Result;
 use crate::udp::UdpPeer;
+use coreloop_config::Config;
 use std::sync::Arc;
 
 /// A protocol. Each worker has its own value, built on its thread, so it need not be `Send`.
@@ -79,6 +80,14 @@ pub trait Service: Sized + 'static {
 
     /// An event has arrived from a [`Worker`] or a [`Handle`](crate::Handle).
     fn on_event(&mut self, worker: &mut Worker<Self>, event: Self::Event) {}
+
+    /// The settings are being reloaded. Take yours with [`Config::app`].
+    ///
+    /// Worker 0 is asked before anything has changed, and its `Err` calls the whole reload off. So
+    /// check first, and change the service last. On the other workers an `Err` is only logged.
+    fn on_reload(&mut self, worker: &mut Worker<Self>, config: &Config) -> Result {
+        Ok(())
+    }
 
     /// A callback panicked, which has been logged. Repair what it may have left half changed, or
     /// return `Err` to stop the server with that error, without this worker's `on_stop`.

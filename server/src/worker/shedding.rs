@@ -18,16 +18,25 @@ struct Account {
 
 /// What each worker's connections hold.
 pub(super) struct Ledger {
-    max: usize,
+    max: AtomicUsize,
     accounts: Vec<CachePadded<Account>>,
 }
 
 impl Ledger {
-    pub(super) fn new(max: usize, workers: usize) -> Self {
+    pub(super) fn new(workers: usize) -> Self {
         Self {
-            max,
+            max: usize::MAX.into(),
             accounts: (0..workers).map(|_| CachePadded::default()).collect(),
         }
+    }
+
+    #[inline]
+    fn max(&self) -> usize {
+        self.max.load(Relaxed)
+    }
+
+    pub(super) fn set_max(&self, max: usize) {
+        self.max.store(max, Relaxed);
     }
 
     fn total(&self) -> usize {
@@ -56,13 +65,13 @@ impl<S: Service> Host<S> {
             .common
             .held
             .abs_diff(ledger.accounts[self.core.index].held.load(Relaxed));
-        if change > 0 && change >= ledger.max / 256 / ledger.accounts.len() {
+        if change > 0 && change >= ledger.max() / 256 / ledger.accounts.len() {
             self.publish_account();
         }
     }
 
     /// If the server is over its limit, asks the worker with the largest holder to shed.
-    fn publish_account(&self) {
+    pub(super) fn publish_account(&self) {
         let ledger = &self.core.crew.ledger;
         ledger.accounts[self.core.index]
             .held
@@ -70,7 +79,7 @@ impl<S: Service> Host<S> {
         ledger.accounts[self.core.index]
             .most_held
             .store(self.table.common.most_held, Relaxed);
-        if ledger.total() > ledger.max
+        if ledger.total() > ledger.max()
             && let Some((1.., worker)) = ledger.largest().max()
             && !ledger.accounts[worker].asked.swap(true, Relaxed)
         {
@@ -97,7 +106,7 @@ impl<S: Service> Host<S> {
         holders.sort_unstable_by_key(|&holder| Reverse(holder));
         self.table.common.most_held = 0;
         for (held, index) in holders {
-            if held < rival || elsewhere + self.table.common.held <= ledger.max {
+            if held < rival || elsewhere + self.table.common.held <= ledger.max() {
                 self.table.common.most_held = held;
                 break;
             }

@@ -6,6 +6,7 @@
 use super::{Host, Mail, Report, Service, Worker};
 use crate::accept::Accepts;
 use crate::error::Result;
+use crate::metrics::Activity;
 use coreloop_loop::Loop;
 use std::mem;
 use std::sync::atomic::AtomicUsize;
@@ -67,7 +68,7 @@ impl<S: Service> Host<S> {
         if conn.is_opening() {
             conn.hurry(common, lp.now());
         } else if !mem::replace(&mut conn.draining, true) {
-            self.call_conn(lp, index, S::on_drain);
+            self.call_conn(lp, index, Activity::Drain, S::on_drain);
         }
     }
 

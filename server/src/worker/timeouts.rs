@@ -29,9 +29,6 @@ impl<S: Service> Host<S> {
     /// count the wait for a reply as the client's idleness.
     #[inline]
     pub(super) fn time_turn(&mut self, lp: &Loop<Self>, attended: &[usize]) {
-        if attended.is_empty() {
-            return;
-        }
         let (start, end) = (lp.now(), lp.clock().now());
         self.last_turn = end - start;
         if self.last_turn >= SLOW_TURN {

@@ -1,0 +1,74 @@
+//! The values that a service changes. Clones share theirs, and any thread can use them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+/// A number that only grows.
+#[derive(Clone, Debug, Default)]
+pub struct Counter(pub(super) Arc<AtomicU64>);
+
+impl Counter {
+    /// Adds to it.
+    #[inline]
+    pub fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+}
+
+/// A number that goes up and down.
+#[derive(Clone, Debug, Default)]
+pub struct Gauge(pub(super) Arc<AtomicI64>);
+
+impl Gauge {
+    /// Replaces it.
+    #[inline]
+    pub fn set(&self, value: i64) {
+        self.0.store(value, Relaxed);
+    }
+
+    /// Adds to it, or takes from it.
+    #[inline]
+    pub fn add(&self, amount: i64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+}
+
+/// Counts of values, by the bounds that they stay within.
+#[derive(Clone, Debug)]
+pub struct Histogram(pub(super) Arc<Buckets>);
+
+#[derive(Debug)]
+pub(super) struct Buckets {
+    pub(super) bounds: Vec<f64>,
+    /// For each bound, and for what is above all.
+    pub(super) counts: Vec<AtomicU64>,
+    /// The bits of an `f64`.
+    pub(super) sum: AtomicU64,
+}
+
+impl Histogram {
+    pub(super) fn new(bounds: &[f64]) -> Self {
+        let counts = (0..=bounds.len()).map(|_| AtomicU64::new(0)).collect();
+        Self(Arc::new(Buckets {
+            bounds: bounds.into(),
+            counts,
+            sum: AtomicU64::new(0),
+        }))
+    }
+
+    /// Counts one value. One that is not finite is left out, as it would spoil the sum for good.
+    pub fn observe(&self, value: f64) {
+        let Buckets {
+            bounds,
+            counts,
+            sum,
+        } = &*self.0;
+        if value.is_finite() {
+            counts[bounds.partition_point(|&bound| bound < value)].fetch_add(1, Relaxed);
+            let _ = sum.fetch_update(Relaxed, Relaxed, |sum| {
+                Some((f64::from_bits(sum) + value).to_bits())
+            });
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! All figures at one moment, and their page.
+
+use std::fmt::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub(super) type Labels = Vec<(String, String)>;
+
+/// A server's figures, from [`Handle::metrics`](crate::Handle::metrics). It displays as the page
+/// that `/metrics` serves, in Prometheus's text format.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    families: Vec<Family>,
+}
+
+#[derive(Clone, Debug)]
+struct Family {
+    name: String,
+    kind: &'static str,
+    help: String,
+    samples: Vec<Sample>,
+}
+
+/// One line of the page.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sample {
+    /// Such as `coreloop_closes_total`.
+    pub name: String,
+    /// Names and values, such as `worker` and `0`.
+    pub labels: Vec<(String, String)>,
+    /// Its value.
+    pub value: f64,
+}
+
+impl Snapshot {
+    /// Every figure.
+    pub fn samples(&self) -> impl Iterator<Item = &Sample> {
+        self.families.iter().flat_map(|family| &family.samples)
+    }
+
+    /// The sum of the samples that have this name and at least these labels.
+    pub fn sum(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
+        let has = |sample: &Sample, wanted| {
+            sample
+                .labels
+                .iter()
+                .any(|(name, value)| (&**name, &**value) == wanted)
+        };
+        let matching = self
+            .samples()
+            .filter(|sample| sample.name == name && labels.iter().all(|&label| has(sample, label)));
+        matching.fold(0.0, |sum, sample| sum + sample.value)
+    }
+
+    /// Makes this the family that samples are added to.
+    pub(super) fn describe(&mut self, name: &str, kind: &'static str, help: &str) {
+        if self.families.last().is_none_or(|last| last.name != name) {
+            self.families.push(Family {
+                name: name.into(),
+                kind,
+                help: help.into(),
+                samples: Vec::new(),
+            });
+        }
+    }
+
+    pub(super) fn add(&mut self, labels: Labels, value: f64) {
+        self.add_with_suffix("", labels, value);
+    }
+
+    /// `counts` has one more than `bounds`, and they don't include one another.
+    pub(super) fn add_histogram(
+        &mut self,
+        labels: &Labels,
+        bounds: &[f64],
+        counts: &[AtomicU64],
+        sum: f64,
+    ) {
+        let mut total = 0.0;
+        for (bound, count) in bounds
+            .iter()
+            .map(f64::to_string)
+            .chain(["+Inf".into()])
+            .zip(counts)
+        {
+            total += count.load(Ordering::Relaxed) as f64;
+            self.add_with_suffix(
+                "_bucket",
+                [labels.clone(), vec![("le".into(), bound)]].concat(),
+                total,
+            );
+        }
+        self.add_with_suffix("_sum", labels.clone(), sum);
+        self.add_with_suffix("_count", labels.clone(), total);
+    }
+
+    fn add_with_suffix(&mut self, suffix: &str, labels: Labels, value: f64) {
+        if let Some(family) = self.families.last_mut() {
+            family.samples.push(Sample {
+                name: family.name.clone() + suffix,
+                labels,
+                value,
+            });
+        }
+    }
+}
+
+impl fmt::Display for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for Family {
+            name,
+            kind,
+            help,
+            samples,
+        } in &self.families
+        {
+            writeln!(
+                f,
+                "# HELP {name} {}\n# TYPE {name} {kind}",
+                Escaped(help, "\\")
+            )?;
+            for Sample {
+                name,
+                labels,
+                value,
+            } in samples
+            {
+                f.write_str(name)?;
+                for (n, (label, value)) in labels.iter().enumerate() {
+                    write!(
+                        f,
+                        "{}{label}=\"{}\"",
+                        if n == 0 { '{' } else { ',' },
+                        Escaped(value, "\\\"")
+                    )?;
+                }
+                writeln!(f, "}} {value}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Text, and the characters in it that need a backslash. The format can spell no control
+/// character but the line feed.
+struct Escaped<'a>(&'a str, &'a str);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '\n' => f.write_str("\\n"),
+            _ if c.is_control() => write!(f, "\\\\u{:04x}", u32::from(c)),
+            _ if self.1.contains(c) => write!(f, "\\{c}"),
+            _ => f.write_char(c),
+        })
+    }
+}
