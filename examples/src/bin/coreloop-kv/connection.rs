@@ -114,7 +114,9 @@ pub(crate) fn select(
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
-    if strings::integer(&args[1])? != 0 {
+    let index = i32::try_from(strings::integer(&args[1])?)
+        .map_err(|_| "value is out of range, value must between -2147483648 and 2147483647")?;
+    if index != 0 {
         return Err("DB index is out of range".into());
     }
     out.ok();
@@ -133,6 +135,9 @@ pub(crate) fn client(
         (b"getname", []) => out.string_or_nil(Some(&client.name).filter(|name| !name.is_empty())),
         (b"setname", [name]) => rename(client, name).map(|()| out.ok())?,
         (b"setinfo", [_, _]) => out.ok(),
+        (known @ (b"id" | b"getname" | b"setname" | b"setinfo"), _) => {
+            return Err(wrong_arity(&format!("client|{}", known.escape_ascii())));
+        }
         _ => return Err(unknown_subcommand(args)),
     }
     Ok(())
@@ -148,15 +153,20 @@ pub(crate) fn config(
     if !args[1].eq_ignore_ascii_case(b"get") {
         return Err(unknown_subcommand(args));
     }
-    let is_asked = |(name, _): &(&str, _)| {
-        args[2..]
+    if args.len() == 2 {
+        return Err(wrong_arity("config|get"));
+    }
+    // Redis spells a name as the client did.
+    let if_asked = |(name, value): (&str, &'static str)| {
+        let asked = args[2..]
             .iter()
-            .any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()))
+            .find(|arg| arg.eq_ignore_ascii_case(name.as_bytes()))?;
+        Some([&asked[..], value.as_bytes()])
     };
     let words: Vec<_> = SETTINGS
         .into_iter()
-        .filter(is_asked)
-        .flat_map(<[_; 2]>::from)
+        .filter_map(if_asked)
+        .flatten()
         .collect();
     out.array(words.len());
     words.iter().for_each(|word| out.string(word));

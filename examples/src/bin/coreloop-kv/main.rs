@@ -10,7 +10,9 @@ mod store;
 mod strings;
 
 use command::{Command, Place};
-use coreloop::{CloseReason, Config, Conn, ConnId, Input, Result, Server, Service, Worker};
+use coreloop::{
+    CloseReason, Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Worker,
+};
 use reply::Out;
 use std::collections::BTreeSet;
 use std::mem;
@@ -47,6 +49,11 @@ impl Service for Kv {
         let Some(args) =
             request.inspect_err(|why| write!(conn, "-ERR Protocol error: {why}\r\n"))?
         else {
+            let max = input.max_frame();
+            if input.peek().len() >= max {
+                conn.write("-ERR Protocol error: too big request\r\n");
+                return Err(FrameTooLarge { max }.into());
+            }
             return Ok(());
         };
         let mut out = mem::take(&mut self.out);

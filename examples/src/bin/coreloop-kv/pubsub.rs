@@ -82,6 +82,23 @@ pub(crate) fn unsubscribe(
     Ok(())
 }
 
+/// There are no patterns to leave, but client libraries send this when they stop listening.
+pub(crate) fn punsubscribe(
+    _: &mut Kv,
+    _: &mut Conn<Kv>,
+    client: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    if args.len() == 1 {
+        confirm("punsubscribe", None, client, out);
+    }
+    for pattern in &args[1..] {
+        confirm("punsubscribe", Some(pattern), client, out);
+    }
+    Ok(())
+}
+
 fn confirm(what: &str, channel: Option<&[u8]>, client: &Client, out: &mut Out) {
     out.array(3);
     out.string(what);

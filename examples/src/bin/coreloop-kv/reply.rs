@@ -26,10 +26,13 @@ impl Out {
     }
 
     pub(crate) fn error(&mut self, Failure(why): &Failure) {
+        let is_break = |byte: &u8| b"\r\n".contains(byte);
+        let len = why.len() - why.iter().rev().take_while(|byte| is_break(byte)).count();
         self.raw("-ERR ");
         self.0.extend(
-            why.iter()
-                .map(|&byte| if b"\r\n".contains(&byte) { b' ' } else { byte }),
+            why[..len]
+                .iter()
+                .map(|&byte| if is_break(&byte) { b' ' } else { byte }),
         );
         self.raw("\r\n");
     }

@@ -114,7 +114,7 @@ pub(crate) fn integer(text: &[u8]) -> Option<i64> {
 fn split_inline(mut line: &[u8]) -> Option<Args<'_>> {
     let mut args = Args::new();
     loop {
-        line = line.trim_ascii_start();
+        line = &line[line.iter().take_while(|byte| is_space(byte)).count()..];
         if line.is_empty() {
             return Some(args);
         }
@@ -125,6 +125,11 @@ fn split_inline(mut line: &[u8]) -> Option<Args<'_>> {
         }
         args.push(word.into());
     }
+}
+
+/// C's `isspace`, which unlike Rust counts the vertical tab.
+fn is_space(byte: &u8) -> bool {
+    matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
 /// Returns what follows the closing quote, which must end the word.
@@ -145,10 +150,7 @@ fn unquote<'a>(quote: u8, mut text: &'a [u8], word: &mut Vec<u8>) -> Option<&'a 
             }
             (b'\'', [b'\\', b'\'', rest @ ..]) => (b'\'', rest),
             (_, [end, rest @ ..]) if *end == quote => {
-                return rest
-                    .first()
-                    .is_none_or(u8::is_ascii_whitespace)
-                    .then_some(rest);
+                return rest.first().is_none_or(is_space).then_some(rest);
             }
             (_, [byte, rest @ ..]) => (*byte, rest),
             (_, []) => return None,
