@@ -44,7 +44,7 @@ impl Body {
             self.0 = match (self.0, line) {
                 (AfterChunk(_), []) => Chunk(next),
                 (Trailer(_), []) => End(next),
-                (Trailer(_), _) if line.contains(&b':') => Trailer(next),
+                (Trailer(_), _) if is_field(line) => Trailer(next),
                 (Chunk(_), [first, ..]) if first.is_ascii_hexdigit() => {
                     match httparse::parse_chunk_size(&request[at..next]) {
                         Ok(httparse::Status::Complete((_, 0))) => Trailer(next),
@@ -58,6 +58,12 @@ impl Body {
             };
         }
     }
+}
+
+/// Whether it begins with a name and a colon.
+fn is_field(line: &[u8]) -> bool {
+    let colon = line.iter().position(|&byte| byte == b':');
+    colon.is_some_and(|at| at > 0 && line[..at].iter().all(u8::is_ascii_graphic))
 }
 
 /// A line that ends with CRLF, and has neither of the two alone.

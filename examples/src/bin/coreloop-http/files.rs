@@ -66,8 +66,10 @@ impl Root {
                 .rsplit('/')
                 .next()
                 .filter(|last| metadata.is_dir() && !last.is_empty());
-            let redirect =
-                |folder| Response::from(Status::MOVED).with("Location", &format!("./{folder}/"));
+            let redirect = |folder| {
+                Response::from(Status::MOVED)
+                    .with("Location", &format!("./{folder}/{}", request.query()))
+            };
             return Some(folder.map_or(Status::NOT_FOUND.into(), redirect));
         }
         let (len, kind) = (metadata.len(), content_type(&name));
@@ -112,7 +114,9 @@ fn file_name(path: &str) -> Result<Vec<u8>, Status> {
     let mut name = b".".to_vec();
     name.extend(percent_decode_str(path));
     let parts = || name[1..].split(|&byte| byte == b'/');
-    if !path.starts_with('/') || name.contains(&0) || parts().any(|part| part == b"..") {
+    let is_escape = |rest: &str| rest.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+    let is_well_formed = path.starts_with('/') && path.split('%').skip(1).all(is_escape);
+    if !is_well_formed || name.contains(&0) || parts().any(|part| part == b"..") {
         return Err(Status::BAD_REQUEST);
     }
     if parts().any(|part| part.starts_with(b".") && part != b"." && part != b".well-known") {

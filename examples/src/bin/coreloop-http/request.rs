@@ -41,6 +41,22 @@ impl Request<'_> {
         })
     }
 
+    /// With its question mark, or empty.
+    pub(crate) fn query(&self) -> &str {
+        self.target.find('?').map_or("", |at| &self.target[at..])
+    }
+
+    /// Beside a path, a target can be a whole URL, or one of two special forms.
+    fn has_other_valid_target(&self) -> bool {
+        match (&*self.method, self.target.split_once("://")) {
+            (_, Some((scheme, _))) => ["http", "https"]
+                .iter()
+                .any(|known| scheme.eq_ignore_ascii_case(known)),
+            ("OPTIONS", None) => self.target == "*",
+            (method, None) => method == "CONNECT",
+        }
+    }
+
     pub(crate) fn into_owned(self) -> Request<'static> {
         Request {
             method: self.method.into_owned().into(),
@@ -69,6 +85,12 @@ impl Parser {
         input: &mut Input<'a>,
     ) -> Result<Option<Request<'a>>, Status> {
         let (bytes, max) = (input.peek(), input.max_frame());
+        // Some clients end a body with an empty line. Left here, it would count as a request begun.
+        if let [b'\n', ..] | [b'\r', b'\n', ..] = bytes {
+            input.take(1 + usize::from(bytes[0] == b'\r'));
+            self.seen = 0;
+            return Ok(None);
+        }
         let is_ready = match &mut self.body {
             Some(body) => body.advance(bytes, max)?.is_some(),
             None => {
@@ -143,6 +165,9 @@ impl<'a> Head<'a> {
             is_http_1_0,
             ..Request::UNREADABLE
         };
+        if !request.target.starts_with('/') && !request.has_other_valid_target() {
+            return None;
+        }
         let (mut hosts, mut progress, mut expects_continue) = (0, None, false);
         let (mut closes, mut keeps) = (false, !is_http_1_0);
         for &httparse::Header { name, value } in parsed.headers.iter() {
