@@ -72,6 +72,9 @@ impl Service for Proxy {
     }
 
     fn on_ready(&mut self, conn: &mut Conn<Self>, side: &mut Side) -> Result {
+        if let Side::Upstream { tried, .. } = side {
+            self.upstreams[tried[tried.len() - 1]].set_health(true);
+        }
         let id = conn.id();
         let link_client = |client: &mut Conn<Self>, side: &mut Side| {
             *side = Side::Client { upstream: Some(id) };
@@ -119,9 +122,10 @@ impl Service for Proxy {
                 }
             }
         }
-        // A reset is passed on as one, so that no stream that was cut off looks whole.
+        // No stream that was cut off may look whole, be it by a reset or without TLS's goodbye.
+        let is_cut_off = why.is_broken() || matches!(why, CloseReason::Truncated);
         match other.map(|other| worker.stream(other)) {
-            Some(Ok(mut other)) if why.is_broken() => other.abort(),
+            Some(Ok(mut other)) if is_cut_off => other.abort(),
             Some(Ok(mut other)) => other.close(),
             _ => {}
         }
