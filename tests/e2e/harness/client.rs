@@ -44,6 +44,10 @@ impl Client {
         self.0.get_ref()
     }
 
+    pub(crate) fn reader(&mut self) -> &mut impl BufRead {
+        &mut self.0
+    }
+
     pub(crate) fn address(&self) -> SocketAddr {
         self.socket().local_addr().unwrap()
     }

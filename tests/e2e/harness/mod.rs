@@ -5,9 +5,11 @@ mod embedded;
 mod outside;
 mod process;
 mod procfs;
+pub(crate) mod resp;
 mod talk;
 mod tls;
 mod upstream;
+pub(crate) mod web;
 
 use std::io::{self, Write};
 use std::thread;

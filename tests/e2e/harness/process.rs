@@ -65,6 +65,16 @@ impl Program {
         }
     }
 
+    /// Runs it on `input`, expects success, and returns its standard output.
+    #[track_caller]
+    pub(crate) fn output(self, input: &str) -> String {
+        let mut process = self.spawn();
+        process.feed(input);
+        process.child.stdin = None;
+        assert_eq!(process.exit_code(), Some(0));
+        process.read("stdout")
+    }
+
     /// Starts a server, and waits until it serves.
     pub(crate) fn serve(self, toml: &str) -> Process {
         let mut process = self.listening(toml).spawn();
