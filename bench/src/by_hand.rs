@@ -7,13 +7,13 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 
 use crate::harness::{Contender, Cores, Entrant, Source, Trial, allocations};
-use crate::load::{Generator, Workload};
-use crate::{servers, suites, sys};
+use crate::load::{Generator, Workload, loopback};
+use crate::{suites, sys};
 
 /// Also how the suites start the contenders that are written in Rust.
 #[derive(Args)]
 pub struct Serve {
-    #[arg(value_parser = servers::ALL.map(|contender| contender.name).to_vec())]
+    #[arg(value_parser = Vec::from_iter(suites::served().map(|contender| contender.name)))]
     contender: String,
     /// Answer each line of input with the number of allocations so far (Rust contenders only)
     #[arg(long)]
@@ -22,14 +22,14 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let contender = (servers::ALL.into_iter())
+        let contender = suites::served()
             .find(|contender| contender.name == self.contender)
             .context("no such contender")?;
         sys::raise_open_file_limit()?;
         sys::pin_to(Cores::allowed()?.contenders)?;
         eprintln!("pid={}", std::process::id());
 
-        if let Source::Rust(main) = contender.source {
+        if let Source::Rust(_, main) = contender.source {
             if self.count_allocations {
                 allocations::count_and_answer();
             }
@@ -57,9 +57,13 @@ impl Load {
     pub fn run(self) -> Result<()> {
         sys::raise_open_file_limit()?;
         sys::pin_to(Cores::allowed()?.generator)?;
-        let mut generator = Generator::open(self.port, self.case)?;
+        let mut generator = Generator::open(loopback(self.port), self.case.into())?;
         let work = generator.saturate(Duration::from_secs(self.seconds))?;
-        println!("{} requests, {:.0} per second", work.requests, work.rate());
+        println!(
+            "{} requests, {:.0} per second",
+            work.operations,
+            work.rate()
+        );
         Ok(())
     }
 }

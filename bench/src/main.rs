@@ -2,6 +2,7 @@
 
 mod by_hand;
 mod chart;
+mod contest;
 mod harness;
 mod load;
 mod servers;
@@ -28,13 +29,15 @@ enum Command {
     Posts(Options),
     /// CPU per log line, and echo with a line per request
     Logs(Options),
+    /// Frames, UDP, TLS, Unix sockets and files
+    Transports(Options),
     /// Draw docs/performance.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
     Repeat(by_hand::Repeat),
     #[command(hide = true)]
     Play(by_hand::Play),
-    /// Run one echo server on the servers' core until it is killed, for perf or strace
+    /// Run one server of echo or transports on the servers' core until it is killed, for perf or strace
     Serve(by_hand::Serve),
     /// Load a contender that `serve` started
     Load(by_hand::Load),
@@ -47,6 +50,7 @@ fn main() -> Result<ExitCode> {
         Command::Timers(options) => Bench::run("timers", options, suites::timers::run),
         Command::Posts(options) => Bench::run("posts", options, suites::posts::run),
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
+        Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
         Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),

@@ -104,15 +104,28 @@ fn read_clock(clock: libc::clockid_t) -> io::Result<Duration> {
 
 /// Leaves the choice of a port to `connect`, which can share one among many destinations.
 pub fn bind_without_port(socket: impl AsFd) -> io::Result<()> {
-    let on: libc::c_int = 1;
-    // SAFETY: the fd is open, and the pointer and the size are those of `on`.
+    set_option(socket, libc::IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, 1)
+}
+
+/// Makes the kernel cut whatever is sent into datagrams of this size.
+pub fn segment_datagrams(socket: impl AsFd, size: u16) -> io::Result<()> {
+    set_option(socket, libc::SOL_UDP, libc::UDP_SEGMENT, size.into())
+}
+
+fn set_option(
+    socket: impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+    value: libc::c_int,
+) -> io::Result<()> {
+    // SAFETY: the fd is open, and the pointer and the size are those of `value`.
     check(unsafe {
         libc::setsockopt(
             socket.as_fd().as_raw_fd(),
-            libc::IPPROTO_IP,
-            libc::IP_BIND_ADDRESS_NO_PORT,
-            (&raw const on).cast(),
-            size_of_val(&on) as libc::socklen_t,
+            level,
+            name,
+            (&raw const value).cast(),
+            size_of_val(&value) as libc::socklen_t,
         )
     })
 }

@@ -18,7 +18,7 @@ pub struct Bench {
     pub open_file_limit: usize,
     options: Options,
     pub(super) cores: Cores,
-    built: HashMap<&'static str, Option<Program>>,
+    built: HashMap<(&'static str, &'static str), Option<Program>>,
     headlines: Vec<Headline>,
 }
 
@@ -101,14 +101,14 @@ impl Bench {
             if optional && !selects(&self.options.contenders, contender.name) {
                 continue;
             }
-            if !self.built.contains_key(contender.name) {
+            if !self.built.contains_key(&contender.key()) {
                 let program = contender.build()?;
                 if program.is_none() {
                     self.verdicts.absent(contender.name);
                 }
-                self.built.insert(contender.name, program);
+                self.built.insert(contender.key(), program);
             }
-            programs.extend(self.built[contender.name].clone());
+            programs.extend(self.built[&contender.key()].clone());
         }
         Ok(programs)
     }

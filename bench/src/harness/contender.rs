@@ -26,8 +26,8 @@ pub enum Role {
 
 #[derive(Clone, Copy)]
 pub enum Source {
-    /// A function of this executable, which `serve` calls.
-    Rust(fn() -> Result<()>),
+    /// A function of this executable, which `serve` finds by this name.
+    Rust(&'static str, fn() -> Result<()>),
     /// A function of this executable, which `play` calls with the name of a case.
     Player(fn(&str) -> Result<()>),
     /// A file in `peers/`, and the name under which pkg-config or the linker knows its library.
@@ -47,6 +47,18 @@ pub struct Program {
 }
 
 impl Contender {
+    pub const fn server(name: &'static str, role: Role, main: fn() -> Result<()>) -> Self {
+        let source = Source::Rust(name, main);
+        Self { name, role, source }
+    }
+
+    /// A reference in C that needs no library.
+    pub const fn bare(name: &'static str, file: &'static str) -> Self {
+        let (role, library) = (Role::Reference, None);
+        let source = Source::C { file, library };
+        Self { name, role, source }
+    }
+
     pub const fn player(name: &'static str, role: Role, main: fn(&str) -> Result<()>) -> Self {
         let source = Source::Player(main);
         Self { name, role, source }
@@ -70,12 +82,25 @@ impl Contender {
         }
     }
 
+    /// A subject between its reference and the control.
+    pub const fn duel(reference: Self, subject: Self) -> [Self; 3] {
+        [reference, subject, reference.control()]
+    }
+
+    /// Tells apart contenders of one name, such as the controls of different references.
+    pub(super) fn key(&self) -> (&'static str, &'static str) {
+        match self.source {
+            Source::Player(_) => (self.name, ""),
+            Source::Rust(origin, _) | Source::C { file: origin, .. } => (self.name, origin),
+        }
+    }
+
     /// Gives `None` if its library is not installed. That is why C is compiled here and not in a
     /// build script, which would go on remembering the library as absent.
     pub fn build(&self) -> Result<Option<Program>> {
         let executable = env::current_exe()?;
         let (path, args) = match self.source {
-            Source::Rust(_) => (executable, vec!["serve", self.name]),
+            Source::Rust(name, _) => (executable, vec!["serve", name]),
             Source::Player(_) => (executable, vec!["play", self.name]),
             Source::C { file, library } => {
                 let Some(flags) = library.map_or(Some(String::new()), flags_for) else {

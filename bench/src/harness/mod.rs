@@ -21,7 +21,7 @@ pub use contender::{Contender, Program, Role, Source};
 pub use cores::Cores;
 pub use entrant::{Entrant, Sample, Witness};
 pub use process::Process;
-pub use rounds::{TURN, interleave};
+pub use rounds::{FURTHER, TURN, interleave};
 pub use standings::Standings;
 pub use stats::{Ratio, median, quantile};
 pub use table::Table;

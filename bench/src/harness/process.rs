@@ -111,6 +111,12 @@ impl Process {
         Ok(number(&rollup, "Anonymous:")? * 1024)
     }
 
+    /// The most memory that has been resident at once, mapped files included.
+    pub fn peak_resident_bytes(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        Ok(number(&status, "VmHWM:")? * 1024)
+    }
+
     /// Calls of `write` and its kin by all threads. `send` is not among them.
     pub fn writes(&self) -> Result<u64> {
         number(

@@ -5,6 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub const ROUNDS: u16 = 100;
+/// A case without a target gets one round in this many.
+pub const FURTHER: u16 = 8;
 pub const TURN: Duration = Duration::from_millis(25);
 
 /// Gives each contender one turn per round, and reverses the order every round to cancel drift.

@@ -4,10 +4,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Bench, Contender, Entrant, Sample, Standings, Witness, interleave};
-
-/// A case without a target gets one round in this many.
-const FURTHER: u16 = 8;
+use super::{Bench, Contender, Entrant, FURTHER, Sample, Standings, Witness, interleave};
 
 pub struct Trial {
     pub case: String,

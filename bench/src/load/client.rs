@@ -1,75 +1,59 @@
-//! One connection, and the request under way on it.
+//! One connection, and the exchange under way on it.
 
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, SocketAddr};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use anyhow::{Result, bail, ensure};
+use bytes::Buf;
 
-use anyhow::{Context, Result, bail, ensure};
-use mio::net::TcpStream;
-use mio::{Interest, Registry, Token};
-use socket2::{Domain, Socket, Type};
-
-use super::Kind;
-use crate::sys;
+use super::link::Link;
+use super::{Exchange, Kind};
 
 pub struct Client {
-    stream: TcpStream,
+    link: Link,
     kind: Kind,
     state: State,
 }
 
 enum State {
     Idle,
-    Echoing {
-        unsent: &'static [u8],
-        expected: &'static [u8],
-    },
+    /// With what is left of the request and of the reply.
+    Exchanging(Exchange),
     Closing,
     Closed,
 }
 
 impl Client {
-    pub fn connect(port: u16, kind: Kind, registry: &Registry, token: Token) -> Result<Self> {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
-        socket.set_tcp_nodelay(true)?;
-        sys::bind_without_port(&socket)?;
-        socket.bind(&next_source().into())?;
-        match socket.connect(&SocketAddr::from((Ipv4Addr::LOCALHOST, port)).into()) {
-            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => {}
-            result => result?,
-        }
-        let mut stream = TcpStream::from_std(socket.into());
-        registry.register(&mut stream, token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Self {
-            stream,
-            kind,
-            state: State::Idle,
-        })
+    pub fn new(link: Link, kind: Kind) -> Self {
+        let state = State::Idle;
+        Self { link, kind, state }
     }
 
-    pub fn request(&mut self, payload: &'static [u8]) -> Result<()> {
-        let unsent = send(&self.stream, payload)?;
-        self.state = State::Echoing {
-            unsent,
-            expected: payload,
-        };
-        Ok(())
+    pub fn request(&mut self, exchange: Exchange) -> Result<()> {
+        self.state = State::Exchanging(exchange);
+        self.send()
     }
 
-    /// Acts on an event, and says whether that completed the request. The buffer is larger than
-    /// any reply, so one read drains the socket, and surplus bytes are noticed.
+    /// Acts on an event, and says whether that completed the exchange.
     pub fn advance(&mut self, buffer: &mut [u8]) -> Result<bool> {
-        match &mut self.state {
-            State::Echoing { unsent, .. } => *unsent = send(&self.stream, unsent)?,
-            // The FIN was read before its own event came.
-            State::Closed => return Ok(false),
-            State::Idle | State::Closing => {}
+        if matches!(self.state, State::Closed) {
+            return Ok(false); // The FIN was read before its own event came.
         }
-        let Some(size) = unless_blocked(self.stream.read(buffer))? else {
-            return Ok(false);
-        };
-        self.receive(&buffer[..size])?;
-        Ok(matches!(self.state, State::Idle | State::Closed))
+        self.send()?;
+        while let Some(size) = self.link.read(buffer)? {
+            self.receive(&buffer[..size])?;
+            if matches!(self.state, State::Idle | State::Closed) {
+                return Ok(true);
+            }
+            if size < buffer.len() && self.link.short_read_drains() {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    fn send(&mut self) -> Result<()> {
+        if let State::Exchanging(Exchange { request, .. }) = &mut self.state {
+            request.advance(self.link.send(request)?);
+        }
+        Ok(())
     }
 
     fn receive(&mut self, bytes: &[u8]) -> Result<()> {
@@ -81,44 +65,18 @@ impl Client {
             self.state = State::Closed;
             return Ok(());
         }
-        let State::Echoing { expected, .. } = &mut self.state else {
+        let State::Exchanging(Exchange { reply, .. }) = &mut self.state else {
             bail!("the server sent bytes that nobody asked for");
         };
-        *expected = expected
-            .strip_prefix(bytes)
-            .context("the reply differs from the request")?;
-        if expected.is_empty() {
+        if reply.receive(bytes)? {
             self.state = match self.kind {
                 Kind::Echo => State::Idle,
                 Kind::Connect => {
-                    self.stream.shutdown(Shutdown::Write)?;
+                    self.link.shutdown_write()?;
                     State::Closing
                 }
             };
         }
         Ok(())
-    }
-}
-
-/// A closed connection holds its port for a minute, and one address has too few ports for that.
-fn next_source() -> SocketAddr {
-    static HOST: AtomicU8 = AtomicU8::new(0);
-    ([127, 1, HOST.fetch_add(1, Relaxed), 1], 0).into()
-}
-
-/// Returns what the socket had no room for.
-fn send<'a>(mut stream: &TcpStream, mut bytes: &'a [u8]) -> io::Result<&'a [u8]> {
-    while !bytes.is_empty()
-        && let Some(sent) = unless_blocked(stream.write(bytes))?
-    {
-        bytes = &bytes[sent..];
-    }
-    Ok(bytes)
-}
-
-fn unless_blocked(result: io::Result<usize>) -> io::Result<Option<usize>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        result => result.map(Some),
     }
 }

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use mio::{Events, Poll, Token};
+use socket2::SockAddr;
 
 use super::client::Client;
-use super::payloads::Payloads;
-use super::workload::MAX_SIZE;
-use super::{Kind, Workload};
+use super::link::Link;
+use super::{KIB, Kind, Plan};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const READ_SIZE: usize = 256 * KIB;
 
 /// In nanoseconds.
 pub type Latencies = Histogram<u64>;
@@ -23,40 +24,40 @@ pub type Latencies = Histogram<u64>;
 ///
 /// No request is under way between calls.
 pub struct Generator {
-    port: u16,
-    kind: Kind,
+    address: SockAddr,
+    plan: Plan,
     clients: Vec<Client>,
-    payloads: Payloads,
     buffer: Vec<u8>,
     poll: Poll,
     events: Events,
     ready: VecDeque<usize>,
     under_way: usize,
+    operations: u64,
     last_request: Instant,
 }
 
 pub struct Work {
-    pub requests: u64,
+    pub operations: u64,
     elapsed: Duration,
 }
 
 impl Generator {
     /// Each client connects and completes one request, one after another, so that the listener's
     /// queue cannot overflow.
-    pub fn open(port: u16, workload: Workload) -> Result<Self> {
+    pub fn open(address: SockAddr, plan: Plan) -> Result<Self> {
         let mut generator = Self {
-            port,
-            kind: workload.kind,
+            address,
+            plan,
             clients: Vec::new(),
-            payloads: Payloads::new(workload.size),
-            buffer: vec![0; MAX_SIZE + 1],
+            buffer: vec![0; READ_SIZE],
             poll: Poll::new()?,
             events: Events::with_capacity(1024),
             ready: VecDeque::new(),
             under_way: 0,
+            operations: 0,
             last_request: Instant::now(),
         };
-        for client in 0..workload.clients {
+        for client in 0..generator.plan.clients {
             generator.clients.push(generator.connect(client)?);
             generator.request(client, Instant::now())?;
             while generator.completed()?.is_none() {}
@@ -81,21 +82,19 @@ impl Generator {
 
     /// Closed loop: each client sends its next request as soon as it has a reply.
     pub fn saturate(&mut self, duration: Duration) -> Result<Work> {
-        let start = Instant::now();
-        let mut requests = 0;
+        let (start, before) = (Instant::now(), self.operations);
         self.begin_all(start)?;
         while self.under_way > 0 {
             let Some(client) = self.completed()? else {
                 continue;
             };
-            requests += 1;
             let now = Instant::now();
             if now - start < duration {
                 self.begin(client, now)?;
             }
         }
         Ok(Work {
-            requests,
+            operations: self.operations - before,
             elapsed: start.elapsed(),
         })
     }
@@ -136,20 +135,24 @@ impl Generator {
     }
 
     fn begin(&mut self, client: usize, now: Instant) -> Result<()> {
-        if self.kind == Kind::Connect {
+        if self.plan.kind == Kind::Connect {
             self.clients[client] = self.connect(client)?;
         }
         self.request(client, now)
     }
 
     fn connect(&self, client: usize) -> Result<Client> {
-        Client::connect(self.port, self.kind, self.poll.registry(), Token(client))
+        let link = Link::connect(&self.address, &self.plan.transport)?;
+        link.register(self.poll.registry(), Token(client))?;
+        Ok(Client::new(link, self.plan.kind))
     }
 
     fn request(&mut self, client: usize, now: Instant) -> Result<()> {
         self.under_way += 1;
         self.last_request = now;
-        self.clients[client].request(self.payloads.fresh())
+        let exchange = (self.plan.script)(client);
+        self.operations += exchange.operations as u64;
+        self.clients[client].request(exchange)
     }
 
     /// Takes one step without waiting, and returns the client whose request that completed.
@@ -180,9 +183,9 @@ impl Generator {
 }
 
 impl Work {
-    /// Requests per second.
+    /// Operations per second.
     pub fn rate(&self) -> f64 {
-        self.requests as f64 / self.elapsed.as_secs_f64()
+        self.operations as f64 / self.elapsed.as_secs_f64()
     }
 }
 
@@ -193,6 +196,7 @@ mod tests {
     use std::thread;
 
     use super::*;
+    use crate::load::{Workload, loopback};
 
     /// A server for one client, which passes each request through `reply`.
     fn open(mut reply: impl FnMut([u8; 64]) -> [u8; 64] + Send + 'static) -> Generator {
@@ -205,7 +209,7 @@ mod tests {
                 stream.write_all(&reply(request)).unwrap();
             }
         });
-        Generator::open(port, Workload::echo(1, 64)).unwrap()
+        Generator::open(loopback(port), Workload::echo(1, 64).into()).unwrap()
     }
 
     #[test]
@@ -214,7 +218,7 @@ mod tests {
         let error = open(move |request| *first.get_or_insert(request))
             .lap()
             .unwrap_err();
-        assert_eq!(error.to_string(), "the reply differs from the request");
+        assert_eq!(error.to_string(), "the reply is wrong");
     }
 
     #[test]

@@ -3,17 +3,23 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::LazyLock;
 
-use super::workload::MAX_SIZE;
+use super::MIB;
 
 /// So many requests pass before one repeats. A prime, so that no number of clients falls in step.
 const DISTINCT: usize = 65_521;
+const LARGEST: usize = MIB;
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    (0..DISTINCT + MAX_SIZE)
+    (0..DISTINCT + LARGEST)
         .map(|index| hasher.hash_one(index) as u8)
         .collect()
 });
+
+/// Noise whose length is a prime.
+pub fn period() -> &'static [u8] {
+    &NOISE[..DISTINCT]
+}
 
 /// A window that slides over noise, so that a stale, shifted or misrouted reply does not match.
 pub struct Payloads {

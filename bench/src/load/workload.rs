@@ -4,9 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
 
 /// Every contender reads a request of this size with one call, as the floor has to.
-pub const MAX_SIZE: usize = 32 * KIB;
+const MAX_SIZE: usize = 32 * KIB;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Workload {
@@ -78,11 +79,21 @@ impl fmt::Display for Workload {
             Kind::Echo => "echo",
             Kind::Connect => "connect",
         };
-        let (size, unit) = match self.size % KIB {
-            0 => (self.size / KIB, "KiB"),
-            _ => (self.size, "B"),
-        };
-        write!(f, "{kind}-{}x{size}{unit}", self.clients)
+        write!(f, "{kind}-{}x{}", self.clients, Size(self.size))
+    }
+}
+
+/// Bytes, as the names of cases spell them.
+pub struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(KIB * MIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")];
+        let whole = units
+            .into_iter()
+            .find(|&(unit, _)| self.0.is_multiple_of(unit));
+        let (unit, name) = whole.unwrap_or((1, "B"));
+        write!(f, "{}{name}", self.0 / unit)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Echo on coreloop, as a user runs it. The mask of one core makes for one worker.
 
-use coreloop::config::Dispatch;
-use coreloop::{Config, Conn, Input, Result, Server, Service};
+use coreloop::config::{Dispatch, Listen};
+use coreloop::{Config, Conn, Input, Result, Server, Service, UdpPeer, Worker};
 
 use super::{ANY_PORT, IDLE_TIMEOUT};
 
@@ -17,12 +17,22 @@ pub fn serve_with_reuseport() -> anyhow::Result<()> {
 
 /// Tells `on_request` the size of each request.
 pub fn serve_with(
-    mut config: Config,
+    config: Config,
     on_request: impl Fn(usize) + Copy + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
-    config.listen[0].address = ANY_PORT.into();
+    let server = server(config, Listen::new("main", ANY_PORT));
+    Ok(server.run(move |_worker| Ok(Echo(on_request)))?)
+}
+
+pub fn serve_on(listen: Listen) -> anyhow::Result<()> {
+    Ok(server(Config::default(), listen).run(|_worker| Ok(Echo(|_| ())))?)
+}
+
+/// With the idle timeout that every contender has.
+pub fn server(mut config: Config, listen: Listen) -> Server {
+    config.listen = vec![listen];
     config.timeouts.idle = Some(IDLE_TIMEOUT);
-    Ok(Server::new(config).run(move |_worker| Ok(Echo(on_request)))?)
+    Server::new(config)
 }
 
 struct Echo<F>(F);
@@ -40,5 +50,9 @@ impl<F: Fn(usize) + 'static> Service for Echo<F> {
         self.0(request.len());
         conn.write(request);
         Ok(())
+    }
+
+    fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, bytes: &[u8]) -> Result {
+        Ok(worker.send_to(&from, bytes)?)
     }
 }

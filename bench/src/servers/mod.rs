@@ -6,13 +6,13 @@ pub mod tokio;
 
 use std::time::Duration;
 
-pub use running::Server;
+pub use running::{Server, folder};
 
-use crate::harness::{Contender, Role, Source};
+use crate::harness::{Contender, Role};
 
 // The same as in peers/echo.h.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-const READ_SIZE: usize = 64 * 1024;
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const READ_SIZE: usize = 64 * 1024;
 const BACKLOG: u32 = 4096;
 
 pub const ANY_PORT: &str = "127.0.0.1:0";
@@ -21,35 +21,20 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 /// most that a place in the order can do.
 pub const ALL: [Contender; 7] = [FLOOR, TOKIO, CORELOOP, REUSEPORT, LIBUV, LIBEVENT, CONTROL];
 
-const FLOOR: Contender = Contender {
-    name: "floor",
-    role: Role::Reference,
-    source: Source::C {
-        file: "floor.c",
-        library: None,
-    },
-};
+const FLOOR: Contender = Contender::bare("floor", "floor.c");
 
 const CONTROL: Contender = FLOOR.control();
 
-const TOKIO: Contender = Contender {
-    name: "tokio",
-    role: Role::Peer,
-    source: Source::Rust(tokio::serve),
-};
+const TOKIO: Contender = Contender::server("tokio", Role::Peer, tokio::serve);
 
 const LIBUV: Contender = Contender::c_peer("libuv", "libuv.c", "libuv");
 
 const LIBEVENT: Contender = Contender::c_peer("libevent", "libevent.c", "libevent_core");
 
-const CORELOOP: Contender = Contender {
-    name: "coreloop",
-    role: Role::Subject,
-    source: Source::Rust(coreloop::serve),
-};
+const CORELOOP: Contender = Contender::server("coreloop", Role::Subject, coreloop::serve);
 
-pub const REUSEPORT: Contender = Contender {
-    name: "coreloop-reuseport",
-    role: Role::Subject,
-    source: Source::Rust(coreloop::serve_with_reuseport),
-};
+pub const REUSEPORT: Contender = Contender::server(
+    "coreloop-reuseport",
+    Role::Subject,
+    coreloop::serve_with_reuseport,
+);

@@ -4,13 +4,22 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::Result;
+use socket2::SockAddr;
+use tempfile::TempDir;
 
 use crate::harness::{Bench, Process, Program};
-use crate::load::{Generator, Workload};
+use crate::load::{Generator, Plan};
 
 pub struct Server {
     pub process: Process,
-    port: u16,
+    address: SockAddr,
+    /// Its working directory, which is removed after the process has ended.
+    _folder: TempDir,
+}
+
+/// Removed when it is dropped.
+pub fn folder() -> Result<TempDir> {
+    Ok(TempDir::with_prefix("coreloop-bench-")?)
 }
 
 impl Server {
@@ -20,13 +29,32 @@ impl Server {
 
     /// For a program that needs more options, or runs under another.
     pub fn start_as(bench: &Bench, program: &Program, command: Command) -> Result<Self> {
+        Self::start_in(folder()?, bench, program, command)
+    }
+
+    /// For one that needs files.
+    pub fn start_in(
+        folder: TempDir,
+        bench: &Bench,
+        program: &Program,
+        mut command: Command,
+    ) -> Result<Self> {
+        command.current_dir(&folder);
         let process = bench.spawn(program.name, command)?;
-        let port = process.expect::<SocketAddr>("listen")?.port();
-        Ok(Self { process, port })
+        let listen: String = process.expect("listen")?;
+        let address = match listen.strip_prefix("unix:") {
+            Some(path) => SockAddr::unix(folder.path().join(path))?,
+            None => (listen.trim_start_matches("udp:").parse::<SocketAddr>()?).into(),
+        };
+        Ok(Self {
+            process,
+            address,
+            _folder: folder,
+        })
     }
 
     /// Returns once every client has completed a request.
-    pub fn open(&self, workload: Workload) -> Result<Generator> {
-        self.process.blame(Generator::open(self.port, workload))
+    pub fn open(&self, plan: impl Into<Plan>) -> Result<Generator> {
+        (self.process).blame(Generator::open(self.address.clone(), plan.into()))
     }
 }

@@ -1,12 +1,13 @@
 //! Echo on tokio: a current-thread runtime, and a task per connection.
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 
 use anyhow::Result;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use bytes::BufMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::{ANY_PORT, BACKLOG, IDLE_TIMEOUT, READ_SIZE};
 
@@ -15,13 +16,21 @@ pub fn serve() -> Result<()> {
 }
 
 /// Tells `on_request` the size of each request.
+pub fn serve_with(on_request: impl Fn(usize) + Copy + Send + 'static) -> Result<()> {
+    accept(|stream| echo(stream, on_request))
+}
+
+/// Spawns a task for each connection.
 #[tokio::main(flavor = "current_thread")]
-pub async fn serve_with(on_request: impl Fn(usize) + Copy + Send + 'static) -> Result<()> {
+pub async fn accept<F>(task: impl Fn(TcpStream) -> F) -> Result<()>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     let listener = listen()?;
     eprintln!("listen={}", listener.local_addr()?);
     loop {
         let (stream, _) = listener.accept().await?;
-        tokio::spawn(echo(stream, on_request));
+        tokio::spawn(task(stream));
     }
 }
 
@@ -33,28 +42,39 @@ fn listen() -> Result<TcpListener> {
     Ok(socket.listen(BACKLOG)?)
 }
 
-/// A request only moves the deadline, and the timer catches up when it fires. Wrapping each read
-/// in `timeout` would set and cancel a timer per request.
-async fn echo(mut stream: TcpStream, on_request: impl Fn(usize)) -> io::Result<()> {
+pub async fn echo(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    on_request: impl Fn(usize),
+) -> io::Result<()> {
     // Not zeroed, so that only the pages in use become resident.
     let mut buffer = Vec::with_capacity(READ_SIZE);
-    let mut deadline = Instant::now() + IDLE_TIMEOUT;
-    let mut timer = pin!(sleep_until(deadline));
+    let mut timer = pin!(sleep(IDLE_TIMEOUT));
+    while read_in_time(&mut stream, &mut buffer, timer.as_mut()).await? {
+        on_request(buffer.len());
+        stream.write_all(&buffer).await?;
+        stream.flush().await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
+/// Says whether input came before its end and before the idle timeout.
+///
+/// A request only moves the deadline, and the timer catches up when it fires. Wrapping each read
+/// in `timeout` would set and cancel a timer per request.
+pub async fn read_in_time(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut impl BufMut,
+    mut timer: Pin<&mut Sleep>,
+) -> io::Result<bool> {
+    let deadline = Instant::now() + IDLE_TIMEOUT;
     loop {
         tokio::select! {
             biased;
-            size = stream.read_buf(&mut buffer) => {
-                if size? == 0 {
-                    return Ok(());
-                }
-                on_request(buffer.len());
-                stream.write_all(&buffer).await?;
-                buffer.clear();
-                deadline = Instant::now() + IDLE_TIMEOUT;
-            }
+            size = stream.read_buf(buffer) => return Ok(size? > 0),
             () = &mut timer => {
                 if deadline <= Instant::now() {
-                    return Ok(());
+                    return Ok(false);
                 }
                 timer.as_mut().reset(deadline);
             }

@@ -6,8 +6,14 @@ pub mod memory;
 mod payload;
 pub mod posts;
 pub mod timers;
+pub mod transports;
 
-use crate::harness::Trial;
+use crate::harness::{Contender, Trial};
+
+/// Every server that `serve` can run.
+pub fn served() -> impl Iterator<Item = Contender> {
+    crate::servers::ALL.into_iter().chain(transports::served())
+}
 
 /// Every case whose contenders are players.
 pub fn trials() -> impl Iterator<Item = Trial> {

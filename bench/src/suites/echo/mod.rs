@@ -26,19 +26,20 @@ const CONNECT: [Workload; 2] = [Workload::connect(1, 64), Workload::connect(32, 
 const STEADY: [Workload; 2] = [Workload::echo(64, 64), Workload::echo(64, 16 * KIB)];
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let all = bench.build(&servers::ALL)?;
     // Once a connection is open, it makes no difference who accepted it.
-    let mut without_reuseport = all.clone();
-    without_reuseport.retain(|program| program.name != REUSEPORT.name);
+    let mut without_reuseport = servers::ALL.to_vec();
+    without_reuseport.retain(|contender| contender.name != REUSEPORT.name);
 
     for workload in ECHO {
         cpu::compare(bench, &without_reuseport, workload)?;
     }
     for workload in CONNECT {
-        cpu::compare(bench, &all, workload)?;
+        cpu::compare(bench, &servers::ALL, workload)?;
     }
+    let programs = bench.build(&without_reuseport)?;
     for workload in STEADY {
-        steady::count(bench, &without_reuseport, workload)?;
+        steady::count(bench, &programs, workload)?;
     }
+    let all = bench.build(&servers::ALL)?;
     silence::watch(bench, &all)
 }

@@ -82,7 +82,7 @@ fn count_under_load(
         "the counter is broken: it saw nothing of the server's start"
     );
 
-    let requests = server.process.blame(clients.saturate(COUNTED))?.requests;
+    let requests = server.process.blame(clients.saturate(COUNTED))?.operations;
     Ok(Count {
         events: counter()? - before,
         requests,

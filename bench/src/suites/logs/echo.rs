@@ -129,7 +129,7 @@ impl Entrant {
     fn take_turn(&mut self) -> Result<Sample> {
         let process = &self.server.process;
         let (cpu, writes) = (process.cpu_time()?, process.writes()?);
-        let requests = self.clients.saturate(TURN)?.requests;
+        let requests = self.clients.saturate(TURN)?.operations;
         self.log.take(requests)?;
         let (cpu, writes) = (process.cpu_time()? - cpu, process.writes()? - writes);
 

@@ -14,9 +14,9 @@ use crate::suites::payload::{Payload, with_words};
 pub fn play(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     match case.work {
-Work::Lateness => run::<1, true>(case),
-_ => with_words!(case.words, with_cached_time(case)),
-}
+        Work::Lateness => run::<1, true>(case),
+        _ => with_words!(case.words, with_cached_time(case)),
+    }
 }
 
 /// Reads the clock for every delay, as tokio does.

@@ -1,0 +1,76 @@
+//! Servers under the same load, turn by turn, compared by their CPU time per operation.
+
+mod entrant;
+mod outcome;
+mod target;
+
+use anyhow::Result;
+
+pub use entrant::{Entrant, Turn};
+pub use outcome::{Outcome, Outcomes};
+pub use target::Target;
+
+use crate::harness::{Bench, Contender, FURTHER, Program, Role, interleave};
+
+pub struct Contest<'a> {
+    pub case: String,
+    /// One is the reference, and one its control.
+    pub contenders: &'a [Contender],
+    /// What an operation is, such as "request".
+    pub operation: &'static str,
+    pub turn: Turn,
+    /// The case gets one round in this many.
+    pub share: u16,
+}
+
+impl<'a> Contest<'a> {
+    pub fn new(
+        case: impl ToString,
+        contenders: &'a [Contender],
+        operation: &'static str,
+        turn: Turn,
+    ) -> Self {
+        Self {
+            case: case.to_string(),
+            contenders,
+            operation,
+            turn,
+            share: 1,
+        }
+    }
+
+    /// Cuts the rounds of a case that has no target.
+    pub fn targeted(self, has_target: bool) -> Self {
+        let share = if has_target { self.share } else { FURTHER };
+        Self { share, ..self }
+    }
+
+    /// Prints the table. Gives `None` if the case was not asked for, or its reference is absent.
+    pub fn run(
+        &self,
+        bench: &mut Bench,
+        start: impl Fn(&Bench, &Program) -> Result<Entrant>,
+    ) -> Result<Option<Outcomes>> {
+        if !bench.wants(&self.case) {
+            return Ok(None);
+        }
+        let programs = bench.build(self.contenders)?;
+        if !(programs.iter()).any(|program| program.role == Role::Reference) {
+            return Ok(None);
+        }
+        let mut entrants = (programs.iter())
+            .map(|program| start(bench, program))
+            .collect::<Result<Vec<_>>>()?;
+        let rounds = bench.rounds().div_ceil(self.share);
+        let samples = interleave(&mut entrants, rounds, |entrant| {
+            let sample = entrant.take_turn(self.turn);
+            entrant.server.process.blame(sample)
+        })?;
+
+        let results = programs.into_iter().zip(entrants).zip(samples);
+        let all = results.map(|((program, entrant), samples)| entrant.finish(program, &samples));
+        let outcomes = Outcomes::new(&self.case, all.collect::<Result<_>>()?);
+        println!("{}", outcomes.table(self));
+        Ok(Some(outcomes))
+    }
+}

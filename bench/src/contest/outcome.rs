@@ -1,0 +1,92 @@
+//! What a contest found.
+
+use super::{Contest, Target, Turn};
+use crate::harness::{Bench, Program, Ratio, Role, Table, median};
+use crate::load::Latencies;
+
+pub struct Outcomes {
+    pub case: String,
+    all: Vec<Outcome>,
+}
+
+pub struct Outcome {
+    pub program: Program,
+    /// Per operation, by round.
+    pub(super) cpu_micros: Vec<f64>,
+    pub(super) rate: f64,
+    pub(super) latencies: Latencies,
+    /// Bytes by which the peak of resident memory rose from before the first connection.
+    pub growth: u64,
+}
+
+impl Outcomes {
+    pub(super) fn new(case: &str, all: Vec<Outcome>) -> Self {
+        let case = case.into();
+        Self { case, all }
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Outcome> {
+        (self.all.iter()).filter(move |outcome| outcome.program.role == role)
+    }
+
+    pub fn reference(&self) -> &Outcome {
+        let reference = self.with_role(Role::Reference).next();
+        reference.expect("no contest runs without its reference")
+    }
+
+    /// The peer against which `subject` does worst.
+    pub fn best_peer(&self, subject: &Outcome) -> Option<&Outcome> {
+        let ratio = |peer| subject.over(peer).median;
+        (self.with_role(Role::Peer)).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))
+    }
+
+    /// Holds every subject against the reference.
+    pub fn judge(&self, bench: &mut Bench, target: Target) {
+        for subject in self.with_role(Role::Subject) {
+            target.judge(bench, &self.case, subject, self.reference());
+        }
+    }
+
+    /// Gives the chart the ratio to the best peer, which is the reference if there is no other.
+    pub fn headline(&self, bench: &mut Bench) {
+        for subject in self.with_role(Role::Subject) {
+            let peer = self.best_peer(subject).unwrap_or(self.reference());
+            bench.headline(format!("CPU, {}", self.case), subject.over(peer).median);
+        }
+    }
+
+    pub(super) fn table(&self, contest: &Contest) -> Table {
+        let (reference, operation) = (self.reference(), contest.operation);
+        let ratio = format!("CPU / {} (95%)", reference.program.name);
+        let mut header = vec!["contender", &ratio, "CPU µs", "per second"];
+        let mut title = format!("{}, per {operation}", self.case);
+        if let Turn::Paced(rate) = contest.turn {
+            header.extend(["p50 µs", "p99 µs"]);
+            title += &format!(" (latency at {rate} exchanges/s)");
+        }
+
+        let mut table = Table::new(title, &header);
+        for outcome in &self.all {
+            let latency = |quantile| outcome.latencies.value_at_quantile(quantile) as f64 / 1e3;
+            let cells = [
+                outcome.program.name.into(),
+                match outcome.program.role {
+                    Role::Reference => "1".into(),
+                    _ => outcome.over(reference).to_string(),
+                },
+                format!("{:.3}", median(outcome.cpu_micros.iter().copied())),
+                format!("{:.0}", outcome.rate),
+                format!("{:.1}", latency(0.5)),
+                format!("{:.1}", latency(0.99)),
+            ];
+            table.row(&cells[..header.len()]);
+        }
+        table
+    }
+}
+
+impl Outcome {
+    pub fn over(&self, baseline: &Self) -> Ratio {
+        Ratio::paired(&self.cpu_micros, &baseline.cpu_micros)
+    }
+}

@@ -1,0 +1,67 @@
+//! What the clients of one server say, and how they reach it.
+
+use bytes::Bytes;
+
+use super::expected::Expected;
+use super::{Content, Kind, Payloads, Transport, Workload};
+
+pub struct Plan {
+    pub transport: Transport,
+    pub kind: Kind,
+    /// Each has at most one exchange under way.
+    pub clients: usize,
+    /// Gives the next exchange of the client with this index.
+    pub script: Box<dyn FnMut(usize) -> Exchange>,
+}
+
+/// What a client sends at once, and all that it must get in return.
+#[derive(Clone)]
+pub struct Exchange {
+    pub request: Bytes,
+    pub reply: Expected,
+    /// What the server's CPU time is divided by, such as the requests in a pipeline.
+    pub operations: usize,
+}
+
+impl Plan {
+    /// Over TCP connections that are kept.
+    pub fn new(clients: usize, script: impl FnMut(usize) -> Exchange + 'static) -> Self {
+        Self {
+            transport: Transport::Tcp,
+            kind: Kind::Echo,
+            clients,
+            script: Box::new(script),
+        }
+    }
+
+    pub fn over(self, transport: Transport) -> Self {
+        Self { transport, ..self }
+    }
+}
+
+impl From<Workload> for Plan {
+    fn from(workload: Workload) -> Self {
+        let mut payloads = Payloads::new(workload.size);
+        Self {
+            kind: workload.kind,
+            ..Self::new(workload.clients, move |_| {
+                Exchange::echo(payloads.fresh(), 1)
+            })
+        }
+    }
+}
+
+impl Exchange {
+    pub fn new(request: impl Into<Bytes>, reply: impl Into<Bytes>, operations: usize) -> Self {
+        Self {
+            request: request.into(),
+            reply: Content::exactly(reply).into(),
+            operations,
+        }
+    }
+
+    pub fn echo(bytes: impl Into<Bytes>, operations: usize) -> Self {
+        let bytes = bytes.into();
+        Self::new(bytes.clone(), bytes, operations)
+    }
+}

@@ -1,0 +1,102 @@
+//! Echo under TLS 1.3, and full handshakes. Both servers use rustls with aws-lc.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use coreloop::config::{Listen, Tls};
+use rustls::client::Resumption;
+use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::contest::{Contest, Entrant, Target, Turn};
+use crate::harness::{Bench, Contender, Program, Role};
+use crate::load::{KIB, Plan, Transport, Workload};
+use crate::servers::{self, ANY_PORT, Server};
+
+// In the server's working directory.
+const CERT: &str = "cert.pem";
+const KEY: &str = "key.pem";
+
+/// coreloop's default.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Each with what an operation is, and the rate at which its latency is measured.
+const CASES: [(Workload, &str, u32); 3] = [
+    (Workload::echo(64, 64), "request", 10_000),
+    (Workload::echo(64, 16 * KIB), "request", 4_000),
+    (Workload::connect(4, 64), "handshake", 500),
+];
+
+pub const CONTENDERS: [Contender; 3] = Contender::duel(
+    Contender::server("tokio-rustls", Role::Reference, on_tokio),
+    Contender::server("coreloop-tls", Role::Subject, on_coreloop),
+);
+
+pub fn compare(bench: &mut Bench) -> Result<()> {
+    for (workload, operation, rate) in CASES {
+        let case = format!("tls-{workload}");
+        let outcomes = Contest::new(case, &CONTENDERS, operation, Turn::Paced(rate))
+            .run(bench, |bench, program| start(bench, program, workload))?;
+        if let Some(outcomes) = outcomes {
+            outcomes.judge(bench, Target::Ahead);
+        }
+    }
+    Ok(())
+}
+
+/// With a new P-256 certificate, and clients that trust it and resume no session.
+fn start(bench: &Bench, program: &Program, workload: Workload) -> Result<Entrant> {
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()])?;
+    let folder = servers::folder()?;
+    fs::write(folder.path().join(CERT), identity.cert.pem())?;
+    fs::write(
+        folder.path().join(KEY),
+        identity.signing_key.serialize_pem(),
+    )?;
+    let server = Server::start_in(folder, bench, program, program.command())?;
+
+    let mut roots = RootCertStore::empty();
+    roots.add(identity.cert.der().clone())?;
+    let mut config = ClientConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    Entrant::new(
+        server,
+        Plan::from(workload).over(Transport::Tls(config.into())),
+    )
+}
+
+fn on_coreloop() -> Result<()> {
+    let mut listen = Listen::new("main", ANY_PORT);
+    listen.tls = Some(Tls::new(CERT, KEY));
+    servers::coreloop::serve_on(listen)
+}
+
+/// It issues tickets, as coreloop does.
+fn on_tokio() -> Result<()> {
+    let chain = vec![CertificateDer::from_pem_file(CERT)?];
+    let mut config = ServerConfig::builder_with_provider(default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, PrivateKeyDer::from_pem_file(KEY)?)?;
+    config.ticketer = Ticketer::new()?;
+    let acceptor = TlsAcceptor::from(Arc::new(config));
+
+    servers::tokio::accept(|stream| {
+        let handshake = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream));
+        async move {
+            let mut stream = handshake.await??;
+            servers::tokio::echo(&mut stream, |_| ()).await?;
+            stream.shutdown().await
+        }
+    })
+}
