@@ -31,6 +31,8 @@ enum Command {
     Logs(Options),
     /// Frames, UDP, TLS, Unix sockets and files
     Transports(Options),
+    /// The example servers against Redis, nginx and HAProxy
+    Servers(Options),
     /// Draw docs/performance.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
@@ -51,6 +53,7 @@ fn main() -> Result<ExitCode> {
         Command::Posts(options) => Bench::run("posts", options, suites::posts::run),
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
+        Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
         Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),

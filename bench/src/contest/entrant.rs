@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Outcome;
-use crate::harness::{Program, TURN, median};
+use crate::harness::{Program, TURN, Witness, median};
 use crate::load::{Generator, Latencies, Plan};
 use crate::servers::Server;
 
@@ -25,6 +25,8 @@ pub struct Entrant {
     pub(super) server: Server,
     latencies: Latencies,
     first_peak: u64,
+    witness: Option<Witness>,
+    witnessed: u64,
 }
 
 pub(super) struct Sample {
@@ -39,7 +41,15 @@ impl Entrant {
             clients: server.open(plan)?,
             server,
             latencies: Latencies::new(3)?,
+            witness: None,
+            witnessed: 0,
         })
+    }
+
+    /// For a server whose operations have an effect besides their replies, such as a log line.
+    pub fn witnessed_by(self, witness: Witness) -> Self {
+        let witness = Some(witness);
+        Self { witness, ..self }
     }
 
     pub(super) fn take_turn(&mut self, turn: Turn) -> Result<Sample> {
@@ -50,9 +60,13 @@ impl Entrant {
 
         let before = self.server.process.cpu_time()?;
         let work = self.clients.saturate(TURN)?;
+        self.await_effects()?;
         let cpu = self.server.process.cpu_time()? - before;
 
         if let Turn::Paced(rate) = turn {
+            if self.witness.is_some() {
+                self.clients.lap()?; // Its checks have left the caches cold.
+            }
             self.clients.pace(rate, PACED, &mut self.latencies)?;
         }
         Ok(Sample {
@@ -61,7 +75,15 @@ impl Entrant {
         })
     }
 
-    pub(super) fn finish(self, program: Program, samples: &[Sample]) -> Result<Outcome> {
+    fn await_effects(&mut self) -> Result<()> {
+        let new = self.clients.operations() - self.witnessed;
+        self.witnessed += new;
+        self.witness.as_mut().map_or(Ok(()), |witness| witness(new))
+    }
+
+    pub(super) fn finish(mut self, program: Program, samples: &[Sample]) -> Result<Outcome> {
+        let effects = self.await_effects();
+        self.server.process.blame(effects)?;
         let peak = self.server.process.peak_resident_bytes()?;
         Ok(Outcome {
             program,

@@ -103,7 +103,7 @@ impl Bench {
             }
             if !self.built.contains_key(&contender.key()) {
                 let program = contender.build()?;
-                if program.is_none() {
+                if program.is_none() && contender.role != Role::Control {
                     self.verdicts.absent(contender.name);
                 }
                 self.built.insert(contender.key(), program);

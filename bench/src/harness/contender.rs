@@ -6,6 +6,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
+use super::programs;
+
 #[derive(Clone, Copy)]
 pub struct Contender {
     pub name: &'static str,
@@ -30,6 +32,10 @@ pub enum Source {
     Rust(&'static str, fn() -> Result<()>),
     /// A function of this executable, which `play` calls with the name of a case.
     Player(fn(&str) -> Result<()>),
+    /// A program of this name, from the system's packages.
+    Installed(&'static str),
+    /// One of coreloop's example programs.
+    Example(&'static str),
     /// A file in `peers/`, and the name under which pkg-config or the linker knows its library.
     C {
         file: &'static str,
@@ -56,6 +62,17 @@ impl Contender {
     pub const fn bare(name: &'static str, file: &'static str) -> Self {
         let (role, library) = (Role::Reference, None);
         let source = Source::C { file, library };
+        Self { name, role, source }
+    }
+
+    /// A reference from the system's packages.
+    pub const fn installed(name: &'static str) -> Self {
+        let (role, source) = (Role::Reference, Source::Installed(name));
+        Self { name, role, source }
+    }
+
+    pub const fn example(name: &'static str) -> Self {
+        let (role, source) = (Role::Subject, Source::Example(name));
         Self { name, role, source }
     }
 
@@ -91,17 +108,25 @@ impl Contender {
     pub(super) fn key(&self) -> (&'static str, &'static str) {
         match self.source {
             Source::Player(_) => (self.name, ""),
-            Source::Rust(origin, _) | Source::C { file: origin, .. } => (self.name, origin),
+            Source::Rust(origin, _)
+            | Source::Installed(origin)
+            | Source::Example(origin)
+            | Source::C { file: origin, .. } => (self.name, origin),
         }
     }
 
-    /// Gives `None` if its library is not installed. That is why C is compiled here and not in a
-    /// build script, which would go on remembering the library as absent.
+    /// Gives `None` if it or its library is not installed. That is why C is compiled here and not
+    /// in a build script, which would go on remembering the library as absent.
     pub fn build(&self) -> Result<Option<Program>> {
         let executable = env::current_exe()?;
         let (path, args) = match self.source {
             Source::Rust(name, _) => (executable, vec!["serve", name]),
             Source::Player(_) => (executable, vec!["play", self.name]),
+            Source::Installed(name) => match programs::installed(name) {
+                Some(path) => (path, Vec::new()),
+                None => return Ok(None),
+            },
+            Source::Example(name) => (programs::example(name)?, Vec::new()),
             Source::C { file, library } => {
                 let Some(flags) = library.map_or(Some(String::new()), flags_for) else {
                     return Ok(None);

@@ -1,6 +1,7 @@
 //! A running contender, seen from outside: what it prints and what it uses.
 
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::str::FromStr;
 use std::sync::mpsc::{self, Receiver};
@@ -59,6 +60,16 @@ impl Process {
             skipped = skipped + "\n" + &line;
         }
         bail!("{} did not print {key}=...{skipped}", self.name)
+    }
+
+    /// Waits until this very process listens on a TCP port, for one that does not print that.
+    pub fn await_listener(&self, port: u16) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.listens_on(port)? {
+            ensure!(Instant::now() < deadline, "it does not listen on {port}");
+            thread::sleep(Duration::from_millis(5));
+        }
+        Ok(())
     }
 
     /// Sends a line to the process's input, and waits for `key=VALUE` in return.
@@ -125,12 +136,30 @@ impl Process {
         )
     }
 
-    fn settle(&self) -> Result<()> {
+    /// Waits until all threads sleep.
+    pub fn settle(&self) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
         while self.is_running()? {
             ensure!(Instant::now() < deadline, "{} never sleeps", self.name);
         }
         Ok(())
+    }
+
+    fn listens_on(&self, port: u16) -> Result<bool> {
+        // Listeners come first, in state 0A, and the rest of the table may be huge.
+        let table = BufReader::new(fs::File::open("/proc/net/tcp")?).lines();
+        let rows = table.skip(1).map_while(Result::ok);
+        let mut listeners = rows.take_while(|row| row.contains(" 0A "));
+        let listener = listeners.find(|row| row.contains(&format!(":{port:04X} ")));
+        let Some(inode) = listener
+            .as_ref()
+            .and_then(|row| row.split_whitespace().nth(9))
+        else {
+            return Ok(false);
+        };
+        let socket = PathBuf::from(format!("socket:[{inode}]"));
+        let mut fds = fs::read_dir(format!("/proc/{}/fd", self.id()))?.flatten();
+        Ok(fds.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == socket)))
     }
 
     fn is_running(&self) -> Result<bool> {

@@ -7,11 +7,12 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 
-use super::payloads;
+use super::{Responses, payloads};
 
 #[derive(Clone)]
 pub enum Expected {
     Content(Content),
+    Http(Box<Responses>),
 }
 
 /// Known bytes: a unit, repeated up to a length.
@@ -27,6 +28,7 @@ impl Expected {
     pub fn receive(&mut self, bytes: &[u8]) -> Result<bool> {
         match self {
             Self::Content(content) => content.receive(bytes),
+            Self::Http(responses) => responses.receive(bytes),
         }
     }
 }
@@ -74,7 +76,11 @@ impl Content {
         while !bytes.is_empty() {
             let (arrived, due) = (bytes, self.next(bytes.len()));
             bytes = &bytes[due.len()..];
-            ensure!(arrived.starts_with(due), "the reply is wrong");
+            ensure!(
+                arrived.starts_with(due),
+                "the reply is wrong: {}",
+                difference(arrived, due)
+            );
         }
         Ok(self.left() == 0)
     }
@@ -85,6 +91,13 @@ impl Content {
         self.position += size;
         &rest[..size]
     }
+}
+
+fn difference(arrived: &[u8], due: &[u8]) -> String {
+    let same = arrived.iter().zip(due).take_while(|(a, b)| a == b).count();
+    let [arrived, due] =
+        [arrived, due].map(|bytes| bytes[same..bytes.len().min(same + 60)].escape_ascii());
+    format!("\"{arrived}\" in place of \"{due}\"")
 }
 
 #[cfg(test)]

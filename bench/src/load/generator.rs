@@ -1,7 +1,6 @@
 //! The clients of one server, driven flat out or at a fixed rate.
 
 use std::collections::VecDeque;
-use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -10,7 +9,7 @@ use mio::{Events, Poll, Token};
 use socket2::SockAddr;
 
 use super::client::Client;
-use super::link::Link;
+use super::link::{Link, poll_now};
 use super::{KIB, Kind, Plan};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -89,8 +88,13 @@ impl Generator {
                 continue;
             };
             let now = Instant::now();
-            if now - start < duration {
+            if now - start >= duration {
+                continue;
+            }
+            if !self.plan.lockstep {
                 self.begin(client, now)?;
+            } else if self.under_way == 0 {
+                self.begin_all(now)?;
             }
         }
         Ok(Work {
@@ -130,6 +134,11 @@ impl Generator {
         Ok(())
     }
 
+    /// Since the first connection.
+    pub fn operations(&self) -> u64 {
+        self.operations
+    }
+
     fn begin_all(&mut self, now: Instant) -> Result<()> {
         (0..self.clients.len()).try_for_each(|client| self.begin(client, now))
     }
@@ -167,10 +176,10 @@ impl Generator {
     }
 
     fn collect_events(&mut self) -> Result<()> {
-        match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            result => result?,
+        if let Some(upstream) = &mut self.plan.upstream {
+            upstream.step(&mut self.buffer)?;
         }
+        poll_now(&mut self.poll, &mut self.events)?;
         self.ready
             .extend(self.events.iter().map(|event| event.token().0));
         ensure!(
@@ -218,7 +227,7 @@ mod tests {
         let error = open(move |request| *first.get_or_insert(request))
             .lap()
             .unwrap_err();
-        assert_eq!(error.to_string(), "the reply is wrong");
+        assert!(error.to_string().starts_with("the reply is wrong"));
     }
 
     #[test]

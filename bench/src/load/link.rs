@@ -5,10 +5,11 @@ use std::net::{Ipv4Addr, Shutdown, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
+use mio::{Events, Interest, Poll, Registry, Token};
 use rustls::{ClientConfig, ClientConnection};
 use socket2::{SockAddr, Socket, Type};
 
@@ -131,6 +132,13 @@ fn next_source() -> SocketAddr {
 fn flush(tls: &mut ClientConnection, mut socket: &Socket) -> io::Result<()> {
     while tls.wants_write() && unless_blocked(tls.write_tls(&mut socket))?.is_some() {}
     Ok(())
+}
+
+pub(super) fn poll_now(poll: &mut Poll, events: &mut Events) -> io::Result<()> {
+    match poll.poll(events, Some(Duration::ZERO)) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+        result => result,
+    }
 }
 
 /// Returns how much the socket had room for.

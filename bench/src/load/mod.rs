@@ -3,14 +3,18 @@
 mod client;
 mod expected;
 mod generator;
+mod http;
 mod link;
 mod payloads;
 mod plan;
+mod upstream;
 mod workload;
 
-pub use expected::Content;
+pub use expected::{Content, Expected};
 pub use generator::{Generator, Latencies};
+pub use http::Responses;
 pub use link::{Transport, loopback};
 pub use payloads::Payloads;
 pub use plan::{Exchange, Plan};
+pub use upstream::Upstream;
 pub use workload::{KIB, Kind, MIB, Size, Workload};

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 
-use super::expected::Expected;
-use super::{Content, Kind, Payloads, Transport, Workload};
+use super::{Content, Expected, Kind, Payloads, Transport, Upstream, Workload};
 
 pub struct Plan {
     pub transport: Transport,
@@ -12,6 +11,10 @@ pub struct Plan {
     pub clients: usize,
     /// Gives the next exchange of the client with this index.
     pub script: Box<dyn FnMut(usize) -> Exchange>,
+    /// No client begins its next exchange until all have ended theirs: one's request feeds the others.
+    pub lockstep: bool,
+    /// For a server that is a proxy.
+    pub upstream: Option<Upstream>,
 }
 
 /// What a client sends at once, and all that it must get in return.
@@ -31,6 +34,8 @@ impl Plan {
             kind: Kind::Echo,
             clients,
             script: Box::new(script),
+            lockstep: false,
+            upstream: None,
         }
     }
 

@@ -46,11 +46,15 @@ impl Server {
             Some(path) => SockAddr::unix(folder.path().join(path))?,
             None => (listen.trim_start_matches("udp:").parse::<SocketAddr>()?).into(),
         };
-        Ok(Self {
+        Ok(Self::new(process, address, folder))
+    }
+
+    pub fn new(process: Process, address: SockAddr, folder: TempDir) -> Self {
+        Self {
             process,
             address,
             _folder: folder,
-        })
+        }
     }
 
     /// Returns once every client has completed a request.

@@ -5,6 +5,7 @@ pub mod logs;
 pub mod memory;
 mod payload;
 pub mod posts;
+pub mod servers;
 pub mod timers;
 pub mod transports;
 

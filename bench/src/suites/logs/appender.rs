@@ -7,8 +7,8 @@ use anyhow::Result;
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
-use super::file;
 use super::lines::{self, Case};
+use crate::harness::log_file;
 use crate::harness::player::{self, OTHER_CORE, OWN_CORE};
 use crate::servers;
 
@@ -28,8 +28,10 @@ pub fn serve(_case: &str) -> Result<()> {
 
 /// The appender flushes whenever its queue is empty, so a buffer saves writes and delays no line.
 fn install(case: Case) -> Result<WorkerGuard> {
-    let file =
-        BufWriter::with_capacity(64 * 1024, File::options().append(true).open(file::path()?)?);
+    let file = BufWriter::with_capacity(
+        64 * 1024,
+        File::options().append(true).open(log_file::path()?)?,
+    );
     let (writer, guard) = NonBlockingBuilder::default().lossy(false).finish(file);
     match case {
         Case::Json => json_subscriber::fmt()

@@ -7,15 +7,15 @@ use anyhow::Result;
 use coreloop::config::Format;
 use coreloop::{Config, Conn, Handle, Input, Server, Service};
 
-use super::file;
 use super::lines::{self, Case};
+use crate::harness::log_file;
 use crate::harness::player::{self, OTHER_CORE, OWN_CORE, or_exit};
 use crate::servers;
 
 pub fn play(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     let mut config = player::config(1);
-    config.log.file = Some(file::path()?);
+    config.log.file = Some(log_file::path()?);
     if case == Case::Json {
         config.log.format = Format::Json;
     }
@@ -31,7 +31,7 @@ pub fn play(case: &str) -> Result<()> {
 
 pub fn serve(_case: &str) -> Result<()> {
     let mut config = Config::default();
-    config.log.file = Some(file::path()?);
+    config.log.file = Some(log_file::path()?);
     thread::spawn(|| or_exit(announce_address()));
     servers::coreloop::serve_with(config, lines::request)
 }
@@ -50,12 +50,12 @@ fn relay_turns(case: Case, worker: &Handle<Silent>) {
 /// The server tells its port only to its log.
 fn announce_address() -> Result<()> {
     loop {
-        let log = fs::read_to_string(file::path()?)?;
+        let log = fs::read_to_string(log_file::path()?)?;
         if log.contains("listen=") && log.ends_with('\n') {
             eprint!("{log}");
             return Ok(());
         }
-        thread::sleep(file::POLL);
+        thread::sleep(log_file::POLL);
     }
 }
 

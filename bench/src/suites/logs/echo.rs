@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::file::LogFile;
 use super::{appender, coreloop};
+use crate::harness::log_file::LogFile;
 use crate::harness::{
     Bench, Contender, Program, Ratio, Role, TURN, Table, Trial, interleave, median,
 };

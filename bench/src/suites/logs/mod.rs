@@ -3,15 +3,14 @@
 mod appender;
 mod coreloop;
 mod echo;
-mod file;
 mod lines;
 
 use std::process::Command;
 
 use anyhow::Result;
 
-use self::file::LogFile;
 use self::lines::Case;
+use crate::harness::log_file::LogFile;
 use crate::harness::{Bench, Contender, Role, Sample, Standings, Trial, Witness};
 
 const CORELOOP: Contender = Contender::player("coreloop", Role::Reference, coreloop::play);

@@ -1,13 +1,15 @@
 //! A contender's log file, which the suite checks and empties after every turn.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
+
+use super::Witness;
 
 const VARIABLE: &str = "BENCH_LOG_FILE";
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,35 +27,55 @@ pub fn path() -> Result<PathBuf> {
 }
 
 impl LogFile {
-    pub fn attach(command: &mut Command) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let file = NamedTempFile::with_prefix("coreloop-bench-")?;
-        command.env(VARIABLE, file.path());
         Ok(Self { file, next: 0 })
+    }
+
+    pub fn attach(command: &mut Command) -> Result<Self> {
+        let log = Self::new()?;
+        command.env(VARIABLE, log.path());
+        Ok(log)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
     }
 
     /// Waits until it holds exactly the next `count` numbered lines, in order.
     pub fn take(&mut self, count: u64) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
-        let mut numbers = self.numbers_once_quiet()?;
-        while (numbers.len() as u64) < count {
-            ensure!(
-                Instant::now() < deadline,
-                "{} of {count} lines reached the file",
-                numbers.len()
-            );
-            numbers = self.numbers_once_quiet()?;
-        }
-        let expected = self.next..self.next + count;
+        let numbers = self.drain(count, number_of)?;
         ensure!(
-            numbers.into_iter().eq(expected),
+            numbers.into_iter().eq(self.next..self.next + count),
             "the file does not hold the lines that were logged"
         );
         self.next += count;
-        Ok(self.file.as_file().set_len(0)?)
+        Ok(())
+    }
+
+    /// For lines without numbers: each operation must leave one that contains `text`.
+    pub fn counting(self, text: &'static str) -> Witness {
+        Box::new(move |count| {
+            let pick = |line: &str| line.contains(text).then_some(());
+            self.drain(count, pick).map(drop)
+        })
+    }
+
+    /// Waits until `pick` finds `count` lines and no more, and empties the file.
+    fn drain<T>(&self, count: u64, pick: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut lines = self.lines_once_quiet(&pick)?;
+        while (lines.len() as u64) < count && Instant::now() < deadline {
+            lines = self.lines_once_quiet(&pick)?;
+        }
+        let found = lines.len() as u64;
+        ensure!(found == count, "the log has {found} lines, not {count}");
+        self.file.as_file().set_len(0)?;
+        Ok(lines)
     }
 
     /// Reading while the file grows would take time from its writer, which may share this core.
-    fn numbers_once_quiet(&self) -> Result<Vec<u64>> {
+    fn lines_once_quiet<T>(&self, pick: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
         let size = |file: &File| file.metadata().map(|metadata| metadata.len());
         loop {
             let before = size(self.file.as_file())?;
@@ -67,7 +89,7 @@ impl LogFile {
         let whole = text
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'));
-        Ok(whole.filter_map(number_of).collect())
+        Ok(whole.filter_map(pick).collect())
     }
 }
 

@@ -1,0 +1,105 @@
+//! `coreloop-kv` against Redis.
+
+use anyhow::Result;
+
+use super::launch::{Launch, SETTINGS};
+use super::resp::{self, STORE_CLIENTS, VALUE_SIZE};
+use crate::contest::{Contest, Entrant, Target, Turn};
+use crate::harness::{Bench, Contender, Program, Role, Table};
+use crate::servers::Server;
+
+const CONTENDERS: [Contender; 3] = Contender::duel(
+    Contender::installed("redis-server"),
+    Contender::example("coreloop-kv"),
+);
+
+const KEYS: usize = 100_000;
+const MANY_KEYS: usize = 1_000_000;
+const SUBSCRIBERS: usize = 1000;
+const BURST: usize = 128;
+
+/// The depth of the pipeline, coreloop's workers, and the target.
+const STORES: [(usize, usize, Option<Target>); 4] = [
+    (16, 1, Some(Target::Cheaper(2.0))),
+    (1, 1, Some(Target::Cheaper(1.3))),
+    (16, 2, None),
+    (1, 2, None),
+];
+
+pub fn compare(bench: &mut Bench) -> Result<()> {
+    for (depth, workers, target) in STORES {
+        let suffix = if workers > 1 { "-two-workers" } else { "" };
+        let case = format!("kv-{STORE_CLIENTS}x{depth}{suffix}");
+        let outcomes = Contest::new(case, &CONTENDERS, "command", Turn::Paced(10_000))
+            .targeted(target.is_some())
+            .run(bench, |bench, program| {
+                Entrant::new(start(bench, program, workers)?, resp::store(KEYS, depth))
+            })?;
+        if let Some((outcomes, target)) = outcomes.zip(target) {
+            outcomes.judge(bench, target);
+            if depth > 1 {
+                outcomes.headline(bench);
+            }
+        }
+    }
+    publish(bench)?;
+    memory(bench)
+}
+
+fn publish(bench: &mut Bench) -> Result<()> {
+    let case = format!("publish-{SUBSCRIBERS}x{BURST}");
+    let contest = Contest {
+        share: 2, // One burst outlasts a usual turn.
+        ..Contest::new(case, &CONTENDERS, "delivery", Turn::Bulk)
+    };
+    let outcomes = contest.run(bench, |bench, program| {
+        Entrant::new(start(bench, program, 1)?, resp::publish(SUBSCRIBERS, BURST))
+    })?;
+    if let Some(outcomes) = outcomes {
+        outcomes.judge(bench, Target::Cheaper(2.0));
+    }
+    Ok(())
+}
+
+fn memory(bench: &mut Bench) -> Result<()> {
+    const CASE: &str = "kv-memory-1M";
+    if !bench.wants(CASE) {
+        return Ok(());
+    }
+    let title = format!("{CASE} (keys of 11 B, values of {VALUE_SIZE} B)");
+    let mut table = Table::new(title, &["contender", "bytes per key"]);
+    for program in bench.build(&CONTENDERS)? {
+        let server = start(bench, &program, 1)?;
+        let before = server.process.anonymous_bytes()?;
+        let mut clients = server.open(resp::store(MANY_KEYS, 16))?;
+        // A server that had dropped keys would look thrifty.
+        server.process.blame(clients.lap())?;
+        // Their buffers have grown with the filling, and are no cost of a key.
+        drop(clients);
+        server.process.settle()?;
+        let bytes = server.process.anonymous_bytes()?.saturating_sub(before);
+        let per_key = format!("{:.1}", bytes as f64 / MANY_KEYS as f64);
+        table.row([program.name.into(), per_key]);
+    }
+    println!("{table}");
+    Ok(())
+}
+
+fn start(bench: &Bench, program: &Program, workers: usize) -> Result<Server> {
+    let launch = Launch::new(bench, program)?;
+    if program.role == Role::Subject {
+        return launch.start_example("", workers);
+    }
+    // Only loopback reaches it. Protected mode would refuse the clients, which are 127.1.x.1.
+    let settings = format!(
+        "bind {}
+         port {}
+         protected-mode no
+         save \"\"
+         appendonly no
+         latency-tracking no",
+        launch.address.ip(),
+        launch.address.port()
+    );
+    launch.start(&settings, &[SETTINGS])
+}
