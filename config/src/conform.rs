@@ -54,7 +54,7 @@ fn unknown_key(table: &str, name: &str, known: &[&str]) -> String {
 fn home(name: &str) -> Option<String> {
     let fields = Listeners::FIELDS.iter().map(|&f| (Listeners::KEY, f));
     let tls = TlsTable::FIELDS.iter().map(|&f| (TlsTable::KEY, f));
-    let mut keys = KEYS.iter().map(Key::split).chain(fields).chain(tls);
+    let mut keys = fields.chain(KEYS.iter().map(Key::split)).chain(tls);
     keys.find_map(|(table, key)| match (table, same(key, name)) {
         ("", true) => Some("at the top of the file, before any table".to_owned()),
         (_, true) => Some(format!("in {}", header(table))),

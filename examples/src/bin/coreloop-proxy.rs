@@ -1,7 +1,7 @@
 //! A TCP proxy that spreads clients over the servers in `[app] upstream`.
 
 use coreloop::{
-    CloseReason, Config, Conn, ConnId, Endpoint, Input, Result, Server, Service, Worker,
+    CloseReason, Config, Conn, ConnId, Endpoint, Input, Result, Server, Service, TimerId, Worker,
 };
 use std::time::Duration;
 
@@ -22,8 +22,11 @@ impl Default for App {
 }
 
 /// Each worker has its own view of the upstreams.
+#[derive(Default)]
 struct Proxy {
+    /// One that a reload removes keeps its place, as its connections go on.
     upstreams: Vec<Upstream>,
+    checks: Option<TimerId>,
     /// Where the next search starts, so that ties go round.
     next: usize,
 }
@@ -31,6 +34,7 @@ struct Proxy {
 struct Upstream {
     endpoint: Endpoint,
     connections: usize,
+    is_listed: bool,
     is_healthy: bool,
     is_being_checked: bool,
 }
@@ -130,9 +134,42 @@ impl Service for Proxy {
             _ => {}
         }
     }
+
+    fn on_reload(&mut self, worker: &mut Worker<Self>, config: &Config) -> Result {
+        self.configure(worker, &config.app()?)
+    }
 }
 
 impl Proxy {
+    fn configure(&mut self, worker: &mut Worker<Self>, app: &App) -> Result {
+        if app.upstream.is_empty() || app.check_interval.is_zero() {
+            return Err(
+                "[app] needs at least one upstream, and a check_interval above zero".into(),
+            );
+        }
+        self.upstreams
+            .iter_mut()
+            .for_each(|upstream| upstream.is_listed = false);
+        for endpoint in app.upstream.iter().cloned() {
+            let is_same = |known: &&mut Upstream| {
+                !known.is_listed && known.endpoint.to_string() == endpoint.to_string()
+            };
+            match self.upstreams.iter_mut().find(is_same) {
+                Some(known) => known.is_listed = true,
+                None => self.upstreams.push(Upstream {
+                    endpoint,
+                    connections: 0,
+                    is_listed: true,
+                    is_healthy: true,
+                    is_being_checked: false,
+                }),
+            }
+        }
+        let checks = worker.every(app.check_interval, Self::check_health);
+        self.checks.replace(checks).map(|old| worker.cancel(old));
+        Ok(())
+    }
+
     /// Tries the healthy upstream with the fewest connections, and the others if none is left.
     fn connect(&mut self, worker: &mut Worker<Self>, client: ConnId, mut tried: Vec<usize>) {
         let Ok(mut stream) = worker.stream(client) else {
@@ -146,7 +183,7 @@ impl Proxy {
             )
         };
         let Some(index) = in_turn
-            .filter(|index| !tried.contains(index))
+            .filter(|index| self.upstreams[*index].is_listed && !tried.contains(index))
             .min_by_key(rank)
         else {
             return stream.abort();
@@ -162,7 +199,7 @@ impl Proxy {
 
     fn check_health(&mut self, worker: &mut Worker<Self>) {
         for (index, upstream) in self.upstreams.iter_mut().enumerate() {
-            if !std::mem::replace(&mut upstream.is_being_checked, true) {
+            if upstream.is_listed && !std::mem::replace(&mut upstream.is_being_checked, true) {
                 worker.connect(&upstream.endpoint, Side::Check { upstream: index });
             }
         }
@@ -179,20 +216,8 @@ impl Upstream {
 
 fn main() -> Result {
     let (config, app) = Config::from_args_with::<App>()?;
-    if app.upstream.is_empty() || app.check_interval.is_zero() {
-        return Err("[app] needs at least one upstream, and a check_interval above zero".into());
-    }
     Ok(Server::new(config).run(move |worker| {
-        worker.every(app.check_interval, Proxy::check_health);
-        let upstream = |endpoint| Upstream {
-            endpoint,
-            connections: 0,
-            is_healthy: true,
-            is_being_checked: false,
-        };
-        Ok(Proxy {
-            upstreams: app.upstream.iter().cloned().map(upstream).collect(),
-            next: 0,
-        })
+        let mut proxy = Proxy::default();
+        proxy.configure(worker, &app).map(|()| proxy)
     })?)
 }

@@ -94,9 +94,10 @@ impl Connection {
         self.account(common);
     }
 
-    /// Ends the connection now, because the worker stops. It is reset only if output is lost.
+    /// Ends the connection now, because the worker stops. It is reset only if output is lost, or
+    /// if it is a relay, whose stream would otherwise look whole.
     pub(crate) fn abandon(&mut self, common: &mut Common) {
-        match self.owes_output() {
+        match self.owes_output() || self.relays() {
             false => self.close(CloseReason::Shutdown, common),
             true => self.kill(CloseReason::Shutdown, common),
         }

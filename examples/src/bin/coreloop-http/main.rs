@@ -5,16 +5,31 @@ mod files;
 mod request;
 mod response;
 
-use coreloop::{Config, Conn, Input, Result, Server, Service};
+use coreloop::{Config, Conn, Input, Result, Server, Service, Worker};
 use files::Root;
 use request::{Parser, Request};
 use response::{Content, Responder, Response, Status};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// How long an idle connection is kept once the server shuts down.
+const LAST_REQUEST: Duration = Duration::from_secs(1);
 
 #[derive(serde::Deserialize)]
 struct App {
     root: Option<PathBuf>,
+}
+
+impl App {
+    fn open_root(&self) -> Result<Option<Arc<Root>>> {
+        Ok(self
+            .root
+            .as_deref()
+            .map(Root::open)
+            .transpose()?
+            .map(Arc::new))
+    }
 }
 
 struct Http {
@@ -48,6 +63,20 @@ impl Service for Http {
             Ok(None) => {}
             Err(status) => self.respond(conn, client, &Request::UNREADABLE, status.into()),
         }
+        Ok(())
+    }
+
+    /// A busy client's next request may be on its way. Its response says that this is the last.
+    fn on_drain(&mut self, conn: &mut Conn<Self>, _: &mut Client) -> Result {
+        conn.after(LAST_REQUEST, |_, conn, _| {
+            conn.close_when_quiet();
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn on_reload(&mut self, _: &mut Worker<Self>, config: &Config) -> Result {
+        self.root = config.app::<App>()?.open_root()?;
         Ok(())
     }
 }
@@ -104,11 +133,7 @@ impl Http {
 
 fn main() -> Result {
     let (config, app) = Config::from_args_with::<App>()?;
-    let root = app
-        .root
-        .map(|root| Root::open(&root))
-        .transpose()?
-        .map(Arc::new);
+    let root = app.open_root()?;
     Ok(Server::new(config).run(move |_worker| {
         Ok(Http {
             root: root.clone(),
