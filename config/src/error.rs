@@ -52,7 +52,6 @@ impl Place {
             Self::Line(Some(path), line) => format!("{}:{line}: {message}", path.display()),
             Self::Line(None, line) => format!("line {line}: {message}"),
             Self::Variable(name) => format!("{name}: {message}"),
-            #[cfg(feature = "clap")]
             Self::Flag(name) => format!("--{name}: {message}"),
         };
         Error(escape_controls(&message))

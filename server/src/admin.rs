@@ -5,8 +5,8 @@ use crate::conn::Input;
 use crate::error::{Error, Result};
 use crate::metrics::Registry;
 use crate::worker::{Conn, Crew, Mail, Recruit, Report, Service};
+use crate::world::World;
 use coreloop_config::{Config, Dispatch};
-use coreloop_loop::Clock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -34,7 +34,7 @@ impl Admin {
         config.timeouts.write = Some(PATIENCE);
         let (tell, drained) = mpsc::channel();
         let report = move |report| _ = matches!(report, Report::Drained).then(|| tell.send(()));
-        let (crew, mut mailboxes) = Crew::new(config, 1, &Clock::system(), Arc::new(report))?;
+        let (crew, mut mailboxes) = Crew::new(config, 1, World::real(), Arc::new(report))?;
         crew.seats.set_max(MAX_CONNECTIONS);
         let is_ready = Arc::new(AtomicBool::new(true));
         let pages = Pages {

@@ -16,6 +16,8 @@ type Job = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Pool {
     name: &'static str,
+    /// Without them, its jobs wait for `take_job`.
+    has_threads: bool,
     sender: Sender<Job>,
     receiver: Receiver<Job>,
     state: Arc<Mutex<State>>,
@@ -30,7 +32,7 @@ struct State {
 }
 
 impl Pool {
-    pub(crate) fn new(name: &'static str, max_threads: usize) -> Self {
+    pub(crate) fn new(name: &'static str, max_threads: usize, has_threads: bool) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
         let state = State {
             max_threads,
@@ -40,6 +42,7 @@ impl Pool {
         };
         Self {
             name,
+            has_threads,
             sender,
             receiver,
             state: Arc::new(state.into()),
@@ -50,6 +53,13 @@ impl Pool {
         lock(&self.state).max_threads = max_threads;
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn take_job(&self) -> Option<impl FnOnce() + use<>> {
+        let job = self.receiver.try_recv().ok()?;
+        lock(&self.state).jobs -= 1;
+        Some(|| _ = panics::catch(job))
+    }
+
     /// Has a thread pass `value` to `job`, or hands `value` back.
     pub(crate) fn run<T: Send + 'static>(
         &self,
@@ -57,7 +67,7 @@ impl Pool {
         job: impl FnOnce(T) + Send + 'static,
     ) -> Result<(), T> {
         let mut state = lock(&self.state);
-        if state.jobs >= state.threads && state.threads < state.max_threads {
+        if self.has_threads && state.jobs >= state.threads && state.threads < state.max_threads {
             let (jobs, shared) = (self.receiver.clone(), self.state.clone());
             let builder = thread::Builder::new().name(format!("{}-{}", self.name, state.threads));
             match unpinned(|| builder.spawn(move || serve(&jobs, &shared))) {
@@ -68,7 +78,7 @@ impl Pool {
                 Err(_) => {}
             }
         }
-        if state.threads == 0 || state.jobs >= state.threads + QUEUE_LIMIT {
+        if self.has_threads && state.threads == 0 || state.jobs >= state.threads + QUEUE_LIMIT {
             return Err(value);
         }
         state.jobs += 1;

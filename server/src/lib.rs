@@ -31,6 +31,7 @@ mod accept;
 mod address;
 mod admin;
 mod blocking;
+mod channel;
 pub mod codec;
 mod conn;
 mod cores;
@@ -47,11 +48,14 @@ mod signals;
 mod sockets;
 mod succession;
 mod sys;
+#[cfg(feature = "testing")]
+pub mod testing;
 #[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
 mod tls;
 mod tls_info;
 mod udp;
 mod worker;
+mod world;
 
 pub use accept::ListenerId;
 pub use address::{Address, Credentials};
@@ -66,7 +70,7 @@ pub use server::Server;
 pub use tls::ClientTls;
 pub use tls_info::TlsInfo;
 pub use udp::UdpPeer;
-pub use worker::{Conn, Dropped, Handle, Promise, Service, Worker};
+pub use worker::{CannotMove, Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
 
 pub use bytes::Bytes;
 pub use coreloop_config::{self as config, Config};

@@ -5,9 +5,9 @@ use crate::error::{Error, Result};
 use crate::running::Running;
 use crate::succession::Predecessor;
 use crate::worker::{Service, Stateless, Worker};
+use crate::world::World;
 use crate::{log, panics, sys};
 use coreloop_config::Config;
-use coreloop_loop::Clock;
 use std::io;
 use std::sync::Arc;
 
@@ -61,7 +61,7 @@ impl Server {
             tracing::warn!(%error, "cannot raise the open-file limit");
         }
         let process = Process::take_over(log, predecessor, sockets)?;
-        Launch::prepare(self.config, Clock::system(), Some(process))
+        Launch::prepare(self.config, World::real(), Some(process))
     }
 
     /// Like [`run`](Self::run), for a protocol without state: `on_data` is
@@ -94,6 +94,6 @@ impl Server {
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<Running<S>, Error> {
         self.config.validate()?;
-        Running::start(Launch::prepare(self.config, Clock::system(), None)?, make)
+        Running::start(Launch::prepare(self.config, World::real(), None)?, make)
     }
 }

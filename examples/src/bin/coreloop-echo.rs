@@ -1,12 +1,13 @@
 //! Sends back whatever it receives, over TCP, TLS, Unix sockets or UDP, as the settings say.
 
-use coreloop::{Config, Conn, Input, Result, Server, Service, UdpPeer, Worker};
+use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, UdpPeer, Worker};
 
 struct Echo;
 
 impl Service for Echo {
     type Session = ();
     type Event = ();
+    const REBALANCE: Rebalance<Self> = Rebalance::ON;
 
     fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
         Ok(())

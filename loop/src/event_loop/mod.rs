@@ -105,6 +105,17 @@ impl<H: Handler> Loop<H> {
         self.now
     }
 
+    /// When a turn next has something to do, other than for a descriptor: [`now`](Self::now) or
+    /// earlier if it has already. This is for stepping a loop on a manual clock.
+    pub fn next_due(&self) -> Time {
+        let has_mail = self.mailbox.shared.gate.has_posts() || !self.mailbox.parcel.is_empty();
+        if self.stay_awake || has_mail {
+            self.now
+        } else {
+            self.timers.earliest().min(self.idle.earliest())
+        }
+    }
+
     /// The clock that the loop runs on.
     #[inline]
     pub fn clock(&self) -> &Clock {

@@ -2,6 +2,7 @@
 
 use super::seats::Seats;
 use crate::address::PackedAddress;
+use crate::channel::Channel;
 use crate::log::Throttle;
 use coreloop_loop::{Handler, Interest, Loop};
 use socket2::Socket;
@@ -24,7 +25,7 @@ pub(crate) struct Listener {
 
 /// A socket that has a seat.
 pub(crate) struct Accepted {
-    pub(crate) socket: Socket,
+    pub(crate) channel: Channel,
     pub(crate) peer: PackedAddress,
     /// The index of its listener's settings.
     pub(crate) entrance: u8,
@@ -66,7 +67,7 @@ impl Acceptor {
             .socket
             .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
             .map(|(socket, peer)| Accepted {
-                socket,
+                channel: Channel::Socket(socket),
                 peer: PackedAddress::new(&peer),
                 entrance: listener.entrance,
             });

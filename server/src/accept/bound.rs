@@ -18,6 +18,7 @@ use std::sync::Arc;
 /// What the admin endpoint is called among the listeners, as by systemd.
 const ADMIN: &str = "admin";
 
+#[derive(Default)]
 pub(crate) struct Bound {
     /// The settings' listeners, and after them the admin endpoint's.
     entries: Vec<Listen>,

@@ -34,8 +34,13 @@ impl Seats {
         self.announce_if_wanted();
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn has_room(&self) -> bool {
+        self.taken.load(SeqCst) < self.max()
+    }
+
     /// If there is no seat, the next free one is announced.
-    pub(super) fn take(&self) -> bool {
+    pub(crate) fn take(&self) -> bool {
         let take = || {
             self.taken
                 .fetch_update(SeqCst, SeqCst, |n| (n < self.max()).then_some(n + 1))
@@ -69,6 +74,11 @@ impl Seats {
     /// Counts a seat that has been taken toward a worker.
     pub(crate) fn assign(&self, worker: usize) {
         self.by_worker[worker].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn reassign(&self, from: usize, to: usize) {
+        self.by_worker[from].fetch_sub(1, Relaxed);
+        self.assign(to);
     }
 
     /// Frees a seat that was assigned.

@@ -8,7 +8,9 @@ use super::reply::ReplyPath;
 use super::transport::Transport;
 use crate::accept::{Accepted, Entrance};
 use crate::address::{Address, PackedAddress};
+use crate::channel::Channel;
 use crate::endpoint::Endpoint;
+use crate::world::Network;
 use coreloop_config::Config;
 use coreloop_loop::Time;
 use std::sync::Arc;
@@ -62,6 +64,7 @@ impl Rules {
 pub(crate) struct Common {
     pub(crate) rules: Rules,
     pub(crate) entrances: Arc<[Entrance]>,
+    pub(super) network: Option<Network>,
     pub(super) reply_path: Arc<dyn ReplyPath>,
     pub(crate) draining: bool,
     /// Bytes in and out, ever.
@@ -106,6 +109,7 @@ pub(crate) enum Pause {
     Pending = 16,
     Rate = 32,
     Opening = 64,
+    Moving = 128,
 }
 
 /// All that an idle connection costs.
@@ -133,6 +137,8 @@ pub(crate) struct Connection {
     pub(crate) counted: bool,
     /// `on_drain` has run.
     pub(crate) draining: bool,
+    /// The service has chosen its worker.
+    pub(crate) placed: bool,
     pub(super) high_water: u32,
     pub(super) activity: Activity,
     pub(super) buffers: Option<Box<Buffers>>,
@@ -141,7 +147,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
-        let transport = Transport::new(Some(accepted.socket), accepted.peer.is_unix());
+        let transport = Transport::new(accepted.channel, accepted.peer.is_unix());
         let mut conn = Self::new(id, transport, accepted.peer, rules, now);
         conn.entrance = accepted.entrance;
         conn.replace_rates([None; 2], [rules.read_rate, rules.write_rate], now);
@@ -152,7 +158,7 @@ impl Connection {
     pub(super) fn outbound(id: ConnId, to: Endpoint, rules: &Rules, at: Time) -> Self {
         let mut conn = Self::new(
             id,
-            Transport::new(None, false),
+            Transport::new(Channel::Absent, false),
             PackedAddress::UNKNOWN,
             rules,
             Time::NEVER,
@@ -184,6 +190,7 @@ impl Connection {
             congested: false,
             self_throttled: true,
             counted: false,
+            placed: false,
             draining: false,
             high_water: rules.high_water(),
             activity: Activity::new(now, rules.idle),
@@ -219,7 +226,7 @@ impl Connection {
     /// The client of a Unix socket has no name of its own, and goes by the socket's.
     pub(crate) fn peer_address(&self) -> Address {
         let of_socket = || {
-            let socket = self.transport.socket().ok()?;
+            let socket = self.transport.channel.socket()?;
             let name = if self.is_outbound() {
                 socket.peer_addr()
             } else {

@@ -196,7 +196,7 @@ impl Connection {
             return;
         }
         // A peer that is still taking a reply from the kernel is not idle.
-        let unacknowledged = self.transport.unacknowledged();
+        let unacknowledged = self.transport.channel.unacknowledged();
         if unacknowledged > 0 || self.has_output_to_send() {
             let stall = self.buffers(common).stall.get_or_insert(Stall::new(now));
             stall.sample(unacknowledged, now);

@@ -4,14 +4,10 @@ use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase};
 use super::output::Wire;
 use super::secure::Secure;
-use super::transport::{Transport, file_too_short};
+use super::transport::Transport;
 use coreloop_loop::Time;
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
-
-/// How much of a file is read at once to be encrypted.
-const FILE_PIECE: usize = 64 << 10;
 
 struct Filtered<'a> {
     transport: &'a mut Transport,
@@ -55,13 +51,7 @@ impl Wire for Filtered<'_> {
                 .send_file(file, offset, len)
                 .inspect(|sent| self.allowance -= sent),
             Some(secure) if secure.room() == 0 => Ok(0),
-            Some(_) => {
-                let mut piece = vec![0; len.min(FILE_PIECE)];
-                match file.read_at(&mut piece, offset)? {
-                    0 => Err(file_too_short()),
-                    n => self.send(&[IoSlice::new(&piece[..n])], false),
-                }
-            }
+            Some(_) => self.send_copy(file, offset, len),
         }
     }
 }

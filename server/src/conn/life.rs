@@ -80,7 +80,7 @@ impl Connection {
         }
         let is_news = self.phase != Phase::Lingering;
         self.phase = Phase::Dead;
-        self.transport.reset_on_close();
+        self.transport.channel.reset_on_close();
         if let Some(extras) = &mut self.extras {
             extras.secure = None;
         }
@@ -156,7 +156,7 @@ impl Connection {
             self.end_output();
         }
         if self.output == Side::Ending && self.phase != Phase::Dead {
-            self.transport.end_output();
+            self.transport.channel.end_output();
             self.output = Side::Ended;
         }
         let buffers = self.buffers.as_mut()?;

@@ -18,6 +18,8 @@ pub(super) struct Link {
     mode: Mode,
     /// Connections that are paused until this one has room.
     waiting: Vec<ConnId>,
+    /// Some connection has named it as its sink.
+    is_sink: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -55,7 +57,10 @@ impl Stream<'_> {
     }
 
     fn link(&mut self, sink: Option<ConnId>, mode: Mode) -> Result<(), Missing> {
-        sink.map(|sink| self.table.locate(sink)).transpose()?;
+        if let Some(sink) = sink {
+            let sink = self.table.locate(sink)?;
+            self.table.edit(sink).0.extras().link.is_sink = true;
+        }
         self.table.edit(self.index).0.set_link(sink, mode);
         Ok(())
     }
@@ -67,6 +72,10 @@ impl Connection {
         (link.sink, link.mode) = (sink, mode);
         self.resume(Pause::Sink);
         self.set_self_throttled(sink.is_none() && !self.is_outbound());
+    }
+
+    pub(crate) fn is_linked(&self) -> bool {
+        self.has_extra(|extras| extras.link.sink.is_some() || extras.link.is_sink)
     }
 
     #[inline]

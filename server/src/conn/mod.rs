@@ -24,7 +24,7 @@ mod table;
 mod transport;
 
 pub use close_reason::CloseReason;
-pub(crate) use connection::{Pause, Rules};
+pub(crate) use connection::{Connection, Pause, Rules};
 pub use id::{ConnId, Missing};
 pub(crate) use input::Search;
 pub use input::{FrameTooLarge, Input};

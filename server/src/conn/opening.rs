@@ -5,6 +5,7 @@ use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase, Side};
 use super::transport::Transport;
 use crate::address::PackedAddress;
+use crate::channel::Channel;
 use crate::endpoint::Endpoint;
 use crate::sockets;
 use crate::tls::Setup;
@@ -155,14 +156,12 @@ impl Connection {
                 let none = io::Error::new(ErrorKind::NotFound, "its name has no address");
                 return self.try_next(addresses.into_iter(), none, common, now);
             }
-            Step::Connecting(rest) => {
-                match self.transport.socket().and_then(sockets::has_connected) {
-                    Ok(true) => return self.connected(common, now),
-                    Ok(false) if !is_late => self.begin_step(Step::Connecting(rest), until),
-                    Ok(false) => return self.try_next(rest, timed_out("connecting"), common, now),
-                    Err(error) => return self.try_next(rest, error, common, now),
-                }
-            }
+            Step::Connecting(rest) => match self.transport.channel.has_connected() {
+                Ok(true) => return self.connected(common, now),
+                Ok(false) if !is_late => self.begin_step(Step::Connecting(rest), until),
+                Ok(false) => return self.try_next(rest, timed_out("connecting"), common, now),
+                Err(error) => return self.try_next(rest, error, common, now),
+            },
             Step::BeforeHandshake if self.has_unread() => {
                 self.kill(
                     CloseReason::Tls("plain text was sent behind STARTTLS".into()),
@@ -190,6 +189,21 @@ impl Connection {
 
     fn look_up(&mut self, common: &mut Common, now: Time) -> Need {
         let (endpoint, wanted) = (self.endpoint(), Arc::new(()));
+        match common.network.as_ref().map(|connect| connect(&endpoint)) {
+            None => {}
+            Some(Ok((channel, peer))) => {
+                (self.transport, self.peer) = (Transport::connecting(channel, false), peer);
+                self.begin_step(
+                    Step::Connecting(Vec::new().into_iter()),
+                    now + common.rules.connect,
+                );
+                return Need::Watch;
+            }
+            Some(Err(error)) => {
+                self.give_up(error, common);
+                return Need::Nothing;
+            }
+        }
         if let Some(address) = endpoint.literal() {
             self.begin_step(Step::Resolved(address.map(|only| vec![only])), Time::NEVER);
             return self.proceed(common, now);
@@ -210,7 +224,8 @@ impl Connection {
             self.peer = PackedAddress::new(&address);
             match sockets::connect(&address) {
                 Ok(socket) => {
-                    self.transport = Transport::connecting(socket, address.is_unix());
+                    self.transport =
+                        Transport::connecting(Channel::Socket(socket), address.is_unix());
                     self.begin_step(Step::Connecting(rest), now + common.rules.connect);
                     return Need::Watch;
                 }

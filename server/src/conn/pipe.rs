@@ -43,7 +43,7 @@ impl Pipe {
             )
             .ok()
         };
-        self.len = from.socket().ok().and_then(splice).unwrap_or(0);
+        self.len = from.channel.socket().and_then(splice).unwrap_or(0);
         self.len
     }
 

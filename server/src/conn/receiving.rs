@@ -76,7 +76,7 @@ impl Connection {
 
     /// A rate holds up reading, but not what has been read.
     #[inline]
-    pub(super) fn reads_for_service(&self) -> bool {
+    pub(crate) fn reads_for_service(&self) -> bool {
         self.pauses == 0 && self.is_open()
     }
 
@@ -231,7 +231,7 @@ impl Connection {
     }
 
     #[inline]
-    pub(super) fn is_paused(&self, why: Pause) -> bool {
+    pub(crate) fn is_paused(&self, why: Pause) -> bool {
         self.pauses & why as u8 != 0
     }
 

@@ -1,8 +1,8 @@
 use super::close_reason::CloseReason;
 use super::connection::Pause;
 use super::id::ConnId;
+use super::output::file_too_short;
 use super::table::Table;
-use super::transport::file_too_short;
 use crate::accept::ListenerId;
 use crate::address::{Address, Credentials};
 use bytes::Bytes;
@@ -54,15 +54,13 @@ impl Stream<'_> {
         {
             return Ok(Address::Tcp(stated));
         }
-        Ok(Address::of_stream(
-            &self.table[self.index].transport.socket()?.local_addr()?,
-        ))
+        self.table[self.index].transport.channel.local()
     }
 
     /// Who is at the other end of a Unix socket. `None` for any other connection.
     pub fn peer_credentials(&self) -> Option<Credentials> {
         let transport = &self.table[self.index].transport;
-        Credentials::of_peer(transport.socket().ok().filter(|_| transport.is_unix())?)
+        Credentials::of_peer(transport.channel.socket().filter(|_| transport.is_unix())?)
     }
 
     /// The listener that accepted it, or `None` if it is outbound. Compare with

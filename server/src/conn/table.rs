@@ -7,6 +7,7 @@ use super::pipe::Pipe;
 use super::reply::ReplyPath;
 use crate::accept::{Accepted, Entrance};
 use crate::endpoint::Endpoint;
+use crate::world::Network;
 use coreloop_loop::Time;
 use std::mem;
 use std::ops::Range;
@@ -33,11 +34,13 @@ impl Table {
         rules: Rules,
         entrances: Arc<[Entrance]>,
         reply_path: Arc<dyn ReplyPath>,
+        network: Option<Network>,
     ) -> Self {
         let common = Common {
             rules,
             entrances,
             reply_path,
+            network,
             draining: false,
             received: 0,
             sent: 0,
@@ -76,8 +79,19 @@ impl Table {
     }
 
     pub(crate) fn insert_outbound(&mut self, to: Endpoint, at: Time) -> ConnId {
-        self.outbound += 1;
         self.insert(|id, rules| Connection::outbound(id, to, rules, at))
+    }
+
+    /// For one that another worker has removed.
+    pub(crate) fn insert_moved(&mut self, conn: Connection) -> ConnId {
+        self.common.held += conn.held();
+        self.common.most_held = self.common.most_held.max(conn.held());
+        self.insert(|id, _| Connection {
+            id,
+            listed: false,
+            routine: false,
+            ..conn
+        })
     }
 
     fn insert(&mut self, make: impl FnOnce(ConnId, &Rules) -> Connection) -> ConnId {
@@ -89,18 +103,20 @@ impl Table {
             self.slots.push(None);
             ConnId::first(self.worker, self.slots.len() - 1)
         });
-        self.slots[id.index()] = Some(make(id, &self.common.rules));
+        let conn = make(id, &self.common.rules);
+        self.outbound += usize::from(conn.is_outbound());
+        self.slots[id.index()] = Some(conn);
         self.len += 1;
         id
     }
 
-    /// Closes the socket.
-    pub(crate) fn remove(&mut self, index: usize) {
-        if let Some(conn) = self.slots[index].take() {
-            self.free.extend(conn.id.successor());
-            self.len -= 1;
-            self.outbound -= usize::from(conn.is_outbound());
-        }
+    pub(crate) fn remove(&mut self, index: usize) -> Connection {
+        let conn = self.slots[index].take().expect("a slot is freed once");
+        self.free.extend(conn.id.successor());
+        self.len -= 1;
+        self.outbound -= usize::from(conn.is_outbound());
+        self.common.held -= conn.held();
+        conn
     }
 
     #[inline]

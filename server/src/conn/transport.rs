@@ -1,20 +1,17 @@
 //! A socket, and what its edge-triggered events have said about it.
 
-use super::output::Wire;
+use super::output::{Wire, file_too_short};
+use crate::channel::{Channel, Readiness};
 use crate::sys;
-use coreloop_loop::{Interest, Ready};
+use coreloop_loop::Interest;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, ReturnFlags, SendFlags};
 use socket2::Socket;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
-use std::net::Shutdown;
-use std::os::fd::AsFd;
-use std::time::Duration;
 
 pub(crate) struct Transport {
-    /// Absent until an outbound connection has an address to try.
-    socket: Option<Socket>,
+    pub(crate) channel: Channel,
     is_unix: bool,
     readable: bool,
     writable: bool,
@@ -26,9 +23,9 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(socket: Option<Socket>, is_unix: bool) -> Self {
+    pub(super) fn new(channel: Channel, is_unix: bool) -> Self {
         Self {
-            socket,
+            channel,
             is_unix,
             readable: false,
             writable: true,
@@ -39,17 +36,12 @@ impl Transport {
     }
 
     /// For a socket that becomes writable when it has connected.
-    pub(super) fn connecting(socket: Socket, is_unix: bool) -> Self {
+    pub(super) fn connecting(channel: Channel, is_unix: bool) -> Self {
         Self {
             writable: false,
             watches_output: true,
-            ..Self::new(Some(socket), is_unix)
+            ..Self::new(channel, is_unix)
         }
-    }
-
-    #[inline]
-    pub(crate) fn socket(&self) -> io::Result<&Socket> {
-        self.socket.as_ref().ok_or(ErrorKind::NotConnected.into())
     }
 
     pub(super) fn is_unix(&self) -> bool {
@@ -57,12 +49,11 @@ impl Transport {
     }
 
     #[inline]
-    pub(crate) fn note(&mut self, ready: Ready) {
-        self.readable |= ready.is_readable();
-        self.writable |= ready.is_writable();
-        self.broken |= ready.is_error();
-        self.short_read_drains &=
-            !(ready.is_read_closed() || ready.is_error() || ready.is_priority());
+    pub(crate) fn note(&mut self, ready: Readiness) {
+        self.readable |= ready.readable;
+        self.writable |= ready.writable;
+        self.broken |= ready.broken;
+        self.short_read_drains &= !ready.unusual;
     }
 
     /// What to watch it for. Room to write is left out until it is lacking, since a socket would
@@ -109,7 +100,7 @@ impl Transport {
     /// The error that an event announced.
     #[inline]
     pub(super) fn failure(&self) -> Option<io::Error> {
-        let pending = || self.socket.as_ref()?.take_error().ok()?;
+        let pending = || self.channel.socket()?.take_error().ok()?;
         self.broken
             .then(|| pending().unwrap_or_else(|| ErrorKind::ConnectionReset.into()))
     }
@@ -118,8 +109,7 @@ impl Transport {
     #[inline(always)]
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         let received = match self.is_unix {
-            false => unless_blocked(net::recv(self.socket()?, &mut *buffer, RecvFlags::empty()))?
-                .map(|(n, _)| n),
+            false => unless_blocked(self.channel.receive(buffer, RecvFlags::empty()))?,
             true => self.receive_from_unix(buffer)?,
         };
         self.readable = received.is_some_and(|n| n == buffer.len() || !self.short_read_drains);
@@ -131,7 +121,7 @@ impl Transport {
     fn receive_from_unix(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         let buffers = &mut [IoSliceMut::new(buffer)];
         let message = net::recvmsg(
-            self.socket()?,
+            self.channel.socket().ok_or(Errno::NOTSOCK)?,
             buffers,
             &mut Default::default(),
             RecvFlags::empty(),
@@ -144,16 +134,16 @@ impl Transport {
 
     /// Zero if there is nothing, or the end.
     pub(super) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(
-            unless_blocked(net::recv(self.socket()?, buffer, RecvFlags::PEEK))?
-                .map_or(0, |(n, _)| n),
-        )
+        Ok(unless_blocked(self.channel.receive(buffer, RecvFlags::PEEK))?.unwrap_or(0))
     }
 
     /// Takes as many bytes as `buffer` has, which `peek` has shown to be there.
     pub(super) fn skip(&mut self, buffer: &mut [u8]) -> io::Result<()> {
         self.readable = true;
-        io::Read::read_exact(&mut self.socket()?, buffer)
+        match self.channel.receive(buffer, RecvFlags::empty())? {
+            n if n == buffer.len() => Ok(()),
+            _ => Err(ErrorKind::UnexpectedEof.into()),
+        }
     }
 
     /// Whether an event has announced something else than data.
@@ -167,31 +157,10 @@ impl Transport {
         len: usize,
         send: impl FnOnce(&Socket) -> Result<usize, Errno>,
     ) -> io::Result<Option<usize>> {
-        let socket = self.socket()?;
+        let socket = self.channel.socket().ok_or(Errno::NOTSOCK)?;
         let sent = unless_blocked(sys::without_sigpipe(len, || send(socket)))?;
         self.writable = sent.is_some();
         Ok(sent)
-    }
-
-    /// Bytes in the kernel that the peer has not acknowledged.
-    pub(super) fn unacknowledged(&self) -> usize {
-        self.socket()
-            .and_then(|socket| sys::send_queue_len(socket.as_fd()))
-            .unwrap_or(0)
-    }
-
-    /// Sends FIN. It fails only on a broken socket, which an event reports too.
-    pub(super) fn end_output(&self) {
-        let _ = self
-            .socket()
-            .and_then(|socket| socket.shutdown(Shutdown::Write));
-    }
-
-    /// Makes the coming close a reset, which frees the kernel's backlog as well.
-    pub(super) fn reset_on_close(&self) {
-        let _ = self
-            .socket()
-            .and_then(|socket| socket.set_linger(Some(Duration::ZERO)));
     }
 }
 
@@ -200,29 +169,21 @@ impl Wire for Transport {
     fn send(&mut self, slices: &[IoSlice], more: bool) -> io::Result<usize> {
         let mut flags = SendFlags::NOSIGNAL;
         flags.set(SendFlags::MORE, more);
-        let result = match slices {
-            [only] => net::send(self.socket()?, only, flags),
-            _ => net::sendmsg(self.socket()?, slices, &mut Default::default(), flags),
-        };
-        let sent = unless_blocked(result)?.unwrap_or(0);
+        let sent = unless_blocked(self.channel.send(slices, flags))?.unwrap_or(0);
         self.writable = sent == slices.iter().map(|slice| slice.len()).sum();
         Ok(sent)
     }
 
     fn send_file(&mut self, file: &File, mut offset: u64, len: usize) -> io::Result<usize> {
+        if self.channel.socket().is_none() {
+            return self.send_copy(file, offset, len);
+        }
         let send = |socket: &Socket| rustix::fs::sendfile(socket, file, Some(&mut offset), len);
         match self.send_in_bulk(len, send)? {
             Some(0) => Err(file_too_short()),
             sent => Ok(sent.unwrap_or(0)),
         }
     }
-}
-
-pub(super) fn file_too_short() -> io::Error {
-    io::Error::new(
-        ErrorKind::UnexpectedEof,
-        "a file ended before the range that was to be sent",
-    )
 }
 
 #[inline]

@@ -9,8 +9,9 @@ use crate::error::{Error, Result};
 use crate::resources::Resources;
 use crate::sys::Courtesy;
 use crate::worker::{Crew, Handle, Mailboxes, Recruit, Service, Worker};
+use crate::world::World;
 use coreloop_config::{Config, Dispatch};
-use coreloop_loop::{Clock, Loop, Mailbox};
+use coreloop_loop::{Loop, Mailbox};
 use std::sync::Arc;
 use tracing::{info, warn};
 
@@ -28,7 +29,7 @@ pub(crate) struct Launch<S: Service> {
 impl<S: Service> Launch<S> {
     pub(crate) fn prepare(
         config: Config,
-        clock: Clock,
+        world: World,
         mut process: Option<Process>,
     ) -> Result<Self, Error> {
         config
@@ -36,19 +37,22 @@ impl<S: Service> Launch<S> {
             .iter()
             .for_each(|warning| warn!("{warning}"));
         let cores = Machine::inspect().plan(config.threads, &config.pin)?;
-        let reports = Mailbox::new(1, clock.clone())
+        let reports = Mailbox::new(1, world.clock.clone())
             .map_err(Error::cannot("create the dispatcher's mailbox"))?;
         let (home, dispatcher) = (reports.handle().unlimited(), reports.handle().unlimited());
         let report = Arc::new(move |report| _ = dispatcher.send(report));
-        let (crew, mailboxes) = Crew::new(config, cores.len(), &clock, report)?;
+        let (crew, mailboxes) = Crew::new(config, cores.len(), world, report)?;
         let config = &crew.config;
-        let bound = Bound::open(
-            config,
-            process
-                .as_mut()
-                .map(Process::take_sockets)
-                .unwrap_or_default(),
-        )?;
+        let bound = match crew.world.is_real() {
+            true => Bound::open(
+                config,
+                process
+                    .as_mut()
+                    .map(Process::take_sockets)
+                    .unwrap_or_default(),
+            )?,
+            false => Bound::default(),
+        };
 
         let resources = Resources::inspect(files_to_come(config, cores.len(), &bound.addresses()))
             .map_err(Error::cannot("read the process's limits"))?;

@@ -108,6 +108,18 @@ impl<S: Service> Dispatcher<S> {
     }
 }
 
+#[cfg(feature = "testing")]
+impl<S: Service> Dispatcher<S> {
+    pub(crate) fn is_serving(&self) -> bool {
+        matches!(self.stage, Stage::Serving)
+    }
+
+    /// Once its loop has stopped.
+    pub(crate) fn take_failure(&mut self) -> Option<Error> {
+        self.failure.take()
+    }
+}
+
 impl<S: Service> Handler for Dispatcher<S> {
     type Event = Report;
 

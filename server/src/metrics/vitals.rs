@@ -30,7 +30,7 @@ macro_rules! activities {
 activities! {
     Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
     Drain: "on_drain", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
-    Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
+    Move: "on_leave or on_arrive", Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
     Output: "output",
 }
 
@@ -83,6 +83,10 @@ pub(crate) struct Vitals {
     pub(crate) panics: Figure,
     pub(crate) stalls: Figure,
     pub(crate) dropped_lines: Figure,
+    /// Connections sent away: to rebalance, and by the service.
+    pub(crate) moves: [Figure; 2],
+    /// The last window of time in which some worker has given it connections.
+    pub(crate) given_in: AtomicU64,
     closes: [Figure; CloseReason::LABELS.len()],
     mailbox_depth: Option<Box<dyn Fn() -> usize + Send + Sync>>,
 }
@@ -177,6 +181,14 @@ pub(super) fn report(workers: &[Arc<Vitals>], snapshot: &mut Snapshot) {
             "Connections ended.",
             &[("reason", reason)],
             &|v| v.closes[index].get() as f64,
+        );
+    }
+    for (index, by) in ["rebalancing", "service"].into_iter().enumerate() {
+        family(
+            "moves_total",
+            "Connections sent to another worker.",
+            &[("by", by)],
+            &|v| v.moves[index].get() as f64,
         );
     }
     family(

@@ -10,7 +10,7 @@ use tracing::error;
 
 impl<S: Service> Host<S> {
     #[inline]
-    pub(super) fn split<'a>(&'a mut self, lp: &'a mut Loop<Self>) -> (&'a mut S, Worker<'a, S>) {
+    pub(crate) fn split<'a>(&'a mut self, lp: &'a mut Loop<Self>) -> (&'a mut S, Worker<'a, S>) {
         (
             &mut self.service,
             Worker {
@@ -36,7 +36,7 @@ impl<S: Service> Host<S> {
     }
 
     #[inline]
-    pub(super) fn deliver_event(&mut self, lp: &mut Loop<Self>, event: S::Event) {
+    pub(crate) fn deliver_event(&mut self, lp: &mut Loop<Self>, event: S::Event) {
         self.call(lp, Activity::Event, |service, worker| {
             service.on_event(worker, event)
         });

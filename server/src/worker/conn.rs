@@ -169,6 +169,12 @@ impl ConnTimers {
         timer
     }
 
+    pub(super) fn any<H: Handler>(&self, lp: &mut Loop<H>, index: usize) -> bool {
+        self.0
+            .get(index)
+            .is_some_and(|timers| timers.iter().any(|&timer| lp.is_set(timer)))
+    }
+
     pub(super) fn cancel_all<H: Handler>(&mut self, lp: &mut Loop<H>, index: usize) {
         for timer in self
             .0

@@ -2,8 +2,10 @@
 
 use super::conn::ConnTimers;
 use super::datagrams::Datagrams;
+use super::moving::Departure;
 use super::outbox::Outboxes;
 use super::promise::{Continuation, PromisePath};
+use super::rebalancing::Balance;
 use super::stopping::Drain;
 use super::timeouts::Alarms;
 use super::{Conn, Crew, Handle, Host, Report, Service};
@@ -14,9 +16,10 @@ use crate::log::Throttle;
 use crate::metrics::{Activity, Registrar, Vitals};
 use crate::udp::UdpSocket;
 use coreloop_loop::{Idle, IdleId, Interval, Loop, Refusal, Refused, Time, TimerId, When};
+use rustc_hash::FxHashMap;
 use slab::Slab;
 use std::fmt;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, RandomState};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -35,6 +38,8 @@ pub(super) struct Core<S: Service> {
     pub(super) datagrams: Datagrams,
     pub(super) chance: fastrand::Rng,
     pub(super) drain: Drain,
+    pub(super) departures: FxHashMap<ConnId, Departure<S>>,
+    pub(super) balance: Balance,
     pub(super) vitals: Arc<Vitals>,
     /// What `on_panic` stopped the worker with.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
@@ -57,8 +62,10 @@ impl<S: Service> Core<S> {
             promises: Slab::new(),
             promise_path,
             datagrams: Datagrams::new(udp),
-            chance: fastrand::Rng::with_seed(RandomState::new().hash_one(index)),
+            chance: fastrand::Rng::with_seed(crew.world.seed.wrapping_add(index as u64)),
             drain: Drain::new(),
+            departures: FxHashMap::default(),
+            balance: Balance::default(),
             vitals: crew.metrics.vitals[index].clone(),
             failure: None,
             crew,
@@ -67,7 +74,12 @@ impl<S: Service> Core<S> {
 
     /// Says what the worker is about to do, in case that stalls.
     #[inline(always)]
-    pub(super) fn begin(&self, activity: Activity, subject: Option<ConnId>) {
+    pub(super) fn begin(&mut self, activity: Activity, subject: Option<ConnId>) {
+        if S::REBALANCE.is_on()
+            && let Some(stopwatch) = &mut self.balance.stopwatch
+        {
+            stopwatch.switch(subject, self.crew.world.clock.now());
+        }
         if self.vitals.begin(activity, subject) {
             (self.crew.report)(Report::Active(self.index));
         }

@@ -7,8 +7,9 @@ use crate::blocking::Pool;
 use crate::error::Error;
 use crate::metrics::{Registry, Vitals};
 use crate::resources::Resources;
+use crate::world::World;
 use coreloop_config::{Config, Dispatch, Limits};
-use coreloop_loop::{Clock, Mailbox};
+use coreloop_loop::Mailbox;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -51,7 +52,8 @@ pub(crate) struct Crew<S: Service> {
     pub(super) ledger: Ledger,
     pub(super) entrances: Arc<[Entrance]>,
     pub(super) census: Census,
-    pub(super) blocking: Pool,
+    pub(crate) world: World,
+    pub(crate) blocking: Pool,
     /// Apart from `blocking`, so that neither slow jobs nor slow names hold the other up.
     pub(super) resolvers: Pool,
     /// Workers that a shutdown still has to wait for: because of clients, and at all.
@@ -63,11 +65,11 @@ impl<S: Service> Crew<S> {
     pub(crate) fn new(
         config: Config,
         count: usize,
-        clock: &Clock,
+        world: World,
         report: Reporter,
     ) -> Result<(Arc<Self>, Mailboxes<S>), Error> {
         let entrances = Entrance::all(&config.listen)?;
-        let mailboxes = (0..count).map(|_| Mailbox::new(MAILBOX, clock.clone()));
+        let mailboxes = (0..count).map(|_| Mailbox::new(MAILBOX, world.clock.clone()));
         let mailboxes: Mailboxes<S> = mailboxes
             .collect::<io::Result<_>>()
             .map_err(Error::cannot("create the workers' mailboxes"))?;
@@ -92,9 +94,10 @@ impl<S: Service> Crew<S> {
             metrics: Arc::new(Registry::new(vitals.collect())),
             census: Census::default(),
             ledger: Ledger::new(count),
-            blocking: Pool::new("blocking", config.limits.blocking_threads),
-            resolvers: Pool::new("resolver", RESOLVERS),
+            blocking: Pool::new("blocking", config.limits.blocking_threads, world.is_real()),
+            resolvers: Pool::new("resolver", RESOLVERS, world.is_real()),
             busy: [count.into(), count.into()],
+            world,
             config,
             report,
             workers,

@@ -5,7 +5,8 @@ use super::datagrams::FIRST_TOKEN;
 use super::reading::ReadBuffer;
 use super::{Crew, Service, Worker};
 use crate::accept::{Accepted, Acceptor, Accepts, Listener};
-use crate::conn::{CloseReason, ConnId, Rules, Table};
+use crate::channel::{Channel, Readiness};
+use crate::conn::{CloseReason, ConnId, Pause, Rules, Table};
 use crate::error::Result;
 use crate::log::{self, Throttle};
 use crate::metrics::Activity;
@@ -57,6 +58,7 @@ impl<S: Service> Host<S> {
             Rules::new(&crew.config),
             crew.entrances.clone(),
             home.clone(),
+            crew.world.network.clone(),
         );
         let acceptor = Acceptor::new(Vec::new(), crew.seats.clone());
         let mut core = Core::new(index, crew, udp, home);
@@ -82,16 +84,31 @@ impl<S: Service> Host<S> {
     /// False if that failed, which ends the connection.
     pub(super) fn watch(&mut self, lp: &mut Loop<Self>, index: usize) -> bool {
         let (conn, common) = self.table.edit(index);
-        let (token, interest) = (conn.id.token(), conn.transport.interest());
-        let watching = conn
-            .transport
-            .socket()
-            .and_then(|socket| lp.watch(socket, token, interest));
+        let (id, interest) = (conn.id, conn.transport.interest());
+        let watching = match &conn.transport.channel {
+            Channel::Socket(socket) => lp.watch(socket, id.token(), interest),
+            Channel::Cable(cable) => {
+                let home = lp.handle().unlimited();
+                cable.set_waker(Box::new(move |ready| {
+                    _ = home.post(move |host, lp| host.on_channel(lp, id, ready))
+                }));
+                Ok(())
+            }
+            Channel::Absent => Ok(()),
+        };
         let failure =
             |error| CloseReason::Failed(format!("cannot watch the socket: {error}").into());
         watching
             .map_err(|error| conn.kill(failure(error), common))
             .is_ok()
+    }
+
+    #[inline(always)]
+    fn on_channel(&mut self, lp: &mut Loop<Self>, id: ConnId, ready: Readiness) {
+        if let Some(conn) = self.table.find(id) {
+            conn.transport.note(ready);
+            self.read(lp, id.index());
+        }
     }
 
     /// Brings one connection up to date with all that the turn did to it.
@@ -133,6 +150,9 @@ impl<S: Service> Host<S> {
         if relieved {
             self.call_conn(lp, index, Activity::Writable, S::on_writable);
         }
+        if self.table[index].is_paused(Pause::Moving) && self.depart(lp, index) {
+            return;
+        }
         if self.advance(lp, index) {
             self.watch_deadline(lp, index);
             self.table.attended(index);
@@ -148,11 +168,11 @@ impl<S: Service> Host<S> {
             self.report_close(lp, index, why);
         }
         if fate.release {
-            let conn = &self.table[index];
+            let conn = self.table.remove(index);
             if let Some(ip) = conn.peer.ip().filter(|_| conn.counted) {
                 self.core.crew.census.release(ip);
             }
-            self.table.remove(index);
+            drop(conn); // Its descriptor is free before its seat is.
             self.publish_connections();
             self.core.crew.seats.vacate(self.core.index);
         }
@@ -209,10 +229,7 @@ impl<S: Service> Handler for Host<S> {
                 _ => self.on_datagrams(lp, token),
             };
         };
-        if let Some(conn) = self.table.find(id) {
-            conn.transport.note(ready);
-            self.read(lp, id.index());
-        }
+        self.on_channel(lp, id, ready.into());
     }
 
     fn on_event(&mut self, lp: &mut Loop<Self>, mail: Mail) {
@@ -244,6 +261,7 @@ impl<S: Service> Handler for Host<S> {
         attending.clear();
         self.attending = attending;
         self.publish_vitals(lp);
+        self.rebalance(lp);
         self.publish_memory();
         if self.table.common.draining {
             self.publish_drain();

@@ -73,14 +73,30 @@ impl<S: Service> Outboxes<S> {
         value: T,
         deliver: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>, T) + Send + 'static,
     ) -> Result<(), Refused<T>> {
-        let outbox = &mut self.to[worker];
-        if outbox.load >= self.limit {
+        if !self.has_room(worker) {
             return Err(Refused {
                 value,
                 why: self.refusal(),
             });
         }
-        outbox.letters.push(|host, lp| deliver(host, lp, value));
+        self.push(crew, worker, |host, lp| deliver(host, lp, value));
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self, worker: usize) -> bool {
+        self.to[worker].load < self.limit
+    }
+
+    #[inline]
+    pub(super) fn push(
+        &mut self,
+        crew: &Crew<S>,
+        worker: usize,
+        letter: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>) + Send + 'static,
+    ) {
+        let outbox = &mut self.to[worker];
+        outbox.letters.push(letter);
         outbox.load += 1;
         let load = outbox.load;
         if outbox.letters.len() == BATCH {
@@ -91,11 +107,10 @@ impl<S: Service> Outboxes<S> {
             self.fed = Some(worker);
         }
         self.dirty = true;
-        Ok(())
     }
 
     pub(super) fn all_have_room(&self) -> Result<(), Refusal> {
-        if self.to.iter().all(|outbox| outbox.load < self.limit) {
+        if (0..self.to.len()).all(|worker| self.has_room(worker)) {
             Ok(())
         } else {
             Err(self.refusal())

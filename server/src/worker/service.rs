@@ -1,4 +1,4 @@
-use super::{Conn, Worker};
+use super::{Conn, Rebalance, Worker};
 use crate::conn::{CloseReason, ConnId, Input, Stream};
 use crate::error::Result;
 use crate::udp::UdpPeer;
@@ -16,6 +16,9 @@ pub trait Service: Sized + 'static {
     type Session: 'static;
     /// What other workers and threads send to [`on_event`](Self::on_event).
     type Event: Send + 'static;
+
+    /// Set it to [`Rebalance::ON`] to have connections moved off a worker that is overloaded.
+    const REBALANCE: Rebalance<Self> = Rebalance::OFF;
 
     /// A client has connected, and finished any TLS handshake. After `Err` there is no session, and so no `on_close`.
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session>;
@@ -59,6 +62,19 @@ pub trait Service: Sized + 'static {
     /// The default is [`close_when_quiet`](Stream::close_when_quiet).
     fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
         conn.close_when_quiet();
+        Ok(())
+    }
+
+    /// A connection is leaving for another worker, and `id` has ended. It gets no `on_close` here.
+    fn on_leave(&mut self, worker: &mut Worker<Self>, id: ConnId, session: &mut Self::Session) {}
+
+    /// A connection has [moved](Conn::move_to) here. It has a new id in place of `old`, and no timers.
+    fn on_arrive(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Self::Session,
+        old: ConnId,
+    ) -> Result {
         Ok(())
     }
 

@@ -5,7 +5,7 @@ mod files;
 mod request;
 mod response;
 
-use coreloop::{Config, Conn, Input, Result, Server, Service, Worker};
+use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, Worker};
 use files::Root;
 use request::{Parser, Request};
 use response::{Content, Responder, Response, Status};
@@ -46,6 +46,7 @@ struct Client {
 impl Service for Http {
     type Session = Client;
     type Event = ();
+    const REBALANCE: Rebalance<Self> = Rebalance::ON;
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Client> {
         Ok(Client {

@@ -1,5 +1,5 @@
 use crate::FRAMES;
-use coreloop::{Conn, Input, Result, Service};
+use coreloop::{Conn, Input, Rebalance, Result, Service};
 use std::time::Duration;
 
 const MAX_SLEEP: u64 = 60_000;
@@ -10,6 +10,7 @@ pub(crate) struct Rpc;
 impl Service for Rpc {
     type Session = ();
     type Event = ();
+    const REBALANCE: Rebalance<Self> = Rebalance::ON;
 
     fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
         Ok(())

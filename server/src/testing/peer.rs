@@ -1,0 +1,143 @@
+use super::cable::{Shared, State};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::{fmt, mem};
+
+/// A simulation, without the type of its service.
+pub(super) trait Stepper {
+    /// Runs until nothing is left to do at the present time.
+    fn settle(&self);
+    /// The test has done something. With a seed, that waits to mingle with what it does next.
+    fn nudge(&self);
+}
+
+/// What a peer has seen of its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// More may arrive.
+    Open,
+    /// The server has ended its output in good order.
+    Closed,
+    /// The connection was reset or refused.
+    Reset,
+}
+
+/// The test's end of a connection: a client, or what the service has connected to.
+///
+/// Calls that look first let the server do all that it can at the present time. Dropping a peer
+/// closes it. It is also `Read` and `Write`, to put TLS or a client library on; a read that finds
+/// nothing fails with `WouldBlock`.
+pub struct Peer {
+    pub(super) cable: Shared,
+    pub(super) address: SocketAddr,
+    pub(super) stepper: Rc<dyn Stepper>,
+}
+
+impl Peer {
+    /// The address that the service knows it by.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Sends bytes. They wait here for as long as the server doesn't read.
+    pub fn send(&self, bytes: impl AsRef<[u8]>) {
+        self.act(|state| {
+            assert!(
+                !state.to_server.end_is_sent,
+                "the peer has shut its writing down"
+            );
+            state.to_server.in_flight.extend(bytes.as_ref());
+        });
+    }
+
+    /// Takes all that has arrived. At most 16 MiB do between two calls.
+    pub fn read_bytes(&self) -> Vec<u8> {
+        self.look(|state| mem::take(&mut state.to_peer.arrived).into())
+    }
+
+    /// Like [`read_bytes`](Self::read_bytes). Panics unless that is UTF-8.
+    #[track_caller]
+    pub fn read_text(&self) -> String {
+        String::from_utf8(self.read_bytes()).expect("the server sent text")
+    }
+
+    /// What it has seen, whether or not all that came before has been read.
+    pub fn status(&self) -> Status {
+        self.look(|state| match state.to_peer.end_has_arrived {
+            true => Status::Closed,
+            false if state.is_reset => Status::Reset,
+            false => Status::Open,
+        })
+    }
+
+    /// Ends its input to the server, and goes on receiving.
+    pub fn shutdown_write(&self) {
+        self.act(|state| state.to_server.end_is_sent = true);
+    }
+
+    /// Resets the connection. What has not arrived is lost.
+    pub fn reset(&self) {
+        self.act(State::reset);
+    }
+
+    /// Receives nothing more, as a client that hangs, until [`resume_reading`](Self::resume_reading).
+    pub fn stop_reading(&self) {
+        self.act(|state| state.peer_is_stalled = true);
+    }
+
+    /// Receives again.
+    pub fn resume_reading(&self) {
+        self.act(|state| state.peer_is_stalled = false);
+    }
+
+    fn act(&self, act: impl FnOnce(&mut State)) {
+        act(&mut self.cable.lock());
+        self.stepper.nudge();
+    }
+
+    fn look<R>(&self, look: impl FnOnce(&mut State) -> R) -> R {
+        self.stepper.settle();
+        look(&mut self.cable.lock())
+    }
+}
+
+impl Read for Peer {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.look(|state| match state.to_peer.arrived.read(buffer)? {
+            0 if state.to_peer.end_has_arrived || buffer.is_empty() => Ok(0),
+            0 if state.is_reset => Err(ErrorKind::ConnectionReset.into()),
+            0 => Err(ErrorKind::WouldBlock.into()),
+            len => Ok(len),
+        })
+    }
+}
+
+impl Write for Peer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.send(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Peer {
+    fn drop(&mut self) {
+        let mut state = self.cable.lock();
+        (
+            state.to_server.end_is_sent,
+            state.peer_has_closed,
+            state.peer_is_stalled,
+        ) = (true, true, false);
+    }
+}
+
+impl fmt::Debug for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Peer").field(&self.address).finish()
+    }
+}
