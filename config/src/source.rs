@@ -18,8 +18,9 @@ pub(crate) struct Source(Option<Arc<Loaded>>);
 
 struct Loaded {
     recipe: Recipe,
-    /// Each key as it was loaded, which shows what the program has changed since.
-    values: Vec<String>,
+    /// Each key as it was loaded, which shows what the program has changed since. `None` for one
+    /// that it changed before an earlier reload, whatever the file has said since.
+    values: Vec<Option<String>>,
     app: Node,
 }
 
@@ -50,7 +51,12 @@ impl Recipe {
         let (mut config, app) = layers.finish()?;
         // The program may change its directory before it reloads.
         self.file = self.file.map(|file| path::absolute(&file).unwrap_or(file));
-        config.source = self.into_source(&config, layers.app.clone());
+        config.source = self.into_source(
+            KEYS.iter()
+                .map(|key| Some((key.get)(&config).to_string()))
+                .collect(),
+            layers.app.clone(),
+        );
         Ok((config, app, layers.app))
     }
 
@@ -63,11 +69,7 @@ impl Recipe {
         Ok(layers)
     }
 
-    fn into_source(self, config: &Config, app: Node) -> Source {
-        let values = KEYS
-            .iter()
-            .map(|key| (key.get)(config).to_string())
-            .collect();
+    fn into_source(self, values: Vec<Option<String>>, app: Node) -> Source {
         Source(Some(Arc::new(Loaded {
             recipe: self,
             values,
@@ -90,13 +92,16 @@ impl Config {
         };
         let mut layers = recipe.layers()?;
         let mut config = (recipe.check_app)(&mut layers)?;
-        config.source = recipe.clone().into_source(&config, layers.app);
+        let mut reloaded = Vec::new();
         for (key, loaded) in KEYS.iter().zip(values) {
             let present = (key.get)(self);
-            if present.to_string() != *loaded {
+            let follows_file = loaded.as_ref() == Some(&present.to_string());
+            reloaded.push(follows_file.then(|| (key.get)(&config).to_string()));
+            if !follows_file {
                 (key.set)(&mut config, &Node::built(key.path, present))?;
             }
         }
+        config.source = recipe.clone().into_source(reloaded, layers.app);
         config.validate().map(|()| config)
     }
 
