@@ -19,6 +19,8 @@ impl Connection {
         let may_be_one = SIGNATURES
             .iter()
             .any(|signature| bytes.iter().zip(*signature).all(|(a, b)| a == b));
+        // The parser would wait for the fields that a line lacks.
+        let is_whole_line = bytes.starts_with(SIGNATURES[0]) && bytes.contains(&b'\n');
         let (stated, len) = match ProxyHeader::parse(
             bytes,
             ParseConfig {
@@ -28,7 +30,10 @@ impl Connection {
         ) {
             Ok((header, len)) if may_be_one => (header.proxied_address().cloned(), len),
             Err(Error::BufferTooShort)
-                if may_be_one && arrived < LARGEST && !self.transport.may_have_ended() =>
+                if may_be_one
+                    && !is_whole_line
+                    && arrived < LARGEST
+                    && !self.transport.may_have_ended() =>
             {
                 return Ok(false);
             }
