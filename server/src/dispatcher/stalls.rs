@@ -80,6 +80,10 @@ impl<S: Service> Dispatcher<S> {
 
     fn look(&mut self, lp: &mut Loop<Self>, mut last: Sighting) {
         let (worker, vitals) = (last.worker, &self.crew.metrics.vitals[last.worker]);
+        if !self.running.contains(&worker) {
+            // Its last callbacks ran outside of any turn, so its beat never came to rest.
+            return vitals.stuck.store(false, Relaxed);
+        }
         let beat = vitals.beat();
         if let Some((callback, conn)) = vitals.activity(beat).filter(|_| beat == last.beat) {
             last.repeats = last.repeats.saturating_add(1);
