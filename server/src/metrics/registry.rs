@@ -167,12 +167,13 @@ impl Registrar<'_> {
         let worker = self.worker.to_string();
         let labels = labels.iter().copied().chain([("worker", &*worker)]);
         let mut labels: Labels = labels
-            .map(|(name, value)| (name.into(), value.into()))
+            .map(|(name, value)| (name.into(), printable(value)))
             .collect();
         labels.sort();
         if let Some(problem) = fault(name, help, &labels, &new) {
             return refuse(problem);
         }
+        labels.retain(|(_, value)| !value.is_empty()); // To Prometheus, these are missing anyway.
         let mut added = self
             .registry
             .added
@@ -193,7 +194,7 @@ impl Registrar<'_> {
         }
         added.series += 1;
         let family = added.families.entry(name.into()).or_insert_with(|| Family {
-            help: help.into(),
+            help: printable(help),
             series: BTreeMap::new(),
         });
         Ok(family.series.entry(labels).or_insert(new).clone())
@@ -206,6 +207,19 @@ impl fmt::Debug for Registrar<'_> {
             .field("worker", &self.worker)
             .finish_non_exhaustive()
     }
+}
+
+/// The format can spell no control character but the line feed. The others are replaced before a
+/// series is looked up, so that two never print alike.
+fn printable(text: &str) -> String {
+    let mut printed = String::new();
+    for c in text.chars() {
+        match c.is_control() && c != '\n' {
+            true => printed += &format!("\\u{:04x}", u32::from(c)),
+            false => printed.push(c),
+        }
+    }
+    printed
 }
 
 /// What would make the page unreadable, or misread. `labels` are sorted.

@@ -141,15 +141,13 @@ impl fmt::Display for Snapshot {
     }
 }
 
-/// Text, and the characters in it that need a backslash. The format can spell no control
-/// character but the line feed.
+/// Text, and the characters in it that need a backslash.
 struct Escaped<'a>(&'a str, &'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.chars().try_for_each(|c| match c {
             '\n' => f.write_str("\\n"),
-            _ if c.is_control() => write!(f, "\\\\u{:04x}", u32::from(c)),
             _ if self.1.contains(c) => write!(f, "\\{c}"),
             _ => f.write_char(c),
         })
