@@ -6,16 +6,20 @@ use crate::error::Error;
 use crate::log::{self, LogLayer};
 use crate::signals::{Signal, Signals};
 use crate::succession::{Predecessor, Program, Upgrade};
-use crate::sys;
 use crate::worker::Service;
+use crate::{sockets, sys};
 use coreloop_loop::{Interest, Loop};
 use sd_notify::NotifyState;
+use socket2::{Domain, Socket, Type};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{io, mem};
+use std::time::Duration;
+use std::{env, io, mem};
 use tracing::{error, warn};
 
 /// Listeners take the low tokens.
 pub(super) const SIGNALS: u64 = 1 << 32;
+/// A lost notice may get the server killed, but nobody is accepted during this wait.
+const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Process {
     pub(super) log: Option<LogLayer>,
@@ -62,6 +66,19 @@ fn activated_sockets() -> io::Result<Vec<Inherited>> {
     let inherit =
         |(fd, name): (_, String)| Inherited::new(sys::inherit(fd)?.into(), &name, Origin::Systemd);
     sd_notify::listen_fds_with_names()?.map(inherit).collect()
+}
+
+/// `sd_notify::notify` knows no abstract socket, and would wait for ever for room in the queue.
+fn send_notice(states: &[NotifyState]) -> io::Result<()> {
+    let Some(path) = env::var_os("NOTIFY_SOCKET") else {
+        return Ok(());
+    };
+    let notice: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
+    socket.set_write_timeout(Some(NOTICE_PATIENCE))?;
+    socket
+        .send_to(notice.as_bytes(), &sockets::unix_address(path.as_ref())?)
+        .map(drop)
 }
 
 impl<S: Service> Dispatcher<S> {
@@ -149,7 +166,7 @@ impl<S: Service> Dispatcher<S> {
             .process
             .as_ref()
             .is_some_and(|process| !process.has_successor)
-            && let Err(error) = sd_notify::notify(states)
+            && let Err(error) = send_notice(states)
         {
             warn!(%error, "cannot notify systemd");
         }
