@@ -7,6 +7,7 @@
 use crate::accept::{Inherited, Origin};
 use crate::error::Result;
 use crate::sys;
+use rustix::process::{Pid, Signal, kill_process};
 use socket2::Socket;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
@@ -17,8 +18,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, parent_id};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -52,8 +53,16 @@ impl Program {
     }
 }
 
-/// An upgrade under way. Dropping it calls that off.
-pub(crate) struct Upgrade(UnixStream);
+/// An upgrade under way. Dropping it calls that off, and waits until the new process has ended:
+/// left alone, that would hold the sockets, or serve without anyone's knowing.
+pub(crate) struct Upgrade {
+    channel: UnixStream,
+    /// Disconnects when the attempt is over.
+    attempt: mpsc::Receiver<()>,
+}
+
+/// A new process that serves. Dropping it shuts that down.
+pub(crate) struct Successor(Option<Child>);
 
 /// The part of an upgrade that blocks.
 pub(crate) struct Attempt {
@@ -62,6 +71,7 @@ pub(crate) struct Attempt {
     timeout: Option<Duration>,
     ours: UnixStream,
     theirs: UnixStream,
+    under_way: mpsc::Sender<()>,
 }
 
 impl Upgrade {
@@ -71,28 +81,66 @@ impl Upgrade {
         timeout: Option<Duration>,
     ) -> io::Result<(Self, Attempt)> {
         let (ours, theirs) = UnixStream::pair()?;
+        let (under_way, attempt) = mpsc::channel();
         Ok((
-            Self(ours.try_clone()?),
+            Self {
+                channel: ours.try_clone()?,
+                attempt,
+            },
             Attempt {
                 program,
                 sockets,
                 timeout,
                 ours,
                 theirs,
+                under_way,
             },
         ))
+    }
+
+    /// Doesn't wait.
+    pub(crate) fn call_off(&self) {
+        let _ = self.channel.shutdown(Shutdown::Both);
     }
 }
 
 impl Drop for Upgrade {
     fn drop(&mut self) {
-        let _ = self.0.shutdown(Shutdown::Both);
+        self.call_off();
+        let _ = self.attempt.recv_timeout(2 * TIME_TO_EXIT);
     }
 }
 
+impl Successor {
+    /// Lets it go on, and returns its id.
+    pub(crate) fn keep(mut self) -> u32 {
+        self.0.take().expect("only this takes it").id()
+    }
+}
+
+impl Drop for Successor {
+    fn drop(&mut self) {
+        self.0.iter().for_each(dismiss);
+    }
+}
+
+fn dismiss(child: &Child) {
+    let _ = kill_process(Pid::from_child(child), Signal::TERM);
+}
+
 impl Attempt {
-    /// Returns the new process once it serves. If that ends without a word, `guess` may know why.
-    pub(crate) fn run(self, guess: impl FnOnce() -> Option<String>) -> Result<Child> {
+    /// Gives `report` the new process once it serves. If that ends without a word, `guess` may
+    /// know why.
+    pub(crate) fn run(
+        self,
+        guess: impl FnOnce() -> Option<String>,
+        report: impl FnOnce(Result<Successor>),
+    ) {
+        let _until_reported = self.under_way.clone();
+        report(self.start(guess));
+    }
+
+    fn start(self, guess: impl FnOnce() -> Option<String>) -> Result<Successor> {
         let path = &self.program.path;
         let mut child = self
             .command()
@@ -106,7 +154,10 @@ impl Attempt {
                 .read_to_string(&mut message)
         });
         if message.starts_with(READY) {
-            return Ok(child);
+            return Ok(Successor(Some(child)));
+        }
+        if message.is_empty() {
+            dismiss(&child); // Unless it is ending anyway, it is late or no longer wanted.
         }
         let is_late = heard.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let patience = Instant::now() + TIME_TO_EXIT;

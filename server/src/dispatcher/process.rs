@@ -149,8 +149,8 @@ impl<S: Service> Dispatcher<S> {
 
     pub(super) fn announce_drain(&mut self) {
         self.notify(&[NotifyState::Stopping]);
-        let has_successor = self.process.as_mut().is_some_and(|process| {
-            process.upgrade = None;
+        let has_successor = self.process.as_ref().is_some_and(|process| {
+            process.upgrade.iter().for_each(Upgrade::call_off);
             process.has_successor
         });
         match &self.admin {

@@ -2,12 +2,10 @@
 
 use super::{Dispatcher, Stage};
 use crate::error::Result;
-use crate::succession::Upgrade;
+use crate::succession::{Successor, Upgrade};
 use crate::worker::Service;
 use coreloop_loop::Loop;
-use rustix::process::{Pid, Signal, kill_process};
 use sd_notify::NotifyState;
-use std::process::Child;
 use tracing::{error, info};
 
 impl<S: Service> Dispatcher<S> {
@@ -45,10 +43,9 @@ impl<S: Service> Dispatcher<S> {
                     .err()
                     .map(|error| error.to_string())
             };
-            let outcome = attempt.run(settings);
-            if let Err(refused) = home.post_with(outcome, Self::end_upgrade) {
-                refused.value.iter().for_each(dismiss);
-            }
+            attempt.run(settings, |outcome| {
+                _ = home.post_with(outcome, Self::end_upgrade)
+            });
         })?;
         info!("upgrading");
         if let Some(process) = &mut self.process {
@@ -58,32 +55,26 @@ impl<S: Service> Dispatcher<S> {
         Ok(())
     }
 
-    fn end_upgrade(&mut self, lp: &mut Loop<Self>, outcome: Result<Child>) {
-        let is_wanted = self
-            .process
-            .as_mut()
-            .is_some_and(|process| process.upgrade.take().is_some());
+    fn end_upgrade(&mut self, lp: &mut Loop<Self>, outcome: Result<Successor>) {
+        self.process
+            .iter_mut()
+            .for_each(|process| process.upgrade = None);
         match outcome {
-            Ok(successor) if is_wanted => {
-                info!(pid = successor.id(), "the new process is serving");
-                self.notify(&[NotifyState::MainPid(successor.id()), NotifyState::Ready]);
+            _ if !matches!(self.stage, Stage::Serving) => {}
+            Ok(successor) => {
+                let pid = successor.keep();
+                info!(pid, "the new process is serving");
+                self.notify(&[NotifyState::MainPid(pid), NotifyState::Ready]);
                 self.process
                     .iter_mut()
                     .for_each(|process| process.has_successor = true);
                 self.bound.leave_files();
                 self.drain(lp);
             }
-            Ok(successor) => dismiss(&successor),
-            Err(error) if is_wanted => {
+            Err(error) => {
                 error!(%error, "cannot upgrade; this process goes on serving");
                 self.announce_reloaded();
             }
-            Err(_) => {}
         }
     }
-}
-
-/// For a process that became ready just as the server was told to stop.
-fn dismiss(successor: &Child) {
-    let _ = kill_process(Pid::from_child(successor), Signal::TERM);
 }
