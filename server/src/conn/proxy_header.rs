@@ -19,8 +19,6 @@ impl Connection {
         let may_be_one = SIGNATURES
             .iter()
             .any(|signature| bytes.iter().zip(*signature).all(|(a, b)| a == b));
-        // The parser would wait for the fields that a line lacks.
-        let is_whole_line = bytes.starts_with(SIGNATURES[0]) && bytes.contains(&b'\n');
         let (stated, len) = match ProxyHeader::parse(
             bytes,
             ParseConfig {
@@ -30,10 +28,7 @@ impl Connection {
         ) {
             Ok((header, len)) if may_be_one => (header.proxied_address().cloned(), len),
             Err(Error::BufferTooShort)
-                if may_be_one
-                    && !is_whole_line
-                    && arrived < LARGEST
-                    && !self.transport.may_have_ended() =>
+                if may_be_one && may_grow(bytes) && !self.transport.may_have_ended() =>
             {
                 return Ok(false);
             }
@@ -54,5 +49,17 @@ impl Connection {
             self.extras().destination = Some(PackedAddress::new(&stated.destination.into()));
         }
         Ok(true)
+    }
+}
+
+/// False once it has the end that it gives itself, where the parser would still wait for the fields
+/// that it lacks, or cannot end within the limit.
+fn may_grow(bytes: &[u8]) -> bool {
+    match bytes.strip_prefix(SIGNATURES[1]) {
+        Some([_, _, high, low, body @ ..]) => {
+            let missing = usize::from(u16::from_be_bytes([*high, *low])).saturating_sub(body.len());
+            missing > 0 && bytes.len() + missing <= LARGEST
+        }
+        _ => !(bytes.starts_with(SIGNATURES[0]) && bytes.contains(&b'\n')),
     }
 }
