@@ -19,7 +19,7 @@ use std::os::unix::process::{CommandExt, parent_id};
 use std::path::{Path, PathBuf};
 use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -206,7 +206,7 @@ impl Attempt {
 
 /// The process that this one upgrades.
 #[derive(Clone)]
-pub(crate) struct Predecessor(Arc<Socket>);
+pub(crate) struct Predecessor(Arc<Mutex<Option<Socket>>>);
 
 impl Predecessor {
     /// With its sockets. Only its own child finds it, and only once.
@@ -224,7 +224,10 @@ impl Predecessor {
             [fd, _, name] => Ok(Inherited::new(take(fd)?, name, Origin::Predecessor)?),
             _ => Err(format!("{VARIABLE} is malformed").into()),
         });
-        Ok((Some(Self(channel.into())), sockets.collect::<Result<_>>()?))
+        Ok((
+            Some(Self(Arc::new(Some(channel).into()))),
+            sockets.collect::<Result<_>>()?,
+        ))
     }
 
     /// Says that this process serves. It fails if the upgrade has been called off.
@@ -232,10 +235,11 @@ impl Predecessor {
         self.tell(READY)
     }
 
-    /// Only the first message counts.
+    /// Closes the channel, so only the first message counts.
     pub(crate) fn tell(&self, message: &str) -> io::Result<()> {
-        self.0
-            .send_with_flags(message.as_bytes(), libc::MSG_NOSIGNAL)?;
-        self.0.shutdown(Shutdown::Write)
+        let channel = self.0.lock().ok().and_then(|mut channel| channel.take());
+        let channel = channel.ok_or(ErrorKind::NotConnected)?;
+        channel.send_with_flags(message.as_bytes(), libc::MSG_NOSIGNAL)?;
+        channel.shutdown(Shutdown::Write)
     }
 }
