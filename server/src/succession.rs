@@ -156,10 +156,11 @@ impl Attempt {
         if message.starts_with(READY) {
             return Ok(Successor(Some(child)));
         }
-        if message.is_empty() {
-            dismiss(&child); // Unless it is ending anyway, it is late or no longer wanted.
-        }
         let is_late = heard.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        // Not one that is late: in a shutdown, it would take down sockets that are still needed.
+        if message.is_empty() && !is_late {
+            dismiss(&child); // Unless it is ending anyway, the upgrade was called off.
+        }
         let patience = Instant::now() + TIME_TO_EXIT;
         while !is_late && Instant::now() < patience && child.try_wait()?.is_none() {
             thread::sleep(Duration::from_millis(5));
