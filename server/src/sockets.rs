@@ -2,7 +2,7 @@
 
 use crate::address::Address;
 use crate::sys;
-use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use socket2::{SockAddr, SockFilter, Socket, TcpKeepalive, Type};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
@@ -76,6 +76,20 @@ pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result
         Address::Udp(_) => socket.set_recv_buffer_size(UDP_BUFFER),
         Address::Unix(_) => Ok(()),
     }
+}
+
+/// Makes a TCP listener ignore new clients, while those in its queue can still be accepted. They
+/// try again after a second, and are refused if it has closed by then.
+pub(crate) fn ignore_newcomers(listener: &Socket) -> io::Result<()> {
+    use libc::{BPF_ABS, BPF_B, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
+    const TCP_FLAGS: u32 = 13;
+    const SYN: u32 = 2;
+    listener.attach_filter(&[
+        SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, TCP_FLAGS),
+        SockFilter::new((BPF_JMP | BPF_JSET) as u16, 0, 1, SYN),
+        SockFilter::new(BPF_RET as u16, 0, 0, 0),
+        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
+    ])
 }
 
 /// Begins to connect.

@@ -226,6 +226,17 @@ impl Bound {
         self.groups.iter().flat_map(each).collect()
     }
 
+    /// For listeners that are about to close for good. A client that connected between the last
+    /// accept and the close would be reset, and no balancer can try such a request again.
+    pub(crate) fn ignore_newcomers(&self) {
+        let closing = self.own().filter(|group| {
+            matches!(group.address, Address::Tcp(_)) && group.origin != Origin::Systemd
+        });
+        for socket in closing.flat_map(|group| &group.sockets) {
+            let _ = sockets::ignore_newcomers(socket); // The shutdown goes on without it.
+        }
+    }
+
     /// Lets go of all but the admin endpoint's.
     pub(crate) fn close_listeners(&mut self) {
         self.groups.retain(|group| self.admin == Some(group.entry));

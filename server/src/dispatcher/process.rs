@@ -153,6 +153,9 @@ impl<S: Service> Dispatcher<S> {
             process.upgrade.iter().for_each(Upgrade::call_off);
             process.has_successor
         });
+        if !has_successor {
+            self.bound.ignore_newcomers();
+        }
         match &self.admin {
             Some(admin) if has_successor => admin.retire(),
             Some(admin) => admin.set_unready(),
