@@ -4,6 +4,7 @@ use coreloop::{
     Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
 };
 use std::fs::File;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
@@ -14,6 +15,13 @@ pub fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = Vec::from_iter(0..251).repeat(len / 251 + 1);
     bytes.truncate(len);
     bytes
+}
+
+/// Blocks for as long as there is a file at `path`.
+pub fn hold(path: &str) {
+    while Path::new(path).exists() {
+        thread::sleep(Duration::from_millis(2));
+    }
 }
 
 /// What all workers of a server have seen.
@@ -127,6 +135,14 @@ impl Probe {
                 );
             }
             "block" => thread::sleep(Duration::from_millis(text.parse()?)),
+            "hold" => hold(text),
+            "peer" => writeln!(conn, "{}", conn.peer()),
+            "local" => {
+                let local = conn.local()?;
+                writeln!(conn, "{local}");
+            }
+            "never-idle" => conn.set_idle_timeout(None),
+            "reload" => conn.worker().handle().reload(),
             "saturate" => _ = conn.worker().every(Duration::ZERO, |_, _| {}),
             "tick" => {
                 _ = conn

@@ -2,6 +2,8 @@
 
 mod client;
 mod embedded;
+mod load;
+mod operator;
 mod outside;
 mod process;
 mod procfs;
@@ -17,6 +19,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
 pub(crate) use embedded::{Embedded, settings, start_error};
+pub(crate) use load::Load;
+pub(crate) use operator::{ADMIN, fetch, figure};
 pub(crate) use outside::outside;
 pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
 pub(crate) use rustix::process::Signal;

@@ -1,8 +1,10 @@
-use super::{Client, Signal, wait_for, wait_until};
+use super::{Client, Signal, wait_until};
 use rustix::process::{Pid, kill_process};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::SocketAddr;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, thread};
@@ -42,6 +44,22 @@ impl Program {
         program
     }
 
+    /// Runs `path` through the link `current` in its folder.
+    pub(crate) fn linked(path: &str) -> Self {
+        let program = Self::after_script("true", "./current");
+        symlink(path, program.path("current")).unwrap();
+        program
+    }
+
+    pub(crate) fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub(crate) fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
     pub(crate) fn args(mut self, args: &[&str]) -> Self {
         self.command.args(args);
         self
@@ -58,8 +76,10 @@ impl Program {
     }
 
     pub(crate) fn spawn(mut self) -> Process {
+        let child = self.command.spawn().unwrap();
         Process {
-            child: self.command.spawn().unwrap(),
+            pid: Pid::from_child(&child),
+            child,
             folder: self.folder,
             address: None,
         }
@@ -77,7 +97,12 @@ impl Program {
 
     /// Starts a server, and waits until it serves.
     pub(crate) fn serve(self, toml: &str) -> Process {
-        let mut process = self.listening(toml).spawn();
+        self.listening(toml).started()
+    }
+
+    /// The same, for one that has its settings. Its first listener is TCP.
+    pub(crate) fn started(self) -> Process {
+        let mut process = self.spawn();
         wait_until("the start-up line", || {
             assert_eq!(process.child.try_wait().unwrap(), None);
             process.learn_address(&process.log())
@@ -86,9 +111,11 @@ impl Program {
     }
 }
 
-/// A child, which is killed when this is dropped.
+/// A child, which is killed with its successors when this is dropped.
 pub(crate) struct Process {
     pub(crate) child: Child,
+    /// The child, or the process that has last taken over from it.
+    pub(super) pid: Pid,
     folder: TempDir,
     address: Option<SocketAddr>,
 }
@@ -101,8 +128,9 @@ impl Process {
     /// True if `log` has the whole start-up line, as text or JSON.
     pub(crate) fn learn_address(&mut self, log: &str) -> bool {
         self.address = log.split_once("serving").and_then(|(_, fields)| {
-            let address = &fields[fields.find("127.0.0.1:")?..];
-            address.split_once(['\n', '"'])?.0.parse().ok()
+            let listen = fields.split_once("listen")?.1;
+            let address = &listen[listen.find("127.0.0.1:")?..];
+            address.split_once(['\n', '"', ','])?.0.parse().ok()
         });
         self.address.is_some()
     }
@@ -150,7 +178,7 @@ impl Process {
     }
 
     pub(crate) fn pid(&self) -> Pid {
-        Pid::from_child(&self.child)
+        self.pid
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
@@ -160,7 +188,7 @@ impl Process {
     /// Waits for its end. `None` if a signal killed it.
     #[track_caller]
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
-        wait_for("the exit", || self.child.try_wait().unwrap()).code()
+        self.exit_code_of(self.pid)
     }
 
     /// Sends SIGTERM, expects success, and returns the log.
@@ -176,6 +204,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
+        self.end_successors();
         if thread::panicking() {
             eprintln!("the child's log begins:\n{:.4000}", self.log());
         }

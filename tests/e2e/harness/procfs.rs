@@ -13,8 +13,8 @@ fn field(file: &Path, name: &str) -> Option<String> {
 }
 
 impl Process {
-    fn proc(&self, file: &str) -> PathBuf {
-        format!("/proc/{}/{file}", self.child.id()).into()
+    pub(crate) fn proc(&self, file: &str) -> PathBuf {
+        format!("/proc/{}/{file}", self.pid.as_raw_pid()).into()
     }
 
     /// Each thread's name, with a field from one of its files, sorted by name.

@@ -1,7 +1,7 @@
 //! Serves [`Probe`]. The variable `PROBE` chooses what the program does around that.
 
 use coreloop::{Config, LogLayer, Result, Server};
-use coreloop_tests::Probe;
+use coreloop_tests::{Probe, hold};
 use signal_hook::consts::SIGPIPE;
 use std::sync::Arc;
 use std::{env, io};
@@ -17,6 +17,13 @@ fn main() -> Result {
                     writeln!(stream, "{} bytes", line.len());
                 }
                 Ok(())
+            })?);
+        }
+        "held-in-main" => hold("hold"),
+        "held-in-factory" => {
+            return Ok(server.run(|_| {
+                hold("hold");
+                Ok(Probe::default())
             })?);
         }
         "failing-factory" => return Ok(server.run::<Probe>(|_| Err("no database".into()))?),
