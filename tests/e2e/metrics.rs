@@ -2,7 +2,10 @@
 
 use crate::harness::*;
 use std::collections::HashSet;
+use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, UdpSocket};
+use std::ops::ControlFlow;
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -242,4 +245,34 @@ fn a_metric_that_would_spoil_the_page_is_refused() {
         accepted[0] && !accepted[1..].contains(&true),
         "{accepted:?}"
     );
+}
+
+#[test]
+fn idle_runs_are_counted() {
+    let server = Embedded::start("");
+    server.on_worker(0, |_, worker| {
+        worker.idle(coreloop::Idle::forever(), |_, _| ControlFlow::Break(()))
+    });
+    expect(&server, "idle_runs_total", &[], 1);
+}
+
+#[test]
+fn lines_that_a_stuck_log_drops_are_counted() {
+    let mut program = Program::new(PROBE).listening(&format!("threads = 1\n{ADMIN}"));
+    program.command.stderr(Stdio::piped());
+    let mut server = program.spawn();
+    let (mut pipe, mut line) = (
+        BufReader::new(server.child.stderr.take().unwrap()),
+        String::new(),
+    );
+    pipe.read_line(&mut line).unwrap();
+    server.write("stderr", &line);
+    assert!(server.learn_address(&line));
+    let mut client = server.connect();
+    (0..24).for_each(|_| client.order("log 100 30000"));
+    let dropped = figure(
+        server.admin(),
+        "coreloop_log_dropped_lines_total{worker=\"0\"}",
+    );
+    assert!((1.0..=2400.0).contains(&dropped), "{dropped}");
 }
