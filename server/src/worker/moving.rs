@@ -49,6 +49,7 @@ impl<S: Service<Session: Send>> Conn<'_, S> {
     /// ```
     pub fn move_to(&mut self, worker: usize) -> Result<(), CannotMove> {
         let (index, this) = (self.index, self.worker());
+        this.table.heed_sink(index); // A sink that has ended is no link.
         let (conn, _) = this.table.edit(index);
         if worker == this.core.index {
             if this.core.departures.remove(&conn.id).is_some() {
