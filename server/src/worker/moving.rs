@@ -1,7 +1,7 @@
 //! Moving a connection to another worker.
 
 use super::{Conn, Host, Service};
-use crate::conn::{Connection, Pause};
+use crate::conn::{CloseReason, Connection, Pause};
 use crate::metrics::Activity;
 use coreloop_loop::Loop;
 use tracing::debug;
@@ -103,7 +103,8 @@ impl<S: Service> Host<S> {
         true
     }
 
-    fn arrive(&mut self, lp: &mut Loop<Self>, conn: Connection, session: S::Session) {
+    /// Returns its slot.
+    fn arrive(&mut self, lp: &mut Loop<Self>, conn: Connection, session: S::Session) -> usize {
         let (old, is_placed) = (conn.id, conn.placed);
         let id = self.table.insert_moved(conn);
         debug!(conn = %id, was = %old, "moved");
@@ -120,6 +121,7 @@ impl<S: Service> Host<S> {
         if self.table.common.draining {
             self.drain_one(lp, id.index());
         }
+        id.index()
     }
 }
 
@@ -142,10 +144,17 @@ pub(super) fn carry<S: Service<Session: Send>>(
     host.core.crew.seats.reassign(host.core.index, to);
     host.core.vitals.moves[usize::from(conn.placed)].add(1);
     host.publish_connections();
-    host.call(lp, Activity::Move, |service, worker| {
+    let left = host.call(lp, Activity::Move, |service, worker| {
         service.on_leave(worker, conn.id, &mut session)
     });
-    host.core.outboxes.push(&host.core.crew, to, |host, lp| {
-        host.arrive(lp, conn, session)
-    });
+    host.core
+        .outboxes
+        .push(&host.core.crew, to, move |host, lp| {
+            let index = host.arrive(lp, conn, session);
+            // Not sooner, so that `on_close` gets an id that the service has heard of.
+            if left.is_none() {
+                let (conn, common) = host.table.edit(index);
+                conn.fail(CloseReason::Panicked, common);
+            }
+        });
 }

@@ -66,6 +66,8 @@ pub trait Service: Sized + 'static {
     }
 
     /// A connection is leaving for another worker, and `id` has ended. It gets no `on_close` here.
+    ///
+    /// If this panics, the connection is closed right after its `on_arrive`.
     fn on_leave(&mut self, worker: &mut Worker<Self>, id: ConnId, session: &mut Self::Session) {}
 
     /// A connection has [moved](Conn::move_to) here. It has a new id in place of `old`, and no timers.
