@@ -132,7 +132,7 @@ pub(super) fn carry<S: Service<Session: Send>>(
     index: usize,
     to: usize,
 ) {
-    let mut conn = host.table.remove(index);
+    let (mut conn, rules) = (host.table.remove(index), host.table.common.rules);
     let mut session = host.core.sessions[index]
         .take()
         .expect("an open connection has a session");
@@ -150,6 +150,10 @@ pub(super) fn carry<S: Service<Session: Send>>(
     host.core
         .outboxes
         .push(&host.core.crew, to, move |host, lp| {
+            // A reload may have reached one of the two workers and not the other.
+            if rules != host.table.common.rules {
+                conn.change_rules(&rules, &host.table.common.rules, lp.now());
+            }
             let index = host.arrive(lp, conn, session);
             // Not sooner, so that `on_close` gets an id that the service has heard of.
             if left.is_none() {
