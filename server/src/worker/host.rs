@@ -169,6 +169,9 @@ impl<S: Service> Host<S> {
         }
         if fate.release {
             let conn = self.table.remove(index);
+            if conn.is_paused(Pause::Moving) {
+                self.core.departures.remove(&conn.id);
+            }
             if let Some(ip) = conn.peer.ip().filter(|_| conn.counted) {
                 self.core.crew.census.release(ip);
             }
