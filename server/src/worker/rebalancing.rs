@@ -197,6 +197,7 @@ impl<S: Service> Host<S> {
             let is_held = conn.is_paused(Pause::Service) || conn.is_opening() || !conn.is_open();
             !(is_tied
                 || is_held
+                || self.table.common.draining
                 || self.core.conn_timers.any(lp, index)
                 || self.core.balance.arrivals.contains_key(&id))
         })
