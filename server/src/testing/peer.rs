@@ -27,8 +27,8 @@ pub enum Status {
 /// The test's end of a connection: a client, or what the service has connected to.
 ///
 /// Calls that look first let the server do all that it can at the present time. Dropping a peer
-/// closes it. It is also `Read` and `Write`, to put TLS or a client library on; a read that finds
-/// nothing fails with `WouldBlock`.
+/// closes it, with a reset if it leaves bytes unread, as a socket does. It is also `Read` and `Write`,
+/// to put TLS or a client library on; a read that finds nothing fails with `WouldBlock`.
 pub struct Peer {
     pub(super) cable: Shared,
     pub(super) address: SocketAddr,
@@ -133,6 +133,9 @@ impl Drop for Peer {
             state.peer_has_closed,
             state.peer_is_stalled,
         ) = (true, true, false);
+        if !state.to_peer.arrived.is_empty() {
+            state.reset();
+        }
     }
 }
 
