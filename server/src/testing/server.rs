@@ -13,6 +13,9 @@ use std::rc::Rc;
 use std::time::Duration;
 use std::{fmt, thread};
 
+/// A drain without a time limit is taken to be endless once it has outlasted this many timers.
+const MOST_DEADLINES: u64 = 100_000;
+
 /// A server that runs only inside the test's calls, on a clock that moves only when told to.
 ///
 /// It binds nothing and connects to nothing real. `threads = "auto"` gives two workers, and
@@ -162,10 +165,12 @@ impl<S: Service> TestServer<S> {
     pub fn stop(&self) -> Result<(), Error> {
         self.shutdown();
         let mut simulation = self.settled();
+        let (has_limit, mut deadlines) = (simulation.crew.config.timeouts.drain.is_some(), 0);
         while !simulation.is_stopped() {
             let next = simulation.next_due();
+            deadlines += 1;
             assert!(
-                next < Time::NEVER,
+                next < Time::NEVER && (has_limit || deadlines < MOST_DEADLINES),
                 "the server waits for something that will never happen"
             );
             simulation.run_until(next);
