@@ -86,3 +86,40 @@ impl Member {
 fn main() -> Result {
     Ok(Server::new(Config::from_args()?).run(|_worker| Ok(Chat::default()))?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use coreloop::testing::{Status, TestServer};
+    use std::time::Duration;
+
+    fn rooms() -> impl Iterator<Item = TestServer<Chat>> {
+        (0..50).map(|seed| {
+            TestServer::with_seed(seed, Config::default(), |_| Ok(Chat::default())).unwrap()
+        })
+    }
+
+    #[test]
+    fn lines_reach_everybody_else_in_order() {
+        for server in rooms() {
+            let [ann, bob, cy] = [(); 3].map(|()| server.connect());
+            ann.send("/nick ann\none\ntwo");
+            ann.shutdown_write();
+            assert_eq!(ann.read_text(), "");
+            assert_eq!(bob.read_text(), "ann: one\nann: two\n");
+            assert_eq!(cy.read_text(), "ann: one\nann: two\n");
+        }
+    }
+
+    #[test]
+    fn a_member_who_hangs_holds_nobody_up_and_is_dropped() {
+        for server in rooms().take(10) {
+            let [ann, bob, hung] = [(); 3].map(|()| server.connect());
+            hung.stop_reading();
+            ann.send(format!("{}\n", "x".repeat(1000)).repeat(300));
+            assert_eq!(bob.read_text().lines().count(), 300);
+            server.advance(Duration::from_secs(61));
+            assert_eq!([bob.status(), hung.status()], [Status::Open, Status::Reset]);
+        }
+    }
+}

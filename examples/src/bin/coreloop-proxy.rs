@@ -221,3 +221,60 @@ fn main() -> Result {
         proxy.configure(worker, &app).map(|()| proxy)
     })?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use coreloop::testing::{Status, TestServer};
+
+    fn proxies() -> impl Iterator<Item = TestServer<Proxy>> {
+        let make = |worker: &mut Worker<Proxy>| {
+            let upstream = vec!["a:80".parse()?, "b:80".parse()?];
+            let (app, mut proxy) = (
+                App {
+                    upstream,
+                    ..App::default()
+                },
+                Proxy::default(),
+            );
+            proxy.configure(worker, &app).map(|()| proxy)
+        };
+        (0..50).map(move |seed| TestServer::with_seed(seed, Config::default(), make).unwrap())
+    }
+
+    #[test]
+    fn bytes_and_their_end_pass_both_ways_to_the_upstream_that_is_up() {
+        for server in proxies() {
+            let (backend, client) = (server.listen("b:80"), server.connect());
+            client.send("request");
+            client.shutdown_write();
+            let upstream = backend.accept().unwrap();
+            assert_eq!(upstream.read_text(), "request");
+            assert_eq!(upstream.status(), Status::Closed);
+            upstream.send("reply");
+            drop(upstream);
+            assert_eq!(client.read_text(), "reply");
+            assert_eq!(client.status(), Status::Closed);
+        }
+    }
+
+    #[test]
+    fn an_upstream_that_resets_or_is_missing_resets_the_client() {
+        for server in proxies() {
+            assert_eq!(server.connect().status(), Status::Reset);
+            let (backend, client) = (server.listen("a:80"), server.connect());
+            backend.accept().unwrap().reset();
+            assert_eq!(client.status(), Status::Reset);
+        }
+    }
+
+    #[test]
+    fn a_check_finds_the_upstream_that_is_down() {
+        for server in proxies() {
+            let _backend = server.listen("b:80");
+            server.advance(App::default().check_interval);
+            let health = server.with(0, |proxy, _| [0, 1].map(|n| proxy.upstreams[n].is_healthy));
+            assert_eq!(health, [false, true]);
+        }
+    }
+}

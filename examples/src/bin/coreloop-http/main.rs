@@ -4,6 +4,8 @@ mod body;
 mod files;
 mod request;
 mod response;
+#[cfg(test)]
+mod tests;
 
 use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, Worker};
 use files::Root;

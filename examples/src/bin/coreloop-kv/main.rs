@@ -8,6 +8,8 @@ mod reply;
 mod request;
 mod store;
 mod strings;
+#[cfg(test)]
+mod tests;
 
 use command::{Command, Place};
 use coreloop::{
@@ -90,13 +92,14 @@ impl Service for Kv {
     }
 }
 
+fn make(worker: &mut Worker<Kv>) -> Result<Kv> {
+    Ok(Kv {
+        store: store::Store::new(worker),
+        channels: Default::default(),
+        out: Default::default(),
+    })
+}
+
 fn main() -> Result {
-    let make = |worker: &mut Worker<Kv>| {
-        Ok(Kv {
-            store: store::Store::new(worker),
-            channels: Default::default(),
-            out: Default::default(),
-        })
-    };
     Ok(Server::new(Config::from_args()?).run(make)?)
 }

@@ -1,0 +1,44 @@
+use super::*;
+use coreloop::testing::TestServer;
+use std::time::Duration;
+
+fn servers() -> impl Iterator<Item = TestServer<Kv>> {
+    (0..50).map(|seed| TestServer::with_seed(seed, "threads = 3".parse().unwrap(), make).unwrap())
+}
+
+#[test]
+fn a_pipeline_across_shards_is_answered_in_order() {
+    for server in servers() {
+        let client = server.connect();
+        client.send("SET a 1\r\nSET b 2\r\nINCR a\r\nINCR c\r\nMGET a b d\r\n");
+        assert_eq!(
+            client.read_text(),
+            "+OK\r\n+OK\r\n:2\r\n:1\r\n*3\r\n$1\r\n2\r\n$1\r\n2\r\n$-1\r\n"
+        );
+    }
+}
+
+#[test]
+fn a_key_expires_after_its_hour() {
+    for server in servers() {
+        let client = server.connect();
+        client.send("SET a 1 EX 3600\r\n");
+        server.advance(Duration::from_secs(3599));
+        client.send("GET a\r\n");
+        server.advance(Duration::from_secs(2));
+        client.send("GET a\r\n");
+        assert_eq!(client.read_text(), "+OK\r\n$1\r\n1\r\n$-1\r\n");
+    }
+}
+
+#[test]
+fn a_message_reaches_a_subscriber_on_another_worker() {
+    for server in servers() {
+        let [subscriber, publisher] = [server.connect(), server.connect()];
+        subscriber.send("SUBSCRIBE news\r\n");
+        assert!(subscriber.read_text().ends_with(":1\r\n"));
+        publisher.send("PUBLISH news hello\r\n");
+        assert_eq!(publisher.read_text(), ":1\r\n");
+        assert!(subscriber.read_text().ends_with("$5\r\nhello\r\n"));
+    }
+}
