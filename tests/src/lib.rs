@@ -1,5 +1,7 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
+pub mod wanderer;
+
 use coreloop::{
     Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
 };
