@@ -6,30 +6,6 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Instant;
 
 #[test]
-fn the_write_rate_holds_a_reply_back() {
-    let server = Embedded::start("limits.write_rate = '100KB'");
-    let (mut client, start) = (server.connect().0, Instant::now());
-    client.say("fill 40000;close");
-    client.expect_pattern(40_000);
-    client.expect_end();
-    assert!(start.elapsed() >= millis(290));
-}
-
-#[test]
-fn the_read_rate_holds_a_request_back() {
-    let (server, text) = (
-        Embedded::start("limits.read_rate = '100KB'"),
-        "x".repeat(40_000),
-    );
-    let (mut client, start) = (server.connect().0, Instant::now());
-    client.say(&format!("echo {text}"));
-    client.end_output();
-    assert_eq!(client.line(), text);
-    client.expect_end();
-    assert!(start.elapsed() >= millis(290));
-}
-
-#[test]
 fn rates_apply_under_tls() {
     let (authority, text) = (Authority::new(), "x".repeat(40_000));
     let server =

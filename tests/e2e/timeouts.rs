@@ -1,42 +1,9 @@
-//! Timeouts hit those they are meant for, and no healthy client.
+//! Timeouts where the kernel or real time has a part. The rest are in `tests/simulated`.
 
 use crate::harness::*;
 use coreloop_tests::pattern;
 use std::thread;
 use std::time::Instant;
-
-#[test]
-fn a_silent_client_is_closed_after_the_idle_timeout() {
-    let server = Embedded::start("timeouts.idle = '150ms'");
-    let start = Instant::now();
-    let (mut client, id) = server.connect();
-    client.expect_end();
-    assert!(start.elapsed() >= millis(150));
-    assert_eq!(server.close_reason(id), "IdleTimeout");
-}
-
-#[test]
-fn traffic_a_pause_or_an_own_timeout_keeps_a_connection() {
-    let server = Embedded::start("timeouts.idle = '1s'");
-    let [
-        (mut talking, _),
-        (mut paused, paused_id),
-        (mut exempt, exempt_id),
-    ] = [(); 3].map(|()| server.connect());
-    paused.order("pause");
-    server.on_conn(exempt_id, |conn| conn.set_idle_timeout(None));
-    let (_silent, silent_id) = server.connect();
-    wait_until("the silent one to close", || {
-        talking.ping();
-        !server.closes(silent_id).is_empty()
-    });
-    server.on_conn(paused_id, |conn| conn.resume());
-    [&mut talking, &mut paused, &mut exempt]
-        .into_iter()
-        .for_each(Client::ping);
-    server.on_conn(exempt_id, |conn| conn.set_idle_timeout(Some(millis(1))));
-    assert_eq!(server.close_reason(exempt_id), "IdleTimeout");
-}
 
 #[test]
 fn waiting_for_a_slow_callback_is_not_idleness() {
@@ -47,35 +14,6 @@ fn waiting_for_a_slow_callback_is_not_idleness() {
     client.expect_pattern(200_000);
     client.expect_silence();
     client.ping();
-}
-
-#[test]
-fn a_frame_that_only_trickles_runs_out_of_time() {
-    let server = Embedded::start("timeouts.frame = '200ms'");
-    let (mut between_frames, _) = server.connect();
-    between_frames.ping();
-    let (client, id) = server.connect();
-    let start = Instant::now();
-    wait_until("the close", || {
-        client.offer(b"x");
-        thread::sleep(millis(20));
-        !server.closes(id).is_empty()
-    });
-    assert!(start.elapsed() >= millis(200));
-    assert_eq!(server.closes(id), ["FrameTimeout"]);
-    between_frames.ping();
-}
-
-#[test]
-fn a_large_frame_at_a_fair_rate_may_outlast_the_frame_timeout() {
-    let server = Embedded::start("timeouts.frame = '1s'");
-    let (mut client, _) = server.connect();
-    client.send("echo ");
-    for _ in 0..30 {
-        client.send([b'x'; 1000]);
-        thread::sleep(millis(50));
-    }
-    assert_eq!(client.ask("").len(), 30_000);
 }
 
 #[test]
