@@ -18,6 +18,9 @@ pub struct Serve {
     /// Answer each line of input with the number of allocations so far (Rust contenders only)
     #[arg(long)]
     count_allocations: bool,
+    /// Run on the generator's core too, as the servers of skew do
+    #[arg(long)]
+    both_cores: bool,
 }
 
 impl Serve {
@@ -26,7 +29,11 @@ impl Serve {
             .find(|contender| contender.name == self.contender)
             .context("no such contender")?;
         sys::raise_open_file_limit()?;
-        sys::pin_to(Cores::allowed()?.contenders)?;
+        let cores = Cores::allowed()?;
+        match self.both_cores {
+            true => sys::pin_to(&cores.both())?,
+            false => sys::pin_to(&[cores.contenders])?,
+        }
         eprintln!("pid={}", std::process::id());
 
         if let Source::Rust(_, main) = contender.source {
@@ -56,7 +63,7 @@ pub struct Load {
 impl Load {
     pub fn run(self) -> Result<()> {
         sys::raise_open_file_limit()?;
-        sys::pin_to(Cores::allowed()?.generator)?;
+        sys::pin_to(&[Cores::allowed()?.generator])?;
         let mut generator = Generator::open(loopback(self.port), self.case.into())?;
         let work = generator.saturate(Duration::from_secs(self.seconds))?;
         println!(
@@ -107,7 +114,7 @@ impl Repeat {
         let (trial, contender) = self.play.find()?;
         let program = contender.build()?.context("its library is not installed")?;
         let cores = Cores::allowed()?;
-        sys::pin_to(cores.generator)?;
+        sys::pin_to(&[cores.generator])?;
         let mut entrant = Entrant::start(&trial, &program, cores)?;
         eprintln!("pid={}", entrant.process.id());
         entrant.warm_up()?;

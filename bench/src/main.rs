@@ -33,13 +33,15 @@ enum Command {
     Transports(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),
+    /// Heavy connections that all begin on one of two workers
+    Skew(Options),
     /// Draw docs/performance.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
     Repeat(by_hand::Repeat),
     #[command(hide = true)]
     Play(by_hand::Play),
-    /// Run one server of echo or transports on the servers' core until it is killed, for perf or strace
+    /// Run one server of echo, transports or skew on the servers' core until it is killed, for perf or strace
     Serve(by_hand::Serve),
     /// Load a contender that `serve` started
     Load(by_hand::Load),
@@ -54,6 +56,7 @@ fn main() -> Result<ExitCode> {
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
+        Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
         Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),

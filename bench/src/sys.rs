@@ -32,18 +32,20 @@ pub fn allowed_cores() -> io::Result<Vec<usize>> {
     Ok((0..libc::CPU_SETSIZE as usize).filter(allowed).collect())
 }
 
-/// Confines the calling thread, and the threads that it starts from now on, to one core.
-pub fn pin_to(core: usize) -> io::Result<()> {
+/// Confines the calling thread, and the threads that it starts from now on, to these cores.
+pub fn pin_to(cores: &[usize]) -> io::Result<()> {
     let mut set = no_cores();
-    // SAFETY: CPU_SET indexes with a bounds check.
-    unsafe { libc::CPU_SET(core, &mut set) };
+    for &core in cores {
+        // SAFETY: CPU_SET indexes with a bounds check.
+        unsafe { libc::CPU_SET(core, &mut set) };
+    }
     // SAFETY: the kernel reads at most the given size, which is that of `set`.
     check(unsafe { libc::sched_setaffinity(0, size_of_val(&set), &set) })
 }
 
-/// Makes the command's process run on one core, and die with the thread that spawns it.
-pub fn confine(command: &mut Command, core: usize) {
-    let parent = process::id();
+/// Makes the command's process run on these cores, and die with the thread that spawns it.
+pub fn confine(command: &mut Command, cores: &[usize]) {
+    let (parent, cores) = (process::id(), cores.to_vec());
     let prepare = move || {
         // SAFETY: this option takes a signal number and no pointer.
         check(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) })?;
@@ -51,7 +53,7 @@ pub fn confine(command: &mut Command, core: usize) {
             // The parent died before the signal was armed.
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        pin_to(core)
+        pin_to(&cores)
     };
     // SAFETY: `prepare` only makes system calls. It neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };

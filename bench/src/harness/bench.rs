@@ -18,6 +18,7 @@ pub struct Bench {
     pub open_file_limit: usize,
     options: Options,
     pub(super) cores: Cores,
+    shares_cores: bool,
     built: HashMap<(&'static str, &'static str), Option<Program>>,
     headlines: Vec<Headline>,
 }
@@ -54,7 +55,7 @@ impl Bench {
             cores.generator != cores.contenders,
             "a suite needs two cores: one for the contenders and one for their load"
         );
-        sys::pin_to(cores.generator)?;
+        sys::pin_to(&[cores.generator])?;
         if cfg!(debug_assertions) {
             eprintln!("warning: this is a debug build; measure with --release");
         }
@@ -64,6 +65,7 @@ impl Bench {
             open_file_limit: sys::raise_open_file_limit()?,
             options,
             cores,
+            shares_cores: false,
             built: HashMap::new(),
             headlines: Vec::new(),
         };
@@ -113,9 +115,18 @@ impl Bench {
         Ok(programs)
     }
 
-    /// Starts a process on the contenders' core.
+    /// From now on the suite and the processes that it starts all have both cores.
+    pub fn share_cores(&mut self) -> Result<()> {
+        self.shares_cores = true;
+        Ok(sys::pin_to(&self.cores.both())?)
+    }
+
+    /// Starts a process on the contenders' core, or on both if they are shared.
     pub fn spawn(&self, name: &'static str, command: Command) -> Result<Process> {
-        Process::spawn(name, command, self.cores.contenders)
+        match self.shares_cores {
+            true => Process::spawn(name, command, &self.cores.both()),
+            false => Process::spawn(name, command, &[self.cores.contenders]),
+        }
     }
 }
 

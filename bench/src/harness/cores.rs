@@ -21,4 +21,8 @@ impl Cores {
             contenders,
         })
     }
+
+    pub fn both(self) -> [usize; 2] {
+        [self.generator, self.contenders]
+    }
 }

@@ -37,7 +37,7 @@ impl Entrant {
             .witness
             .map(|attach| attach(&mut command))
             .transpose()?;
-        let process = Process::spawn(program.name, command, cores.contenders)?;
+        let process = Process::spawn(program.name, command, &[cores.contenders])?;
         process.expect::<bool>("ready")?;
         Ok(Self {
             program: program.clone(),

@@ -81,7 +81,7 @@ pub fn or_exit<T, E: Into<anyhow::Error>>(result: Result<T, E>) -> T {
 
 /// Pins the calling thread, and those that it starts, to [`OWN_CORE`] or [`OTHER_CORE`].
 pub fn move_to(core: &str) -> Result<()> {
-    Ok(sys::pin_to(env::var(core)?.parse()?)?)
+    Ok(sys::pin_to(&[env::var(core)?.parse()?])?)
 }
 
 /// Settings for a server whose workers stay where they are started, or place themselves.

@@ -14,7 +14,7 @@ use crate::sys;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// A child process on one core. It is killed when this is dropped or the parent dies.
+/// A child process on given cores. It is killed when this is dropped or the parent dies.
 pub struct Process {
     name: &'static str,
     child: Child,
@@ -22,13 +22,13 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) fn spawn(name: &'static str, mut command: Command, core: usize) -> Result<Self> {
+    pub(super) fn spawn(name: &'static str, mut command: Command, cores: &[usize]) -> Result<Self> {
         let (reader, writer) = io::pipe()?;
         command
             .stdin(Stdio::piped())
             .stdout(writer.try_clone()?)
             .stderr(writer);
-        sys::confine(&mut command, core);
+        sys::confine(&mut command, cores);
         let child = command
             .spawn()
             .with_context(|| format!("cannot start {name}"))?;

@@ -9,7 +9,7 @@ use mio::{Events, Poll, Token};
 use socket2::SockAddr;
 
 use super::client::Client;
-use super::link::{Link, poll_now};
+use super::link::{Link, poll_for};
 use super::{KIB, Kind, Plan};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -18,8 +18,8 @@ const READ_SIZE: usize = 256 * KIB;
 /// In nanoseconds.
 pub type Latencies = Histogram<u64>;
 
-/// It polls and never sleeps. On loopback the server would pay for waking it, and that cost, the
-/// same for every contender, would pull all ratios towards 1.
+/// It polls, unless its plan says to sleep. On loopback the server would pay for waking it, and that
+/// cost, the same for every contender, would pull all ratios towards 1.
 ///
 /// No request is under way between calls.
 pub struct Generator {
@@ -112,8 +112,8 @@ impl Generator {
         latencies: &mut Latencies,
     ) -> Result<()> {
         let gap = Duration::from_secs(1) / per_second;
-        let mut free: VecDeque<_> = (0..self.clients.len()).collect();
-        let mut fell_due = vec![Instant::now(); free.len()];
+        let mut free: VecDeque<_> = self.active().collect();
+        let mut fell_due = vec![Instant::now(); self.clients.len()];
         let mut due = Instant::now();
         let end = due + duration;
 
@@ -139,8 +139,12 @@ impl Generator {
         self.operations
     }
 
+    fn active(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.clients.len()).step_by(self.plan.stride)
+    }
+
     fn begin_all(&mut self, now: Instant) -> Result<()> {
-        (0..self.clients.len()).try_for_each(|client| self.begin(client, now))
+        self.active().try_for_each(|client| self.begin(client, now))
     }
 
     fn begin(&mut self, client: usize, now: Instant) -> Result<()> {
@@ -164,7 +168,7 @@ impl Generator {
         self.clients[client].request(exchange)
     }
 
-    /// Takes one step without waiting, and returns the client whose request that completed.
+    /// Takes one step, and returns the client whose request that completed.
     fn completed(&mut self) -> Result<Option<usize>> {
         let Some(client) = self.ready.pop_front() else {
             self.collect_events()?;
@@ -179,7 +183,12 @@ impl Generator {
         if let Some(upstream) = &mut self.plan.upstream {
             upstream.step(&mut self.buffer)?;
         }
-        poll_now(&mut self.poll, &mut self.events)?;
+        let wait = if self.plan.sleeps {
+            PATIENCE
+        } else {
+            Duration::ZERO
+        };
+        poll_for(wait, &mut self.poll, &mut self.events)?;
         self.ready
             .extend(self.events.iter().map(|event| event.token().0));
         ensure!(

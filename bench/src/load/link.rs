@@ -134,8 +134,8 @@ fn flush(tls: &mut ClientConnection, mut socket: &Socket) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn poll_now(poll: &mut Poll, events: &mut Events) -> io::Result<()> {
-    match poll.poll(events, Some(Duration::ZERO)) {
+pub(super) fn poll_for(wait: Duration, poll: &mut Poll, events: &mut Events) -> io::Result<()> {
+    match poll.poll(events, Some(wait)) {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
         result => result,
     }

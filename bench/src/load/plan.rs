@@ -13,6 +13,10 @@ pub struct Plan {
     pub script: Box<dyn FnMut(usize) -> Exchange>,
     /// No client begins its next exchange until all have ended theirs: one's request feeds the others.
     pub lockstep: bool,
+    /// Only one client in this many goes on after its first exchange. The others stay connected.
+    pub stride: usize,
+    /// The generator sleeps until a reply comes, for a server that needs its core. It cannot pace then.
+    pub sleeps: bool,
     /// For a server that is a proxy.
     pub upstream: Option<Upstream>,
 }
@@ -35,6 +39,8 @@ impl Plan {
             clients,
             script: Box::new(script),
             lockstep: false,
+            stride: 1,
+            sleeps: false,
             upstream: None,
         }
     }

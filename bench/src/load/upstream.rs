@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 
-use super::link::{poll_now, send, unless_blocked};
+use super::link::{poll_for, send, unless_blocked};
 
 const LISTENER: Token = Token(usize::MAX);
 
@@ -44,7 +45,7 @@ impl Upstream {
 
     /// Does all that can be done without waiting.
     pub(super) fn step(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        poll_now(&mut self.poll, &mut self.events)?;
+        poll_for(Duration::ZERO, &mut self.poll, &mut self.events)?;
         for token in self.events.iter().map(|event| event.token()) {
             if let Some(connection) = self.connections.get_mut(&token) {
                 // A health check may end with a reset. A client's loss shows at the client.

@@ -1,7 +1,7 @@
 //! Echo on coreloop, as a user runs it. The mask of one core makes for one worker.
 
 use coreloop::config::{Dispatch, Listen};
-use coreloop::{Config, Conn, Input, Result, Server, Service, UdpPeer, Worker};
+use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, UdpPeer, Worker};
 
 use super::{ANY_PORT, IDLE_TIMEOUT};
 
@@ -21,11 +21,11 @@ pub fn serve_with(
     on_request: impl Fn(usize) + Copy + Send + Sync + 'static,
 ) -> anyhow::Result<()> {
     let server = server(config, Listen::new("main", ANY_PORT));
-    Ok(server.run(move |_worker| Ok(Echo(on_request)))?)
+    Ok(server.run(move |_worker| Ok(Echo::<_, false>(on_request)))?)
 }
 
 pub fn serve_on(listen: Listen) -> anyhow::Result<()> {
-    Ok(server(Config::default(), listen).run(|_worker| Ok(Echo(|_| ())))?)
+    Ok(server(Config::default(), listen).run(|_worker| Ok(Echo::<_, false>(|_| ())))?)
 }
 
 /// With the idle timeout that every contender has.
@@ -35,11 +35,15 @@ pub fn server(mut config: Config, listen: Listen) -> Server {
     Server::new(config)
 }
 
-struct Echo<F>(F);
+pub struct Echo<F, const REBALANCES: bool>(pub F);
 
-impl<F: Fn(usize) + 'static> Service for Echo<F> {
+impl<F: Fn(usize) + 'static, const REBALANCES: bool> Service for Echo<F, REBALANCES> {
     type Session = ();
     type Event = ();
+    const REBALANCE: Rebalance<Self> = match REBALANCES {
+        true => Rebalance::ON,
+        false => Rebalance::OFF,
+    };
 
     fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
         Ok(())

@@ -20,9 +20,17 @@ pub fn serve_with(on_request: impl Fn(usize) + Copy + Send + 'static) -> Result<
     accept(|stream| echo(stream, on_request))
 }
 
-/// Spawns a task for each connection.
+/// [`spawn_each`] on a runtime of one thread.
 #[tokio::main(flavor = "current_thread")]
 pub async fn accept<F>(task: impl Fn(TcpStream) -> F) -> Result<()>
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    spawn_each(task).await
+}
+
+/// Spawns a task for each connection.
+pub async fn spawn_each<F>(task: impl Fn(TcpStream) -> F) -> Result<()>
 where
     F: Future<Output: Send> + Send + 'static,
 {

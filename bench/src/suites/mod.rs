@@ -6,6 +6,7 @@ pub mod memory;
 mod payload;
 pub mod posts;
 pub mod servers;
+pub mod skew;
 pub mod timers;
 pub mod transports;
 
@@ -13,7 +14,10 @@ use crate::harness::{Contender, Trial};
 
 /// Every server that `serve` can run.
 pub fn served() -> impl Iterator<Item = Contender> {
-    crate::servers::ALL.into_iter().chain(transports::served())
+    crate::servers::ALL
+        .into_iter()
+        .chain(transports::served())
+        .chain(skew::SERVED)
 }
 
 /// Every case whose contenders are players.
