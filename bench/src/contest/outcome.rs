@@ -47,9 +47,9 @@ impl Outcomes {
         }
     }
 
-    /// Gives the chart the ratio to the best peer, which is the reference if there is no other.
+    /// Gives the chart the first subject's ratio to the best peer, or else to the reference.
     pub fn headline(&self, bench: &mut Bench) {
-        for subject in self.with_role(Role::Subject) {
+        if let Some(subject) = self.with_role(Role::Subject).next() {
             let peer = self.best_peer(subject).unwrap_or(self.reference());
             bench.headline(format!("CPU, {}", self.case), subject.over(peer).median);
         }

@@ -15,6 +15,12 @@ pub fn serve_with_reuseport() -> anyhow::Result<()> {
     serve_with(config, |_| ())
 }
 
+pub fn serve_with_admin() -> anyhow::Result<()> {
+    let mut config = Config::default();
+    config.admin.address = Some(ANY_PORT.into());
+    serve_with(config, |_| ())
+}
+
 /// Tells `on_request` the size of each request.
 pub fn serve_with(
     config: Config,

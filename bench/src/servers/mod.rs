@@ -19,7 +19,9 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 
 /// In the order of their turns. The control is the farthest from the floor, so that it shows the
 /// most that a place in the order can do.
-pub const ALL: [Contender; 7] = [FLOOR, TOKIO, CORELOOP, REUSEPORT, LIBUV, LIBEVENT, CONTROL];
+pub const ALL: [Contender; 8] = [
+    FLOOR, TOKIO, CORELOOP, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
+];
 
 const FLOOR: Contender = Contender::bare("floor", "floor.c");
 
@@ -32,6 +34,9 @@ const LIBUV: Contender = Contender::c_peer("libuv", "libuv.c", "libuv");
 const LIBEVENT: Contender = Contender::c_peer("libevent", "libevent.c", "libevent_core");
 
 const CORELOOP: Contender = Contender::server("coreloop", Role::Subject, coreloop::serve);
+
+pub const ADMIN: Contender =
+    Contender::server("coreloop-admin", Role::Subject, coreloop::serve_with_admin);
 
 pub const REUSEPORT: Contender = Contender::server(
     "coreloop-reuseport",

@@ -6,9 +6,9 @@ mod steady;
 
 use anyhow::Result;
 
-use crate::harness::Bench;
+use crate::harness::{Bench, Contender};
 use crate::load::{KIB, Workload};
-use crate::servers::{self, REUSEPORT};
+use crate::servers::{self, ADMIN, REUSEPORT};
 
 const ECHO: [Workload; 8] = [
     Workload::echo(1, 64),
@@ -25,21 +25,29 @@ const CONNECT: [Workload; 2] = [Workload::connect(1, 64), Workload::connect(32, 
 
 const STEADY: [Workload; 2] = [Workload::echo(64, 64), Workload::echo(64, 16 * KIB)];
 
+const WITH_ADMIN: [Workload; 2] = [Workload::echo(1, 64), Workload::echo(256, 64)];
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     // Once a connection is open, it makes no difference who accepted it.
-    let mut without_reuseport = servers::ALL.to_vec();
-    without_reuseport.retain(|contender| contender.name != REUSEPORT.name);
-
     for workload in ECHO {
-        cpu::compare(bench, &without_reuseport, workload)?;
+        let contenders = match WITH_ADMIN.contains(&workload) {
+            true => all_but(&[REUSEPORT]),
+            false => all_but(&[REUSEPORT, ADMIN]),
+        };
+        cpu::compare(bench, &contenders, workload)?;
     }
     for workload in CONNECT {
-        cpu::compare(bench, &servers::ALL, workload)?;
+        cpu::compare(bench, &all_but(&[ADMIN]), workload)?;
     }
-    let programs = bench.build(&without_reuseport)?;
+    let programs = bench.build(&all_but(&[REUSEPORT]))?;
     for workload in STEADY {
         steady::count(bench, &programs, workload)?;
     }
     let all = bench.build(&servers::ALL)?;
     silence::watch(bench, &all)
+}
+
+fn all_but(left_out: &[Contender]) -> Vec<Contender> {
+    let stays = |one: &Contender| left_out.iter().all(|other| other.name != one.name);
+    servers::ALL.into_iter().filter(stays).collect()
 }

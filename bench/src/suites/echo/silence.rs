@@ -12,7 +12,8 @@ use crate::servers::Server;
 const CASE: &str = "silence";
 const CONNECTIONS: usize = 100;
 
-/// Time to finish what the last request left to do, such as writing logs.
+/// Time to finish what the last request left to do, such as writing logs. coreloop's dispatcher
+/// also watches for stalls for up to 260 ms after the last callback.
 const SETTLING: Duration = Duration::from_secs(1);
 const WATCHED: Duration = Duration::from_secs(5);
 
