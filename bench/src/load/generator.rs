@@ -189,8 +189,13 @@ impl Generator {
             Duration::ZERO
         };
         poll_for(wait, &mut self.poll, &mut self.events)?;
-        self.ready
-            .extend(self.events.iter().map(|event| event.token().0));
+        for event in &self.events {
+            self.ready.push_back(event.token().0);
+            if event.is_read_closed() && self.plan.kind == Kind::Echo {
+                // A FIN that comes with a reply has no event of its own.
+                self.ready.push_back(event.token().0);
+            }
+        }
         ensure!(
             !self.ready.is_empty() || self.last_request.elapsed() < PATIENCE,
             "{} requests have had no reply for {PATIENCE:?}",
