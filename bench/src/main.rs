@@ -35,6 +35,8 @@ enum Command {
     Servers(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
+    /// The example servers under checked traffic, rude clients, signals and upgrades
+    Soak(suites::soak::Soak),
     /// Draw docs/performance.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
@@ -57,6 +59,7 @@ fn main() -> Result<ExitCode> {
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
+        Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
         Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),

@@ -3,8 +3,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::process::{CommandExt, parent_id};
-use std::process::{self, Child, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt, parent_id};
+use std::process::{self, Command, ExitStatus};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
@@ -59,9 +59,35 @@ pub fn confine(command: &mut Command, cores: &[usize]) {
     unsafe { command.pre_exec(prepare) };
 }
 
-pub fn signal(child: &Child, signal: libc::c_int) -> io::Result<()> {
+pub fn signal(pid: u32, signal: libc::c_int) -> io::Result<()> {
     // SAFETY: kill takes no pointer.
-    check(unsafe { libc::kill(child.id().cast_signed(), signal) })
+    check(unsafe { libc::kill(pid.cast_signed(), signal) })
+}
+
+/// Makes this process the parent of each descendant whose own parent ends.
+pub fn adopt_orphans() -> io::Result<()> {
+    // SAFETY: this option takes a flag and no pointer.
+    check(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) })
+}
+
+/// `Child::try_wait` for a child that was adopted.
+pub fn try_wait(pid: u32) -> io::Result<Option<ExitStatus>> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for writing.
+    let ended = unsafe { libc::waitpid(pid.cast_signed(), &mut status, libc::WNOHANG) };
+    check(ended).map(|()| (ended > 0).then(|| ExitStatus::from_raw(status)))
+}
+
+/// Sets the soft and the hard limit of the command's process.
+pub fn limit_open_files(command: &mut Command, most: usize) {
+    let limit = libc::rlimit {
+        rlim_cur: most as libc::rlim_t,
+        rlim_max: most as libc::rlim_t,
+    };
+    // SAFETY: `limit` is valid for reading.
+    let prepare = move || check(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) });
+    // SAFETY: `prepare` only makes a system call.
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Raises the soft limit to the hard one, and returns it. Children inherit it.

@@ -44,7 +44,7 @@ impl Bench {
     pub fn run(
         name: &str,
         options: Options,
-        suite: fn(&mut Bench) -> Result<()>,
+        suite: impl FnOnce(&mut Bench) -> Result<()>,
     ) -> Result<ExitCode> {
         ensure!(
             !options.check || options.rounds >= ROUNDS,
@@ -131,6 +131,16 @@ impl Bench {
 }
 
 impl Options {
+    /// For a suite that has no rounds and no peers.
+    pub fn new(check: bool, cases: Vec<String>) -> Self {
+        Self {
+            check,
+            cases,
+            contenders: Vec::new(),
+            rounds: ROUNDS,
+        }
+    }
+
     fn is_partial(&self) -> bool {
         !self.cases.is_empty() || !self.contenders.is_empty() || self.rounds < ROUNDS
     }

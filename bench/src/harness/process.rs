@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub struct Process {
     name: &'static str,
     child: Child,
+    /// The process that has taken the child's place in an upgrade.
+    successor: Option<u32>,
     output: Receiver<String>,
 }
 
@@ -40,12 +42,36 @@ impl Process {
         Ok(Self {
             name,
             child,
+            successor: None,
             output,
         })
     }
 
     pub fn id(&self) -> u32 {
-        self.child.id()
+        self.successor.unwrap_or(self.child.id())
+    }
+
+    /// Waits until the process has exited with 0. From then on this stands for its `successor`,
+    /// which must have been [adopted](sys::adopt_orphans).
+    pub fn await_exit(&mut self, successor: Option<u32>) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            let status = match self.successor {
+                Some(pid) => sys::try_wait(pid)?,
+                None => self.child.try_wait()?,
+            };
+            if let Some(status) = status {
+                self.successor = successor;
+                ensure!(status.success(), "it ended with {status}");
+                return Ok(());
+            }
+            ensure!(Instant::now() < deadline, "it does not exit");
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    pub fn signal(&self, signal: libc::c_int) -> Result<()> {
+        Ok(sys::signal(self.id(), signal)?)
     }
 
     /// Waits until the process prints a word `key=VALUE`.
@@ -91,19 +117,19 @@ impl Process {
 
     /// Stops all threads until [`resume`](Self::resume), so that work can pile up.
     pub fn suspend(&self) -> Result<()> {
-        sys::signal(&self.child, libc::SIGSTOP)?;
+        self.signal(libc::SIGSTOP)?;
         self.settle()
     }
 
     pub fn resume(&self) -> Result<()> {
-        Ok(sys::signal(&self.child, libc::SIGCONT)?)
+        self.signal(libc::SIGCONT)
     }
 
     /// The CPU time of all threads, read once they sleep: the clock of a running thread lags by up
     /// to a scheduler tick, and work that follows the last reply has to count too.
     pub fn cpu_time(&self) -> Result<Duration> {
         self.settle()?;
-        Ok(sys::cpu_time(self.child.id())?)
+        Ok(sys::cpu_time(self.id())?)
     }
 
     /// Context switches of all threads. A thread that wakes adds at least one.
@@ -118,7 +144,7 @@ impl Process {
 
     /// Resident anonymous memory, counted page by page; `RssAnon` in `status` is an estimate.
     pub fn anonymous_bytes(&self) -> Result<u64> {
-        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.child.id()))?;
+        let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.id()))?;
         Ok(number(&rollup, "Anonymous:")? * 1024)
     }
 
@@ -126,6 +152,17 @@ impl Process {
     pub fn peak_resident_bytes(&self) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         Ok(number(&status, "VmHWM:")? * 1024)
+    }
+
+    /// What each descriptor stands for, such as `socket:[INODE]`.
+    pub fn open_files(&self) -> Result<Vec<PathBuf>> {
+        let fds = fs::read_dir(format!("/proc/{}/fd", self.id()))?.flatten();
+        Ok(fds.filter_map(|fd| fs::read_link(fd.path()).ok()).collect())
+    }
+
+    pub fn thread_names(&self) -> Result<Vec<String>> {
+        let name = |status: &String| field(status, "Name:").map(String::from);
+        Ok(self.thread_statuses()?.iter().filter_map(name).collect())
     }
 
     /// Calls of `write` and its kin by all threads. `send` is not among them.
@@ -158,8 +195,7 @@ impl Process {
             return Ok(false);
         };
         let socket = PathBuf::from(format!("socket:[{inode}]"));
-        let mut fds = fs::read_dir(format!("/proc/{}/fd", self.id()))?.flatten();
-        Ok(fds.any(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == socket)))
+        Ok(self.open_files()?.contains(&socket))
     }
 
     fn is_running(&self) -> Result<bool> {
@@ -170,7 +206,7 @@ impl Process {
     }
 
     fn thread_statuses(&self) -> io::Result<Vec<String>> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.id()))?;
         // A thread may end between the listing and the reading.
         let status = |task: io::Result<fs::DirEntry>| {
             fs::read_to_string(task.ok()?.path().join("status")).ok()
@@ -182,6 +218,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // These fail only if the child is already gone.
+        _ = self.successor.map(|pid| sys::signal(pid, libc::SIGKILL));
         _ = self.child.kill();
         _ = self.child.wait();
     }

@@ -15,6 +15,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use crate::sys;
 
+#[derive(Clone)]
 pub enum Transport {
     Tcp,
     /// To a server called `localhost`.
@@ -109,6 +110,14 @@ impl Link {
     /// Whether a read that does not fill the buffer has taken all that was there.
     pub fn short_read_drains(&self) -> bool {
         matches!(self.layer, Layer::Stream)
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        matches!(&self.layer, Layer::Tls(tls) if tls.is_handshaking())
+    }
+
+    pub fn reset(self) -> io::Result<()> {
+        self.socket.set_linger(Some(Duration::ZERO))
     }
 
     pub fn shutdown_write(&mut self) -> io::Result<()> {

@@ -7,13 +7,16 @@ mod http;
 mod link;
 mod payloads;
 mod plan;
+pub mod resp;
+pub mod tls;
 mod upstream;
 mod workload;
 
+pub use client::Closed;
 pub use expected::{Content, Expected};
 pub use generator::{Generator, Latencies};
 pub use http::Responses;
-pub use link::{Transport, loopback};
+pub use link::{Link, Transport, loopback};
 pub use payloads::Payloads;
 pub use plan::{Exchange, Plan};
 pub use upstream::Upstream;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Content, Expected, Kind, Payloads, Transport, Upstream, Workload};
+use super::{Content, Expected, Kind, Payloads, Responses, Transport, Upstream, Workload};
 
 pub struct Plan {
     pub transport: Transport,
@@ -68,6 +68,16 @@ impl Exchange {
             request: request.into(),
             reply: Content::exactly(reply).into(),
             operations,
+        }
+    }
+
+    /// A pipeline of HTTP requests for one target.
+    pub fn get(target: &str, depth: usize, body: Content) -> Self {
+        let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n");
+        Self {
+            request: request.repeat(depth).into(),
+            reply: Expected::Http(Responses::new(depth, body).into()),
+            operations: depth,
         }
     }
 

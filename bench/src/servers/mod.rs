@@ -6,7 +6,7 @@ pub mod tokio;
 
 use std::time::Duration;
 
-pub use running::{Server, folder};
+pub use running::{Server, address, folder};
 
 use crate::harness::{Contender, Role};
 

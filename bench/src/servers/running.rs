@@ -1,6 +1,7 @@
 //! A server that has been started.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
@@ -20,6 +21,14 @@ pub struct Server {
 /// Removed when it is dropped.
 pub fn folder() -> Result<TempDir> {
     Ok(TempDir::with_prefix("coreloop-bench-")?)
+}
+
+/// From what a server that runs in this folder prints after `listen=`.
+pub fn address(listen: &str, folder: &Path) -> Result<SockAddr> {
+    Ok(match listen.strip_prefix("unix:") {
+        Some(path) => SockAddr::unix(folder.join(path))?,
+        None => (listen.trim_start_matches("udp:").parse::<SocketAddr>()?).into(),
+    })
 }
 
 impl Server {
@@ -42,10 +51,7 @@ impl Server {
         command.current_dir(&folder);
         let process = bench.spawn(program.name, command)?;
         let listen: String = process.expect("listen")?;
-        let address = match listen.strip_prefix("unix:") {
-            Some(path) => SockAddr::unix(folder.path().join(path))?,
-            None => (listen.trim_start_matches("udp:").parse::<SocketAddr>()?).into(),
-        };
+        let address = address(&listen, folder.path())?;
         Ok(Self::new(process, address, folder))
     }
 

@@ -7,6 +7,7 @@ mod payload;
 pub mod posts;
 pub mod servers;
 pub mod skew;
+pub mod soak;
 pub mod timers;
 pub mod transports;
 

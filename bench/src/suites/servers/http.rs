@@ -9,7 +9,7 @@ use super::launch::{Launch, SETTINGS, idle_timeout};
 use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::log_file::LogFile;
 use crate::harness::{Bench, Contender, Program, Role};
-use crate::load::{Content, Exchange, Expected, KIB, MIB, Plan, Responses, Size};
+use crate::load::{Content, Exchange, KIB, MIB, Plan, Size};
 use crate::servers::{IDLE_TIMEOUT, Server};
 
 const CONTENDERS: [Contender; 3] = Contender::duel(
@@ -17,7 +17,7 @@ const CONTENDERS: [Contender; 3] = Contender::duel(
     Contender::example("coreloop-http"),
 );
 
-const HELLO: &str = "Hello, world!\n";
+pub const HELLO: &str = "Hello, world!\n";
 /// In the server's working directory.
 const ROOT: &str = "root";
 
@@ -95,12 +95,7 @@ impl Case {
             _ => start_nginx(launch, log.path())?,
         };
 
-        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n");
-        let exchange = Exchange {
-            request: request.repeat(self.depth).into(),
-            reply: Expected::Http(Responses::new(self.depth, body).into()),
-            operations: self.depth,
-        };
+        let exchange = Exchange::get(path, self.depth, body);
         let plan = Plan::new(self.clients, move |_| exchange.clone());
         Ok(Entrant::new(server, plan)?.witnessed_by(log.counting(path)))
     }

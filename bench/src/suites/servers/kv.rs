@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::launch::{Launch, SETTINGS};
-use super::resp::{self, STORE_CLIENTS, VALUE_SIZE};
 use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Program, Role, Table};
+use crate::load::resp::{self, STORE_CLIENTS, VALUE_SIZE};
 use crate::servers::Server;
 
 const CONTENDERS: [Contender; 3] = Contender::duel(

@@ -4,9 +4,10 @@ mod http;
 mod kv;
 mod launch;
 mod proxy;
-mod resp;
 
 use anyhow::Result;
+
+pub use http::HELLO;
 
 use crate::harness::Bench;
 

@@ -1,28 +1,23 @@
 //! Echo under TLS 1.3, and full handshakes. Both servers use rustls with aws-lc.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use coreloop::config::{Listen, Tls};
-use rustls::client::Resumption;
+use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::{Ticketer, default_provider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Program, Role};
-use crate::load::{KIB, Plan, Transport, Workload};
+use crate::load::tls::{self, CERT, KEY};
+use crate::load::{KIB, Plan, Workload};
 use crate::servers::{self, ANY_PORT, Server};
-
-// In the server's working directory.
-const CERT: &str = "cert.pem";
-const KEY: &str = "key.pem";
 
 /// coreloop's default.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,28 +46,11 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// With a new P-256 certificate, and clients that trust it and resume no session.
 fn start(bench: &Bench, program: &Program, workload: Workload) -> Result<Entrant> {
-    let identity = rcgen::generate_simple_self_signed(["localhost".into()])?;
     let folder = servers::folder()?;
-    fs::write(folder.path().join(CERT), identity.cert.pem())?;
-    fs::write(
-        folder.path().join(KEY),
-        identity.signing_key.serialize_pem(),
-    )?;
+    let transport = tls::certify(folder.path())?;
     let server = Server::start_in(folder, bench, program, program.command())?;
-
-    let mut roots = RootCertStore::empty();
-    roots.add(identity.cert.der().clone())?;
-    let mut config = ClientConfig::builder_with_provider(default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.resumption = Resumption::disabled();
-    Entrant::new(
-        server,
-        Plan::from(workload).over(Transport::Tls(config.into())),
-    )
+    Entrant::new(server, Plan::from(workload).over(transport))
 }
 
 fn on_coreloop() -> Result<()> {

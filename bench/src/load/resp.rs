@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 
-use crate::load::{Exchange, Payloads, Plan};
+use super::{Exchange, Payloads, Plan};
 
 pub const STORE_CLIENTS: usize = 50;
 pub const VALUE_SIZE: usize = 32;
@@ -77,6 +77,13 @@ pub fn publish(subscribers: usize, burst: usize) -> Plan {
         lockstep: true,
         ..Plan::new(subscribers + 1, script)
     }
+}
+
+pub fn echo(text: &[u8]) -> Exchange {
+    let mut pipeline = Pipeline::default();
+    array(&mut pipeline.request, &[b"ECHO", text]);
+    bulk(&mut pipeline.reply, text);
+    pipeline.finish(1)
 }
 
 fn subscribe() -> Exchange {

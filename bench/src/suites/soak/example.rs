@@ -1,0 +1,121 @@
+//! The example programs, and what clients say to each.
+
+use bytes::Bytes;
+
+use super::journal::TICKET;
+use crate::harness::Contender;
+use crate::load::{Content, Exchange, KIB, Payloads, resp};
+use crate::suites::servers::HELLO;
+
+pub const FILE: &str = "noise.bin";
+pub const FILE_SIZE: usize = 100 * KIB;
+pub const DATAGRAM: usize = 256;
+
+const USAGE: &str = "* usage: /nick NAME, with 1 to 64 characters\n";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Example {
+    Echo,
+    Chat,
+    Rpc,
+    Kv,
+    Http,
+    Proxy,
+}
+
+/// Gives the next exchange, from the connection's index in its party and a number that is never
+/// used again.
+pub type Script = Box<dyn FnMut(usize, u64) -> Exchange>;
+
+impl Example {
+    pub const ALL: [Self; 6] = [
+        Self::Echo,
+        Self::Chat,
+        Self::Rpc,
+        Self::Kv,
+        Self::Http,
+        Self::Proxy,
+    ];
+
+    pub fn contender(self) -> Contender {
+        Contender::example(match self {
+            Self::Echo => "coreloop-echo",
+            Self::Chat => "coreloop-chat",
+            Self::Rpc => "coreloop-rpc",
+            Self::Kv => "coreloop-kv",
+            Self::Http => "coreloop-http",
+            Self::Proxy => "coreloop-proxy",
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        self.contender().name.trim_start_matches("coreloop-")
+    }
+
+    /// For the healthy client with this index, from its first exchange on a new connection.
+    pub fn script(self, client: usize, is_bulk: bool) -> Script {
+        match self {
+            Self::Echo | Self::Proxy => {
+                let mut payloads = Payloads::new(if is_bulk { 128 * KIB } else { 4 * DATAGRAM });
+                Box::new(move |_, _| Exchange::echo(payloads.fresh(), 1))
+            }
+            Self::Chat => {
+                let mut has_joined = [false; 2];
+                Box::new(move |member, ticket| {
+                    match (std::mem::replace(&mut has_joined[member], true), member) {
+                        // Only a wrong command gets a reply, which shows that the member is in.
+                        (false, _) => Exchange::new("/nick ann\n/nick\n", USAGE, 1),
+                        (true, 0) => Exchange::new(format!("{ticket}\n/nick\n"), USAGE, 1),
+                        (true, _) => Exchange::new("", format!("ann: {ticket}\n"), 1),
+                    }
+                })
+            }
+            Self::Rpc => Box::new(|_, ticket| {
+                let (text, echo) = (ticket.to_string(), format!("echo {ticket}"));
+                let requests = frames(&["sleep 2", "primes 100", &echo]);
+                Exchange::new(requests, frames(&["slept", "25", &text]), 3)
+            }),
+            // It begins by setting its keys, so it doesn't miss those that an upgrade has dropped.
+            Self::Kv => {
+                let mut store = resp::store(16 * resp::STORE_CLIENTS, 8).script;
+                Box::new(move |_, _| store(client))
+            }
+            Self::Http => Box::new(move |_, ticket| {
+                let (path, body) = match is_bulk {
+                    true => (FILE, Content::noise(FILE_SIZE)),
+                    false => ("hello", Content::exactly(HELLO)),
+                };
+                Exchange::get(&format!("/{path}?{TICKET}{ticket}"), 1, body)
+            }),
+        }
+    }
+
+    /// A short exchange that no other client notices.
+    pub fn probe(self) -> Exchange {
+        const TEXT: &str = "one byte after another";
+        match self {
+            Self::Echo | Self::Proxy => Exchange::echo(TEXT, 1),
+            Self::Chat => Exchange::new("/nick\n", USAGE, 1),
+            Self::Rpc => Exchange::new(frames(&["sleep 20"]), frames(&["slept"]), 1),
+            Self::Kv => resp::echo(TEXT.as_bytes()),
+            Self::Http => Exchange::get("/hello", 1, Content::exactly(HELLO)),
+        }
+    }
+
+    /// Requests for more than the sockets and `limits.write_high_water` hold.
+    pub fn greed(self) -> Bytes {
+        let text = "x".repeat(64 * KIB);
+        match self {
+            Self::Echo | Self::Proxy => text.repeat(96).into(),
+            Self::Chat => "/nick\n".repeat(100_000).into(),
+            Self::Rpc => frames(&[&format!("echo {text}")]).repeat(96).into(),
+            Self::Kv => resp::echo(text.as_bytes()).request.repeat(96).into(),
+            Self::Http => Exchange::get(&format!("/{FILE}"), 64, Content::noise(FILE_SIZE)).request,
+        }
+    }
+}
+
+fn frames(texts: &[&str]) -> Vec<u8> {
+    let frame = |text: &&str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+    texts.iter().flat_map(frame).collect()
+}

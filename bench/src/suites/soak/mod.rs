@@ -1,0 +1,84 @@
+//! The example servers under checked traffic, while everything that can happen to a server does.
+
+mod example;
+mod fault;
+mod group;
+mod healthy;
+mod journal;
+mod ordeal;
+mod report;
+mod rude;
+mod site;
+mod usage;
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use fastrand::Rng;
+
+use self::example::Example;
+use self::group::Group;
+use self::ordeal::Ordeal;
+use self::site::{OPEN_FILES, Site};
+use crate::harness::{Bench, Options};
+use crate::sys;
+
+/// For anything that a server should do at once.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub struct Soak {
+    /// Exit non-zero if a target is missed. Needs the whole suite
+    #[arg(long, conflicts_with = "cases")]
+    check: bool,
+    /// Run only the servers whose name contains one of these
+    #[arg(long = "case", value_name = "TEXT", value_delimiter = ',')]
+    cases: Vec<String>,
+    /// How long to go on. However short, every fault comes up
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    seconds: u64,
+    /// Decides the order and the sizes of the faults
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+impl Soak {
+    pub fn options(&self) -> Options {
+        Options::new(self.check, self.cases.clone())
+    }
+
+    pub fn run(&self, bench: &mut Bench) -> Result<()> {
+        bench.share_cores()?;
+        sys::adopt_orphans()?;
+        let group = Group::new()?;
+        let upstream = Site::start(bench, &group, Example::Echo, None, bench.open_file_limit)?;
+        let behind = upstream.doors[0].address.as_socket();
+
+        let (mut dice, mut ordeals) = (Rng::with_seed(self.seed), Vec::new());
+        for example in Example::ALL {
+            let dice = dice.fork(); // The same, whichever servers were asked for.
+            if bench.wants(example.name()) {
+                let site = Site::start(bench, &group, example, behind, OPEN_FILES)?;
+                ordeals.push(Ordeal::new(site, dice));
+            }
+        }
+        let duration = Duration::from_secs(self.seconds);
+        let spawn = |ordeal: Ordeal| thread::spawn(move || ordeal.run(duration));
+        let threads = Vec::from_iter(ordeals.into_iter().map(spawn));
+        // All end before any error counts, so that each cleans up after itself.
+        let reports = Vec::from_iter(threads.into_iter().map(|thread| thread.join()));
+        let reports = (reports.into_iter())
+            .map(|report| report.expect("an ordeal has panicked"))
+            .collect::<Result<Vec<_>>>()?;
+
+        let title = format!("soak ({duration:?}, seed {})", self.seed);
+        println!("{}", report::table(&title, &reports));
+        for report in &reports {
+            report.print_failures();
+            report.judge(bench);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! One example as an operator runs it: its folder, its settings and its signals.
+
+use std::fs;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result};
+use socket2::SockAddr;
+use tempfile::TempDir;
+
+use super::example::{self, DATAGRAM, Example};
+use super::group::Group;
+use super::journal::{self, Journal};
+use crate::harness::{Bench, Process};
+use crate::load::tls::{self, CERT, KEY};
+use crate::load::{Content, Link, Transport};
+use crate::servers::{self, ANY_PORT};
+use crate::sys;
+
+pub const WORKERS: usize = 2;
+pub const OPEN_FILES: usize = 128;
+
+const SETTINGS: &str = "server.toml";
+
+pub struct Site {
+    pub example: Example,
+    pub process: Process,
+    pub journal: Journal,
+    /// The first is plain TCP.
+    pub doors: Vec<Door>,
+    settings: String,
+    reloads: usize,
+    folder: TempDir,
+}
+
+/// A listener, and how to talk to it.
+#[derive(Clone)]
+pub struct Door {
+    pub address: SockAddr,
+    pub transport: Transport,
+}
+
+impl Site {
+    /// A proxy needs an `upstream`.
+    pub fn start(
+        bench: &mut Bench,
+        group: &Group,
+        example: Example,
+        upstream: Option<SocketAddr>,
+        open_files: usize,
+    ) -> Result<Self> {
+        let folder = servers::folder()?;
+        let mut settings = format!(
+            "threads = {WORKERS}\npin = false\nlimits.blocking_threads = 1\nlog.file = {:?}\n",
+            journal::FILE
+        );
+        let mut listeners = vec![(format!("address = {ANY_PORT:?}"), Transport::Tcp)];
+        match example {
+            Example::Echo => listeners.extend([
+                (
+                    format!("address = {ANY_PORT:?}, tls = {{ cert = {CERT:?}, key = {KEY:?} }}"),
+                    tls::certify(folder.path())?,
+                ),
+                ("address = 'unix:echo.sock'".into(), Transport::Unix),
+                (
+                    format!("address = 'udp:{ANY_PORT}'"),
+                    Transport::Udp(DATAGRAM),
+                ),
+            ]),
+            Example::Http => {
+                Content::noise(example::FILE_SIZE).save(&folder.path().join(example::FILE))?;
+                settings += "app.root = '.'\n";
+            }
+            Example::Proxy => {
+                settings += &format!("app.upstream = ['{}']\n", upstream.context("no upstream")?);
+            }
+            Example::Chat | Example::Rpc | Example::Kv => {}
+        }
+        let tables = (listeners.iter().enumerate())
+            .map(|(index, (keys, _))| format!("{{ name = 'door{index}', {keys} }}"));
+        settings += &format!("listen = [{}]\n", Vec::from_iter(tables).join(", "));
+        fs::write(folder.path().join(SETTINGS), &settings)?;
+
+        let program = bench.build(&[example.contender()])?.remove(0);
+        let mut command = program.command();
+        command.args(["--config", SETTINGS]).current_dir(&folder);
+        sys::limit_open_files(&mut command, open_files);
+        group.enrol(&mut command);
+        let process = bench.spawn(program.name, command)?;
+
+        let journal = Journal::new(folder.path());
+        let addresses = process.blame(journal.await_line(0, " listen="))?;
+        let doors = (addresses.split(',').zip(listeners)).map(|(text, (_, transport))| {
+            let address = servers::address(text, folder.path())?;
+            Ok(Door { address, transport })
+        });
+        let doors = doors.collect::<Result<_>>()?;
+        Ok(Self {
+            example,
+            process,
+            journal,
+            doors,
+            settings,
+            reloads: 0,
+            folder,
+        })
+    }
+
+    /// Turns the idle timeout on or off, which touches every open connection.
+    pub fn reload(&mut self) -> Result<()> {
+        self.reloads += 1;
+        let idle = ["off", "60s"][self.reloads % 2];
+        let settings = format!("{}timeouts.idle = '{idle}'\n", self.settings);
+        fs::write(self.folder.path().join(SETTINGS), settings)?;
+        self.command(libc::SIGHUP, "reloaded").map(drop)
+    }
+
+    pub fn rotate(&mut self) -> Result<()> {
+        self.journal.rotate()?;
+        self.command(libc::SIGHUP, "reloaded").map(drop)
+    }
+
+    /// Returns once the old process has gone.
+    pub fn upgrade(&mut self) -> Result<()> {
+        let successor = self.command(libc::SIGUSR2, "the new process is serving pid=")?;
+        self.process.await_exit(Some(successor.parse()?))
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.process.signal(libc::SIGTERM)?;
+        self.process.await_exit(None)
+    }
+
+    fn command(&self, signal: libc::c_int, answer: &str) -> Result<String> {
+        let from = self.journal.end();
+        self.process.signal(signal)?;
+        self.journal.await_line(from, answer)
+    }
+}
+
+impl Door {
+    pub fn is_stream(&self) -> bool {
+        !matches!(self.transport, Transport::Udp(_))
+    }
+
+    pub fn connect(&self) -> Result<Link> {
+        Link::connect(&self.address, &self.transport)
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self.transport {
+            Transport::Tcp => "TCP",
+            Transport::Tls(_) => "TLS",
+            Transport::Unix => "Unix",
+            Transport::Udp(_) => "UDP",
+        }
+    }
+}
