@@ -15,6 +15,7 @@ use socket2::{SockAddr, Socket, Type};
 
 use crate::sys;
 
+#[derive(Clone)]
 pub enum Transport {
     Tcp,
     /// To a server called `localhost`.
@@ -111,6 +112,14 @@ impl Link {
         matches!(self.layer, Layer::Stream)
     }
 
+    pub fn is_handshaking(&self) -> bool {
+        matches!(&self.layer, Layer::Tls(tls) if tls.is_handshaking())
+    }
+
+    pub fn reset(self) -> io::Result<()> {
+        self.socket.set_linger(Some(Duration::ZERO))
+    }
+
     pub fn shutdown_write(&mut self) -> io::Result<()> {
         match &mut self.layer {
             // No FIN: the server may have answered this and gone before it could be sent.
@@ -134,8 +143,8 @@ fn flush(tls: &mut ClientConnection, mut socket: &Socket) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn poll_now(poll: &mut Poll, events: &mut Events) -> io::Result<()> {
-    match poll.poll(events, Some(Duration::ZERO)) {
+pub(super) fn poll_for(wait: Duration, poll: &mut Poll, events: &mut Events) -> io::Result<()> {
+    match poll.poll(events, Some(wait)) {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
         result => result,
     }

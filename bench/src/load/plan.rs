@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Content, Expected, Kind, Payloads, Transport, Upstream, Workload};
+use super::{Content, Expected, Kind, Payloads, Responses, Transport, Upstream, Workload};
 
 pub struct Plan {
     pub transport: Transport,
@@ -13,6 +13,10 @@ pub struct Plan {
     pub script: Box<dyn FnMut(usize) -> Exchange>,
     /// No client begins its next exchange until all have ended theirs: one's request feeds the others.
     pub lockstep: bool,
+    /// Only one client in this many goes on after its first exchange. The others stay connected.
+    pub stride: usize,
+    /// The generator sleeps until a reply comes, for a server that needs its core. It cannot pace then.
+    pub sleeps: bool,
     /// For a server that is a proxy.
     pub upstream: Option<Upstream>,
 }
@@ -35,6 +39,8 @@ impl Plan {
             clients,
             script: Box::new(script),
             lockstep: false,
+            stride: 1,
+            sleeps: false,
             upstream: None,
         }
     }
@@ -62,6 +68,16 @@ impl Exchange {
             request: request.into(),
             reply: Content::exactly(reply).into(),
             operations,
+        }
+    }
+
+    /// A pipeline of HTTP requests for one target.
+    pub fn get(target: &str, depth: usize, body: Content) -> Self {
+        let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n");
+        Self {
+            request: request.repeat(depth).into(),
+            reply: Expected::Http(Responses::new(depth, body).into()),
+            operations: depth,
         }
     }
 
