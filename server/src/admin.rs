@@ -35,7 +35,7 @@ impl Admin {
         let (tell, drained) = mpsc::channel();
         let report = move |report| _ = matches!(report, Report::Drained).then(|| tell.send(()));
         let (crew, mut mailboxes) = Crew::new(config, 1, World::real(), Arc::new(report))?;
-        crew.seats.set_max(MAX_CONNECTIONS);
+        crew.seats.set_max(MAX_CONNECTIONS, usize::MAX);
         let is_ready = Arc::new(AtomicBool::new(true));
         let pages = Pages {
             metrics,

@@ -14,7 +14,7 @@ const RESERVE: (usize, usize) = (8, 256);
 #[derive(Clone, Copy)]
 pub(crate) struct Resources {
     file_limit: usize,
-    connections: usize,
+    pub(crate) connections: usize,
     memory: usize,
 }
 

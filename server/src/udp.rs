@@ -1,6 +1,6 @@
 //! One worker's UDP socket, and the datagrams that wait to leave it.
 
-use crate::accept::ListenerId;
+use crate::listener_id::ListenerId;
 use crate::sys::{self, BATCH, Ends, Outgoing};
 use socket2::Socket;
 use std::collections::VecDeque;

@@ -52,7 +52,7 @@ impl Service for Chat {
     fn on_event(&mut self, worker: &mut Worker<Self>, message: Message) {
         for &id in self.members.iter().filter(|&&id| id != message.from) {
             if let Ok(mut stream) = worker.stream(id) {
-                stream.write_bytes(message.line.clone());
+                stream.write_shared(&message.line);
             }
         }
     }

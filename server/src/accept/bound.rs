@@ -1,11 +1,11 @@
 //! The listening sockets: binding them, and sharing them out.
 
 use super::acceptor::Listener;
-use super::entrance::ListenerId;
 use super::inherited::{self, Inherited, Origin};
 use super::socket_file::SocketFile;
 use crate::address::Address;
 use crate::error::Error;
+use crate::listener_id::ListenerId;
 use crate::sockets;
 use crate::udp::UdpSocket;
 use coreloop_config::{Config, Listen, Target};

@@ -1,27 +1,10 @@
 //! What workers know of each `[[listen]]` table.
 
 use crate::error::Error;
+use crate::listener_id::ListenerId;
 use crate::tls::Setup;
 use coreloop_config::Listen;
 use std::sync::Arc;
-
-/// Stands for the listeners of one name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ListenerId(u8);
-
-impl ListenerId {
-    /// The settings allow 256 listeners.
-    pub(crate) fn find(listen: &[Listen], name: &str) -> Option<Self> {
-        listen
-            .iter()
-            .position(|listen| listen.name == name)
-            .map(|first| Self(first as u8))
-    }
-
-    pub(super) fn of(listen: &[Listen], index: usize) -> Self {
-        Self::find(listen, &listen[index].name).expect("the name is from this list")
-    }
-}
 
 pub(crate) struct Entrance {
     pub(crate) id: ListenerId,

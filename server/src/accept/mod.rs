@@ -13,7 +13,6 @@ pub(crate) use acceptor::{Accepted, Acceptor, Accepts, Listener};
 pub(crate) use bound::Bound;
 pub(crate) use census::Census;
 pub(crate) use entrance::Entrance;
-pub use entrance::ListenerId;
 pub(crate) use inherited::{Inherited, Origin};
 pub(crate) use placement::Placement;
 pub(crate) use seats::Seats;

@@ -2,11 +2,17 @@
 
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+/// A client keeps a second descriptor free until its `on_open`, where the service may connect for
+/// it. Without that, a flood of clients would leave a proxy none for its upstreams.
+const SPARE: u64 = 1 << 32;
 
 pub(crate) struct Seats {
     max: AtomicUsize,
-    taken: CachePadded<AtomicUsize>,
+    room: AtomicUsize,
+    /// Seats, and spares in units of `SPARE`.
+    taken: CachePadded<AtomicU64>,
     /// An acceptor has paused for lack of a seat.
     wanted: AtomicBool,
     /// Tells the acceptors to go on.
@@ -18,6 +24,7 @@ impl Seats {
     pub(crate) fn new(workers: usize, announce: impl Fn() + Send + Sync + 'static) -> Self {
         Self {
             max: usize::MAX.into(),
+            room: usize::MAX.into(),
             taken: CachePadded::default(),
             wanted: AtomicBool::new(false),
             announce: Box::new(announce),
@@ -29,21 +36,28 @@ impl Seats {
         self.max.load(SeqCst)
     }
 
-    pub(crate) fn set_max(&self, max: usize) {
+    /// `room` is how many descriptors there are for connections.
+    pub(crate) fn set_max(&self, max: usize, room: usize) {
         self.max.store(max, SeqCst);
+        self.room.store(room, SeqCst);
         self.announce_if_wanted();
     }
 
     #[cfg(feature = "testing")]
     pub(crate) fn has_room(&self) -> bool {
-        self.taken.load(SeqCst) < self.max()
+        self.admits(self.taken.load(SeqCst))
     }
 
-    /// If there is no seat, the next free one is announced.
+    fn admits(&self, taken: u64) -> bool {
+        let (seats, spares) = ((taken % SPARE) as usize, (taken / SPARE) as usize);
+        seats < self.max() && seats + spares < self.room.load(SeqCst)
+    }
+
+    /// Takes a seat with a spare. If there is none, the next free one is announced.
     pub(crate) fn take(&self) -> bool {
         let take = || {
             self.taken
-                .fetch_update(SeqCst, SeqCst, |n| (n < self.max()).then_some(n + 1))
+                .fetch_update(SeqCst, SeqCst, |n| self.admits(n).then_some(n + 1 + SPARE))
                 .is_ok()
         };
         // The second try finds a seat that was freed before the flag was up.
@@ -53,8 +67,18 @@ impl Seats {
         }
     }
 
+    /// Undoes `take`.
     pub(super) fn give_back(&self) {
-        self.taken.fetch_sub(1, SeqCst);
+        self.free(1 + SPARE);
+    }
+
+    /// For a client that has had its `on_open`, or never will.
+    pub(crate) fn free_spare(&self) {
+        self.free(SPARE);
+    }
+
+    fn free(&self, amount: u64) {
+        self.taken.fetch_sub(amount, SeqCst);
         self.announce_if_wanted();
     }
 
@@ -84,7 +108,7 @@ impl Seats {
     /// Frees a seat that was assigned.
     pub(crate) fn vacate(&self, worker: usize) {
         self.by_worker[worker].fetch_sub(1, Relaxed);
-        self.give_back();
+        self.free(1);
     }
 
     pub(crate) fn load(&self, worker: usize) -> usize {

@@ -68,7 +68,18 @@ impl Stream<'_> {
     /// Queues one frame. It fails, and queues nothing, if `encoder` cannot express it.
     #[inline]
     pub fn write_frame<E: Encoder>(&mut self, mut encoder: E, frame: E::Frame<'_>) -> Result {
-        encoder.encode(frame, |bytes| self.write(bytes))
+        let mut result = Ok(());
+        self.write_parts(
+            #[inline(always)]
+            |mut parts| {
+                result = encoder.encode(
+                    frame,
+                    #[inline(always)]
+                    |bytes| parts.add(bytes),
+                )
+            },
+        );
+        result
     }
 }
 

@@ -5,60 +5,15 @@ use super::deadlines::Activity;
 use super::extras::Extras;
 use super::id::ConnId;
 use super::reply::ReplyPath;
+use super::rules::Rules;
 use super::transport::Transport;
 use crate::accept::{Accepted, Entrance};
 use crate::address::{Address, PackedAddress};
 use crate::channel::Channel;
 use crate::endpoint::Endpoint;
 use crate::world::Network;
-use coreloop_config::Config;
 use coreloop_loop::Time;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// The settings that govern connections. A timeout that is off is `Duration::MAX`.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Rules {
-    pub(crate) max_frame: usize,
-    pub(super) write_high_water: usize,
-    pub(super) max_write_buffer: usize,
-    pub(super) max_pending: usize,
-    pub(crate) max_per_ip: Option<usize>,
-    read_rate: Option<usize>,
-    write_rate: Option<usize>,
-    pub(super) idle: Duration,
-    pub(super) frame: Duration,
-    pub(super) write: Duration,
-    pub(super) handshake: Duration,
-    pub(super) connect: Duration,
-}
-
-impl Rules {
-    pub(crate) fn new(
-        Config {
-            limits, timeouts, ..
-        }: &Config,
-    ) -> Self {
-        Self {
-            max_frame: limits.max_frame,
-            write_high_water: limits.write_high_water,
-            max_write_buffer: limits.max_write_buffer,
-            max_pending: limits.max_pending,
-            max_per_ip: limits.max_connections_per_ip,
-            read_rate: limits.read_rate,
-            write_rate: limits.write_rate,
-            idle: timeouts.idle.unwrap_or(Duration::MAX),
-            frame: timeouts.frame.unwrap_or(Duration::MAX),
-            write: timeouts.write.unwrap_or(Duration::MAX),
-            handshake: timeouts.handshake.unwrap_or(Duration::MAX),
-            connect: timeouts.connect.unwrap_or(Duration::MAX),
-        }
-    }
-
-    fn high_water(&self) -> u32 {
-        self.write_high_water.try_into().unwrap_or(u32::MAX)
-    }
-}
 
 /// What the connections of one worker have in common.
 pub(crate) struct Common {
@@ -133,6 +88,8 @@ pub(crate) struct Connection {
     pub(super) congested: bool,
     /// Its own congestion stops its reading.
     pub(super) self_throttled: bool,
+    /// Its seat still has a spare.
+    pub(crate) has_spare: bool,
     /// It counts toward `max_connections_per_ip`.
     pub(crate) counted: bool,
     /// `on_drain` has run.
@@ -149,7 +106,7 @@ impl Connection {
     pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
         let transport = Transport::new(accepted.channel, accepted.peer.is_unix());
         let mut conn = Self::new(id, transport, accepted.peer, rules, now);
-        conn.entrance = accepted.entrance;
+        (conn.entrance, conn.has_spare) = (accepted.entrance, true);
         conn.replace_rates([None; 2], [rules.read_rate, rules.write_rate], now);
         conn
     }
@@ -190,6 +147,7 @@ impl Connection {
             congested: false,
             self_throttled: true,
             counted: false,
+            has_spare: false,
             placed: false,
             draining: false,
             high_water: rules.high_water(),
@@ -246,7 +204,7 @@ impl Connection {
         self.phase <= Phase::Finishing
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn buffers(&mut self, common: &mut Common) -> &mut Buffers {
         self.buffers.get_or_insert_with(|| common.pool.take())
     }

@@ -1,7 +1,8 @@
 //! A connection's timeouts. Traffic only stamps the time; the stamps are judged when one is due.
 
 use super::close_reason::CloseReason;
-use super::connection::{Common, Connection, Phase, Rules, Side};
+use super::connection::{Common, Connection, Phase, Side};
+use super::rules::Rules;
 use coreloop_loop::Time;
 use std::time::Duration;
 

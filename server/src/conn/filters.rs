@@ -2,9 +2,9 @@
 
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase};
-use super::output::Wire;
 use super::secure::Secure;
 use super::transport::Transport;
+use super::wire::Wire;
 use coreloop_loop::Time;
 use std::fs::File;
 use std::io::{self, IoSlice};

@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
     /// assert_eq!(input.line(80)?, None);
     /// # coreloop::Result::<()>::Ok(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn line(&mut self, max: usize) -> Result<Option<&'a [u8]>, FrameTooLarge> {
         let end = self.find(b"\n");
         let line = &self.bytes[..end.unwrap_or(self.bytes.len())];
@@ -82,7 +82,7 @@ impl<'a> Input<'a> {
 
     /// Where `needle` first starts. Bytes that the last call searched in vain are skipped, even
     /// if that was in an earlier callback.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, needle: &[u8]) -> Option<usize> {
         let mut hasher = rustc_hash::FxBuildHasher.build_hasher();
         hasher.write(needle);
@@ -91,7 +91,7 @@ impl<'a> Input<'a> {
         let skip = if is_repeat { self.search.ruled_out } else { 0 };
         let rest = self.bytes.get(skip..)?;
         let found = match needle {
-            [byte] => memchr::memchr(*byte, rest),
+            [byte] => find_byte(*byte, rest),
             [] => Some(0),
             [first, ..] => {
                 memchr::memchr_iter(*first, rest).find(|&at| rest[at..].starts_with(needle))
@@ -129,6 +129,23 @@ impl<'a> Input<'a> {
     }
 }
 
+/// Most frames are short, and for those, choosing the widest instructions costs more than it saves.
+#[inline(always)]
+fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
+    let splat = |byte| u128::from_le_bytes([byte; 16]);
+    let (near, _) = bytes[..bytes.len().min(48)].as_chunks::<16>();
+    for (n, chunk) in near.iter().enumerate() {
+        // The lowest byte that is zero here gets the lowest bit that is set.
+        let differences = u128::from_le_bytes(*chunk) ^ splat(byte);
+        let found = differences.wrapping_sub(splat(1)) & !differences & splat(0x80);
+        if found != 0 {
+            return Some(16 * n + found.trailing_zeros() as usize / 8);
+        }
+    }
+    let searched = 16 * near.len();
+    memchr::memchr(byte, &bytes[searched..]).map(|at| searched + at)
+}
+
 /// A frame is longer than allowed. Returned from a callback, it closes the connection with
 /// [that reason](crate::CloseReason::FrameTooLarge).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -141,6 +158,19 @@ pub struct FrameTooLarge {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_is_found_at_any_distance_among_its_neighbours_in_value() {
+        for (at, filler) in (0..80).flat_map(|at| [0x0b, 0x09, 0x8a, 0].map(|filler| (at, filler)))
+        {
+            let mut bytes = [filler; 81];
+            (bytes[at], bytes[80]) = (b'\n', b'\n');
+            assert_eq!(
+                (find_byte(b'\n', &bytes), find_byte(b'\n', &bytes[..at])),
+                (Some(at), None)
+            );
+        }
+    }
 
     #[test]
     fn the_limit_counts_neither_lf_nor_crlf() {

@@ -1,5 +1,6 @@
 //! Output that the kernel has not taken yet: a queue of segments.
 
+use super::wire::{Wire, file_too_short};
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
 use std::fs::File;
@@ -18,29 +19,6 @@ const SLICES_PER_SEND: usize = 1024;
 /// These bound the time that one connection can spend in one flush.
 const BYTES_PER_FLUSH: usize = 1 << 20;
 const CALLS_PER_FLUSH: usize = 32;
-
-/// Where output goes. Both calls return how much was taken.
-pub(super) trait Wire {
-    /// `more` says that a file follows at once.
-    fn send(&mut self, slices: &[IoSlice], more: bool) -> io::Result<usize>;
-    fn send_file(&mut self, file: &File, offset: u64, len: usize) -> io::Result<usize>;
-
-    /// For a wire that cannot send straight from a file.
-    fn send_copy(&mut self, file: &File, offset: u64, len: usize) -> io::Result<usize> {
-        let mut piece = vec![0; len.min(SEGMENT)];
-        match file.read_at(&mut piece, offset)? {
-            0 => Err(file_too_short()),
-            n => self.send(&[IoSlice::new(&piece[..n])], false),
-        }
-    }
-}
-
-pub(super) fn file_too_short() -> io::Error {
-    io::Error::new(
-        io::ErrorKind::UnexpectedEof,
-        "a file ended before the range that was to be sent",
-    )
-}
 
 enum Segment {
     Bytes(Bytes),
@@ -139,19 +117,29 @@ impl Output {
 
 /// # Adding
 impl Output {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, bytes: &[u8]) {
         self.len += bytes.len();
-        if self.tail.len() + bytes.len() <= SEGMENT {
+        if bytes.len() <= self.tail.capacity() - self.tail.len() {
             self.tail.extend_from_slice(bytes);
         } else {
-            self.push_segments(bytes);
+            self.push_beyond_capacity(bytes);
         }
     }
 
-    fn push_segments(&mut self, bytes: &[u8]) {
+    /// The tail never has room for more than a segment.
+    #[inline(never)]
+    fn push_beyond_capacity(&mut self, bytes: &[u8]) {
+        let needed = self.tail.len() + bytes.len();
+        if needed <= SEGMENT {
+            // In large steps, as each copies all that is there.
+            let capacity = needed.max(4 * self.tail.capacity()).clamp(256, SEGMENT);
+            self.tail.reserve_exact(capacity - self.tail.len());
+            return self.tail.extend_from_slice(bytes);
+        }
         self.seal_tail();
         let whole = bytes.chunks_exact(SEGMENT);
+        self.tail.reserve_exact(whole.remainder().len());
         self.tail.extend_from_slice(whole.remainder());
         self.segments.extend(whole.map(copied));
     }
@@ -162,6 +150,22 @@ impl Output {
             ..WORTH_SHARING => self.push(bytes),
             _ => self.push_segment(Segment::Bytes(bytes.clone())),
         }
+    }
+
+    /// Reads a small range now.
+    pub(super) fn push_copy(&mut self, file: &File, offset: u64, len: usize) -> io::Result<()> {
+        if self.tail.len() + len > SEGMENT {
+            self.seal_tail();
+        }
+        let start = self.tail.len();
+        self.tail.reserve_exact(len);
+        self.tail.resize(start + len, 0);
+        self.len += len;
+        file.read_exact_at(&mut self.tail[start..], offset)
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => file_too_short(),
+                _ => error,
+            })
     }
 
     pub(super) fn push_file(&mut self, file: Arc<File>, offset: u64, len: usize) {

@@ -2,9 +2,10 @@
 
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Side};
-use super::output::{Output, Wire};
+use super::output::Output;
 use super::stream::Stream;
 use super::transport::Transport;
+use super::wire::Wire;
 use crate::error::Result;
 use crate::tls::{HEADROOM, Session};
 use crate::tls_info::TlsInfo;

@@ -42,7 +42,7 @@ impl Connection {
     }
 
     /// Lets `write` add to the output, if that still takes any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(&mut self, common: &mut Common, write: impl FnOnce(&mut Output)) {
         if !self.takes_output() {
             return;
@@ -132,6 +132,7 @@ impl Connection {
         })
     }
 
+    #[inline(never)]
     pub(super) fn note_congestion(&mut self) {
         self.congested |= self.is_above_mark(1);
         if self.congested && self.self_throttled {

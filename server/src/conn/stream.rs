@@ -1,10 +1,11 @@
 use super::close_reason::CloseReason;
 use super::connection::Pause;
 use super::id::ConnId;
-use super::output::file_too_short;
+use super::output::Output;
 use super::table::Table;
-use crate::accept::ListenerId;
+use super::wire::file_too_short;
 use crate::address::{Address, Credentials};
+use crate::listener_id::ListenerId;
 use bytes::Bytes;
 use coreloop_loop::Time;
 use std::fs::File;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+/// Up to this size, a copy and one `send` cost less than a `send` and a `sendfile`.
+const SMALL_FILE: u64 = 16 << 10;
 /// Far more than any file has, and few enough that sums of them cannot overflow.
 const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 
@@ -76,47 +79,77 @@ impl Stream<'_> {
         self.write_slice(bytes.as_ref());
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_slice(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            return;
+        match bytes.len() {
+            0 => {}
+            1..Self::LARGE => self.write_with(
+                #[inline(always)]
+                |output| output.push(bytes),
+            ),
+            _ => self.write_large(bytes),
         }
+    }
+
+    fn write_large(&mut self, bytes: &[u8]) {
         let (borrower, lent) = &self.table.lender;
         let start = bytes.as_ptr().addr();
-        let may_borrow = bytes.len() >= Self::LARGE
-            && *borrower == self.index
-            && lent.start <= start
-            && start + bytes.len() <= lent.end;
+        let may_borrow =
+            *borrower == self.index && lent.start <= start && start + bytes.len() <= lent.end;
         let offset = start.wrapping_sub(lent.start);
-        let (conn, common) = self.table.edit(self.index);
-        conn.write(common, |output| match may_borrow && output.is_empty() {
+        self.write_with(|output| match may_borrow && output.is_empty() {
             true => output.borrow(offset..offset + bytes.len()),
             false => output.push(bytes),
         });
     }
 
-    /// Queues `bytes` without copying them: for a large reply, or one that many connections get.
+    #[inline(always)]
+    fn write_with(&mut self, write: impl FnOnce(&mut Output)) {
+        let (conn, common) = self.table.edit(self.index);
+        conn.write(common, write);
+    }
+
+    /// Queues the parts that `produce` passes on, at the cost of one write. It doesn't run if
+    /// writes no longer count.
+    #[inline(always)]
+    pub(crate) fn write_parts(&mut self, produce: impl FnOnce(Parts)) {
+        self.write_with(
+            #[inline(always)]
+            |output| produce(Parts(output)),
+        );
+    }
+
+    /// Queues a large reply without copying it.
     pub fn write_bytes(&mut self, bytes: impl Into<Bytes>) {
-        let bytes = bytes.into();
+        self.write_shared(&bytes.into());
+    }
+
+    /// Queues bytes that many connections get. Large ones are shared, and small ones copied, which
+    /// costs less than a clone.
+    #[inline]
+    pub fn write_shared(&mut self, bytes: &Bytes) {
         if !bytes.is_empty() {
-            let (conn, common) = self.table.edit(self.index);
-            conn.write(common, |output| output.push_shared(&bytes));
+            self.write_with(|output| output.push_shared(bytes));
         }
     }
 
-    /// Queues a range of a file, which is read as it is sent: by `sendfile`, or under TLS in pieces.
-    /// If the file turns out shorter, the connection is reset.
+    /// Queues a range of a file. Up to 16 KiB are read at once, and more as it is sent: by
+    /// `sendfile`, or under TLS in pieces. If the file turns out shorter, the connection is reset.
     ///
     /// What is not in the page cache is read from the disk while the worker waits.
     pub fn write_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
-        let (conn, common) = self.table.edit(self.index);
+        let (file, mut outcome) = (file.into(), Ok(()));
         match range.end.saturating_sub(range.start) {
             0 => {}
-            len @ ..LARGEST_FILE => conn.write(common, |output| {
-                output.push_file(file.into(), range.start, len as usize)
-            }),
-            _ => conn.kill(CloseReason::Io(file_too_short()), common),
+            len @ ..=SMALL_FILE => self
+                .write_with(|output| outcome = output.push_copy(&file, range.start, len as usize)),
+            len @ ..LARGEST_FILE => {
+                self.write_with(|output| output.push_file(file, range.start, len as usize))
+            }
+            _ => outcome = Err(file_too_short()),
         }
+        let (conn, common) = self.table.edit(self.index);
+        outcome.unwrap_or_else(|error| conn.kill(CloseReason::Io(error), common));
         conn.note_congestion();
     }
 
@@ -214,6 +247,15 @@ impl Stream<'_> {
     pub fn abort(&mut self) {
         let (conn, common) = self.table.edit(self.index);
         conn.kill(CloseReason::Aborted, common);
+    }
+}
+
+pub(crate) struct Parts<'a>(&'a mut Output);
+
+impl Parts<'_> {
+    #[inline(always)]
+    pub(crate) fn add(&mut self, bytes: &[u8]) {
+        self.0.push(bytes);
     }
 }
 

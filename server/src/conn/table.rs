@@ -1,10 +1,11 @@
 //! One worker's connections.
 
 use super::buffers::Pool;
-use super::connection::{Common, Connection, Phase, Rules};
+use super::connection::{Common, Connection, Phase};
 use super::id::{ConnId, Missing};
 use super::pipe::Pipe;
 use super::reply::ReplyPath;
+use super::rules::Rules;
 use crate::accept::{Accepted, Entrance};
 use crate::endpoint::Endpoint;
 use crate::world::Network;
@@ -149,7 +150,7 @@ impl Table {
     }
 
     /// An occupied slot, which will be attended to at the end of the turn.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn edit(&mut self, index: usize) -> (&mut Connection, &mut Common) {
         let conn = self.slots[index]
             .as_mut()

@@ -1,14 +1,14 @@
 //! A socket, and what its edge-triggered events have said about it.
 
-use super::output::{Wire, file_too_short};
+use super::wire::{Wire, file_too_short};
 use crate::channel::{Channel, Readiness};
 use crate::sys;
 use coreloop_loop::Interest;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, ReturnFlags, SendFlags};
+use rustix::net::{RecvFlags, SendFlags};
 use socket2::Socket;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice};
 
 pub(crate) struct Transport {
     pub(crate) channel: Channel,
@@ -117,18 +117,13 @@ impl Transport {
     }
 
     /// A read also ends at descriptors that the peer has passed, and only `recvmsg` says so.
-    #[inline]
+    #[inline(always)]
     fn receive_from_unix(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let buffers = &mut [IoSliceMut::new(buffer)];
-        let message = net::recvmsg(
-            self.channel.socket().ok_or(Errno::NOTSOCK)?,
-            buffers,
-            &mut Default::default(),
-            RecvFlags::empty(),
-        );
-        Ok(unless_blocked(message)?.map(|message| {
-            self.short_read_drains &= !message.flags.contains(ReturnFlags::CTRUNC);
-            message.bytes
+        let received =
+            sys::receive_past_descriptors(self.channel.socket().ok_or(Errno::NOTSOCK)?, buffer);
+        Ok(unless_blocked(received)?.map(|(len, had_descriptors)| {
+            self.short_read_drains &= !had_descriptors;
+            len
         }))
     }
 

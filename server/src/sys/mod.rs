@@ -11,6 +11,7 @@ pub(crate) use datagrams::{
 pub(crate) use inheritance::{inherit, pass_on};
 pub(crate) use signals::{block_signals, without_sigpipe};
 
+use rustix::io::Errno;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -38,6 +39,30 @@ pub(crate) fn peer_credentials(socket: &impl AsRawFd) -> io::Result<libc::ucred>
         )
     })?;
     Ok(peer)
+}
+
+/// Returns how much it read, and whether descriptors came with that, which the kernel closes.
+/// Unlike the usual wrappers it asks for no address, which the kernel would have to copy.
+#[inline(always)]
+pub(crate) fn receive_past_descriptors(
+    socket: &impl AsRawFd,
+    buffer: &mut [u8],
+) -> Result<(usize, bool), Errno> {
+    let mut room = libc::iovec {
+        iov_base: buffer.as_mut_ptr().cast(),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: all zeros is a valid header, which then points to `buffer` alone.
+    let (len, flags) = unsafe {
+        let mut message: libc::msghdr = std::mem::zeroed();
+        (message.msg_iov, message.msg_iovlen) = (&raw mut room, 1);
+        (
+            check(libc::recvmsg(socket.as_raw_fd(), &mut message, 0)),
+            message.msg_flags,
+        )
+    };
+    let len = len.map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+    Ok((len, flags & libc::MSG_CTRUNC != 0))
 }
 
 /// `SIOCOUTQ`: bytes that are unsent or unacknowledged.

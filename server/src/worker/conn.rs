@@ -81,18 +81,24 @@ impl<S: Service> Conn<'_, S> {
     }
 
     /// Ends one call of `on_data` that took `taken` bytes. False if no other may follow now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(&mut self, taken: usize) -> bool {
+        let conn = &self.stream.table[self.stream.index];
+        self.committed = conn.backlog();
+        if self.core.outboxes.was_fed() || conn.sink().is_some() {
+            return self.heed_those_fed(taken);
+        }
+        conn.delivers()
+    }
+
+    #[inline(never)]
+    fn heed_those_fed(&mut self, taken: usize) -> bool {
         let Stream { table, index, .. } = &mut self.stream;
         if self.core.outboxes.holds_back(table[*index].id, taken) {
             table.edit(*index).0.pause(Pause::Outbox);
         }
-        self.committed = table[*index].backlog();
-        if table[*index].sink().is_some() {
-            table.heed_sink(*index);
-            return table[*index].delivers() && !table[*index].relays();
-        }
-        table[*index].delivers()
+        table.heed_sink(*index);
+        table[*index].delivers() && !table[*index].relays()
     }
 }
 

@@ -107,7 +107,8 @@ impl<S: Service> Crew<S> {
 
     /// Sets the limits that all workers share. There are none at first.
     pub(crate) fn set_limits(&self, limits: &Limits, resources: Resources) {
-        self.seats.set_max(resources.max_connections(limits));
+        self.seats
+            .set_max(resources.max_connections(limits), resources.connections);
         self.ledger.set_max(resources.max_buffered(limits));
         self.blocking.set_max_threads(limits.blocking_threads);
     }

@@ -1,7 +1,7 @@
 //! A worker's UDP sockets: from a readable one to `on_datagram`, and back.
 
 use super::{Host, Service, Worker};
-use crate::accept::ListenerId;
+use crate::listener_id::ListenerId;
 use crate::log::Throttle;
 use crate::metrics::Activity;
 use crate::sys::{BATCH, Ends, Inbox};

@@ -41,6 +41,8 @@ pub(crate) struct Host<S: Service> {
     attending: Vec<usize>,
     /// How long the last turn took.
     pub(super) last_turn: Duration,
+    /// What the ledger says that its connections hold.
+    pub(super) published_held: usize,
     close_warnings: Throttle,
 }
 
@@ -77,6 +79,7 @@ impl<S: Service> Host<S> {
             acceptor,
             attending: Vec::new(),
             last_turn: Duration::ZERO,
+            published_held: 0,
             close_warnings: Throttle::new(10),
         })
     }
@@ -168,6 +171,7 @@ impl<S: Service> Host<S> {
             self.report_close(lp, index, why);
         }
         if fate.release {
+            self.free_spare(index);
             let conn = self.table.remove(index);
             if conn.is_paused(Pause::Moving) {
                 self.core.departures.remove(&conn.id);
@@ -180,6 +184,12 @@ impl<S: Service> Host<S> {
             self.core.crew.seats.vacate(self.core.index);
         }
         !fate.release
+    }
+
+    pub(super) fn free_spare(&mut self, index: usize) {
+        if mem::take(&mut self.table.edit(index).0.has_spare) {
+            self.core.crew.seats.free_spare();
+        }
     }
 
     pub(super) fn publish_connections(&self) {

@@ -108,6 +108,7 @@ impl<S: Service> Host<S> {
             true => self.open(lp, index),
             false => self.call_conn(lp, index, Activity::Ready, S::on_ready),
         }
+        self.free_spare(index);
         if self.table.common.draining {
             self.drain_one(lp, index);
         }

@@ -136,6 +136,11 @@ impl<S: Service> Outboxes<S> {
         self.fed = None;
     }
 
+    #[inline]
+    pub(super) fn was_fed(&self) -> bool {
+        self.fed.is_some()
+    }
+
     /// After a frame of `bytes`: whether `conn` fed a full outbox, which will then resume it.
     #[inline]
     pub(super) fn holds_back(&mut self, conn: ConnId, bytes: usize) -> bool {

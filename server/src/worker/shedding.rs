@@ -59,19 +59,18 @@ impl<S: Service> Host<S> {
     /// Ends a turn. Small changes stay private, so that a steady exchange shares no cache line.
     #[inline]
     pub(super) fn publish_memory(&mut self) {
-        let ledger = &self.core.crew.ledger;
-        let change = self
-            .table
-            .common
-            .held
-            .abs_diff(ledger.accounts[self.core.index].held.load(Relaxed));
+        let (change, ledger) = (
+            self.table.common.held.abs_diff(self.published_held),
+            &self.core.crew.ledger,
+        );
         if change > 0 && change >= ledger.max() / 256 / ledger.accounts.len() {
             self.publish_account();
         }
     }
 
     /// If the server is over its limit, asks the worker with the largest holder to shed.
-    pub(super) fn publish_account(&self) {
+    pub(super) fn publish_account(&mut self) {
+        self.published_held = self.table.common.held;
         let ledger = &self.core.crew.ledger;
         ledger.accounts[self.core.index]
             .held

@@ -35,7 +35,7 @@ pub(crate) fn publish(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Out
     let message = Bytes::from(message.0);
     for &id in members {
         if let Ok(mut stream) = worker.stream(id) {
-            stream.write_bytes(message.clone());
+            stream.write_shared(&message);
         }
     }
     Part::counting(members.len())

@@ -75,7 +75,7 @@ impl Parser {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_string<'a>(input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
     let Some(line) = input
         .line(MAX_LINE)

@@ -3,7 +3,7 @@
 use crate::Kv;
 use coreloop::{Idle, Time, TimerId, Worker};
 use hashbrown::hash_table::{self, HashTable};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hasher, RandomState};
 use std::mem;
 use std::ops::ControlFlow;
 use std::time::{Duration, UNIX_EPOCH};
@@ -68,7 +68,7 @@ impl Store {
 
     /// Milliseconds since 1970, on a clock that never jumps.
     pub(crate) fn now(&self, worker: &Worker<Kv>) -> i64 {
-        (self.start.1 + (worker.now() - self.start.0)).as_millis() as i64
+        millis_since_1970(self.start, worker)
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -78,21 +78,21 @@ impl Store {
     /// An entry that has expired is absent, even if its timer has yet to run.
     #[inline]
     pub(crate) fn get(&mut self, worker: &Worker<Kv>, key: &[u8]) -> Option<&mut Entry> {
-        let now = self.now(worker);
+        let start = self.start;
         let entry = self
             .entries
-            .find_mut(self.hasher.hash_one(key), |entry| entry.key() == key)?;
+            .find_mut(hash_of(&self.hasher, key), |entry| entry.key() == key)?;
         entry
             .expires_at()
-            .is_none_or(|at| at >= now)
+            .is_none_or(|at| at >= millis_since_1970(start, worker))
             .then_some(entry)
     }
 
     #[inline]
     pub(crate) fn set(&mut self, worker: &mut Worker<Kv>, key: &[u8], value: &[u8]) {
-        let rehash = |entry: &Entry| self.hasher.hash_one(entry.key());
+        let rehash = |entry: &Entry| hash_of(&self.hasher, entry.key());
         match self.entries.entry(
-            self.hasher.hash_one(key),
+            hash_of(&self.hasher, key),
             |entry| entry.key() == key,
             rehash,
         ) {
@@ -112,7 +112,7 @@ impl Store {
 
     /// False if there is no such key.
     pub(crate) fn expire_at(&mut self, worker: &mut Worker<Kv>, key: &[u8], at: i64) -> bool {
-        let (hash, now) = (self.hasher.hash_one(key), self.now(worker));
+        let (hash, now) = (hash_of(&self.hasher, key), self.now(worker));
         if at <= now {
             return self.remove(worker, key);
         }
@@ -134,14 +134,14 @@ impl Store {
     /// False if there is no such key.
     pub(crate) fn remove(&mut self, worker: &mut Worker<Kv>, key: &[u8]) -> bool {
         let was_alive = self.get(worker, key).is_some();
-        self.remove_where(worker, self.hasher.hash_one(key), |entry| {
+        self.remove_where(worker, hash_of(&self.hasher, key), |entry| {
             entry.key() == key
         });
         was_alive
     }
 
     fn remove_where(&mut self, worker: &mut Worker<Kv>, hash: u64, test: impl Fn(&Entry) -> bool) {
-        let is_it = |entry: &Entry| test(entry) && self.hasher.hash_one(entry.key()) == hash;
+        let is_it = |entry: &Entry| test(entry) && hash_of(&self.hasher, entry.key()) == hash;
         if let Ok(place) = self.entries.find_entry(hash, is_it) {
             place.remove().0.persist(worker);
         }
@@ -150,7 +150,7 @@ impl Store {
         {
             worker.idle(Idle::times(1), |Kv { store, .. }, _| {
                 store.entries.shrink_to(2 * store.entries.len(), |entry| {
-                    store.hasher.hash_one(entry.key())
+                    hash_of(&store.hasher, entry.key())
                 });
                 store.will_shrink = false;
                 ControlFlow::Break(())
@@ -176,4 +176,16 @@ impl Store {
             }
         });
     }
+}
+
+fn millis_since_1970(start: (Time, Duration), worker: &Worker<Kv>) -> i64 {
+    (start.1 + (worker.now() - start.0)).as_millis() as i64
+}
+
+/// Without the length that hashing a slice would add, at the cost of a round.
+#[inline]
+fn hash_of(seed: &RandomState, key: &[u8]) -> u64 {
+    let mut hasher = seed.build_hasher();
+    hasher.write(key);
+    hasher.finish()
 }
