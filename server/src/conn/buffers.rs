@@ -6,8 +6,9 @@ use super::output::Output;
 use super::receiving::Unread;
 use coreloop_loop::Time;
 
-/// Most memory that a worker keeps in spare buffers.
-const POOL_BYTES: usize = 2 << 20;
+/// Most memory that a worker keeps in spare buffers: for good, and while they are in use.
+const KEPT_BYTES: usize = 2 << 20;
+const POOL_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(super) struct Buffers {
@@ -44,19 +45,40 @@ impl Buffers {
 
 /// Spare buffers, so that a steady exchange allocates nothing and a quiet connection holds nothing.
 #[derive(Default)]
-pub(super) struct Pool {
+pub(crate) struct Pool {
     #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
     spare: Vec<Box<Buffers>>,
     bytes: usize,
+    /// This many have not been taken since the last trim.
+    unused: usize,
 }
 
 impl Pool {
     #[inline]
     pub(super) fn take(&mut self) -> Box<Buffers> {
+        self.unused = self.unused.min(self.spare.len().saturating_sub(1));
         self.spare
             .pop()
             .inspect(|buffers| self.bytes -= buffers.footprint())
             .unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn has_surplus(&self) -> bool {
+        self.bytes > KEPT_BYTES
+    }
+
+    /// Frees the surplus that has not been used since the last call.
+    pub(crate) fn trim(&mut self) {
+        let mut unused = self.unused;
+        self.spare.retain(|buffers| {
+            let is_freed = unused > 0 && self.bytes > KEPT_BYTES;
+            if is_freed {
+                (unused, self.bytes) = (unused - 1, self.bytes - buffers.footprint());
+            }
+            !is_freed
+        });
+        self.unused = self.spare.len();
     }
 
     /// Takes back buffers that are no longer [needed](Buffers::is_needed).

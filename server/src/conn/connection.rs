@@ -29,7 +29,7 @@ pub(crate) struct Common {
     pub(crate) held: usize,
     /// No connection holds more than this.
     pub(crate) most_held: usize,
-    pub(super) pool: Pool,
+    pub(crate) pool: Pool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,24 +1,21 @@
 //! Output that the kernel has not taken yet: a queue of segments.
 
-use super::wire::{Wire, file_too_short};
-use bytes::{Buf, Bytes};
+mod leaving;
+
+use super::wire::file_too_short;
+use bytes::Bytes;
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io;
+use std::mem;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
-use std::{iter, mem};
 
 /// Copied bytes are cut into segments of this size, so that memory is freed as they are sent.
 const SEGMENT: usize = 64 << 10;
 /// Shared bytes shorter than this are cheaper to copy than to queue.
 const WORTH_SHARING: usize = 1 << 10;
-/// The kernel's limit for one call.
-const SLICES_PER_SEND: usize = 1024;
-/// These bound the time that one connection can spend in one flush.
-const BYTES_PER_FLUSH: usize = 1 << 20;
-const CALLS_PER_FLUSH: usize = 32;
 
 enum Segment {
     Bytes(Bytes),
@@ -63,7 +60,8 @@ pub(super) struct Output {
     loan: Range<usize>,
     segments: VecDeque<Segment>,
     tail: Vec<u8>,
-    len: usize,
+    /// The bytes before the tail.
+    ahead: usize,
     /// The number of the first segment.
     first: u32,
     /// Tickets that are out.
@@ -75,19 +73,19 @@ pub(super) struct Output {
 impl Output {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.ahead + self.tail.len()
     }
 
     /// Whether it has no bytes, and waits for none.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.len | self.pending == 0
+        self.len() | self.pending == 0
     }
 
     /// Whether there are bytes that need not wait for a reply.
     #[inline]
     pub(super) fn can_leave(&self) -> bool {
-        self.len > 0
+        self.len() > 0
             && (self.pending == 0
                 || self.has_loan()
                 || !matches!(self.segments.front(), Some(Segment::Place)))
@@ -95,7 +93,7 @@ impl Output {
 
     #[inline]
     pub(super) fn in_memory(&self) -> usize {
-        self.len - self.file_bytes
+        self.len() - self.file_bytes
     }
 
     #[inline]
@@ -119,7 +117,6 @@ impl Output {
 impl Output {
     #[inline(always)]
     pub(super) fn push(&mut self, bytes: &[u8]) {
-        self.len += bytes.len();
         if bytes.len() <= self.tail.capacity() - self.tail.len() {
             self.tail.extend_from_slice(bytes);
         } else {
@@ -141,6 +138,7 @@ impl Output {
         let whole = bytes.chunks_exact(SEGMENT);
         self.tail.reserve_exact(whole.remainder().len());
         self.tail.extend_from_slice(whole.remainder());
+        self.ahead += whole.len() * SEGMENT;
         self.segments.extend(whole.map(copied));
     }
 
@@ -160,7 +158,6 @@ impl Output {
         let start = self.tail.len();
         self.tail.reserve_exact(len);
         self.tail.resize(start + len, 0);
-        self.len += len;
         file.read_exact_at(&mut self.tail[start..], offset)
             .map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => file_too_short(),
@@ -175,13 +172,14 @@ impl Output {
 
     fn push_segment(&mut self, segment: Segment) {
         self.seal_tail();
-        self.len += segment.len();
+        self.ahead += segment.len();
         self.segments.push_back(segment);
     }
 
     /// By copy, so that a segment holds no spare capacity and the tail keeps its own.
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
+            self.ahead += self.tail.len();
             self.segments.push_back(copied(&self.tail));
             self.tail.clear();
         }
@@ -191,7 +189,7 @@ impl Output {
     #[inline]
     pub(super) fn borrow(&mut self, range: Range<usize>) {
         debug_assert!(self.is_empty());
-        self.len = range.len();
+        self.ahead = range.len();
         self.loan = range;
     }
 
@@ -213,8 +211,8 @@ impl Output {
     /// Takes back all but the first `len` bytes, and the places among them.
     pub(super) fn truncate(&mut self, len: usize) {
         self.seal_tail();
-        while self.len > len {
-            let excess = self.len - len;
+        while self.ahead > len {
+            let excess = self.ahead - len;
             match self.segments.back_mut() {
                 Some(Segment::Bytes(last)) if last.len() > excess => {
                     last.truncate(last.len() - excess)
@@ -229,7 +227,7 @@ impl Output {
                 None if len == 0 => self.loan = 0..0,
                 None => self.loan.end -= excess,
             }
-            self.len = len;
+            self.ahead = len;
         }
     }
 
@@ -237,7 +235,7 @@ impl Output {
         let Some(last) = self.segments.pop_back() else {
             return;
         };
-        self.len -= last.len();
+        self.ahead -= last.len();
         match last {
             Segment::File { len, .. } => {
                 (self.files, self.file_bytes) = (self.files - 1, self.file_bytes - len)
@@ -273,7 +271,7 @@ impl Output {
         let index = number.wrapping_sub(self.first) as usize;
         match (self.segments.get_mut(index), reply) {
             (Some(place @ Segment::Place), Some(reply)) => {
-                (self.len, self.pending) = (self.len + reply.len(), self.pending - 1);
+                (self.ahead, self.pending) = (self.ahead + reply.len(), self.pending - 1);
                 *place = Segment::Bytes(reply);
             }
             (Some(Segment::Place), None) => {
@@ -284,104 +282,6 @@ impl Output {
         }
         self.advance_partly(0); // Past replies that are empty.
         true
-    }
-}
-
-/// # Sending
-impl Output {
-    /// Offers the front of the output to `wire`, and drops as much as that took.
-    #[inline(always)]
-    pub(super) fn send(&mut self, read_buffer: &[u8], wire: &mut impl Wire) -> io::Result<usize> {
-        let parts = [&self.tail[..], &read_buffer[self.loan.clone()]];
-        let only = parts.into_iter().find(|only| only.len() == self.len);
-        let Some(only) = only.filter(|_| self.segments.is_empty()) else {
-            return self.send_segments(read_buffer, wire);
-        };
-        let sent = wire.send(&[IoSlice::new(only)], false)?;
-        if sent == self.len {
-            (self.len, self.loan) = (0, 0..0);
-            self.tail.clear();
-        } else {
-            self.advance_partly(sent);
-        }
-        Ok(sent)
-    }
-
-    #[inline(never)]
-    fn send_segments(&mut self, read_buffer: &[u8], wire: &mut impl Wire) -> io::Result<usize> {
-        let mut room = BYTES_PER_FLUSH;
-        for _ in 0..CALLS_PER_FLUSH {
-            let (offered, sent) = match self.segments.front() {
-                Some(Segment::File { file, offset, len }) if !self.has_loan() => (
-                    room.min(*len),
-                    wire.send_file(file, *offset, room.min(*len))?,
-                ),
-                _ => {
-                    let (slices, more) = self.slices(&read_buffer[self.loan.clone()], room);
-                    (
-                        slices.iter().map(|slice| slice.len()).sum(),
-                        wire.send(&slices, more)?,
-                    )
-                }
-            };
-            self.advance_partly(sent);
-            room -= sent;
-            if sent < offered || room == 0 || !self.can_leave() {
-                break;
-            }
-        }
-        Ok(BYTES_PER_FLUSH - room)
-    }
-
-    /// The bytes at the front, and whether a file is next.
-    fn slices<'a>(&'a self, loan: &'a [u8], mut room: usize) -> (Vec<IoSlice<'a>>, bool) {
-        let mut slices = Vec::with_capacity(SLICES_PER_SEND.min(self.segments.len() + 2));
-        let segments = self
-            .segments
-            .iter()
-            .map(|segment| segment.bytes().ok_or(segment));
-        for part in iter::once(Ok(loan))
-            .chain(segments)
-            .chain([Ok(&self.tail[..])])
-        {
-            match part {
-                _ if room == 0 || slices.len() == SLICES_PER_SEND => break,
-                Ok([]) => {}
-                Ok(part) => {
-                    slices.push(IoSlice::new(&part[..part.len().min(room)]));
-                    room = room.saturating_sub(part.len());
-                }
-                Err(other) => return (slices, matches!(other, Segment::File { .. })),
-            }
-        }
-        (slices, false)
-    }
-
-    fn advance_partly(&mut self, mut sent: usize) {
-        self.len -= sent;
-        if sent < self.loan.len() {
-            return self.loan.start += sent;
-        }
-        sent -= mem::take(&mut self.loan).len();
-        while let Some(first) = self.segments.front_mut() {
-            let part = sent.min(first.len());
-            match first {
-                Segment::Place => return,
-                Segment::Bytes(bytes) => bytes.advance(part),
-                Segment::File { offset, len, .. } => {
-                    (*offset, *len) = (*offset + part as u64, *len - part);
-                    self.file_bytes -= part;
-                    self.files -= usize::from(*len == 0);
-                }
-            }
-            if first.len() > 0 {
-                return;
-            }
-            sent -= part;
-            self.segments.pop_front();
-            self.first = self.first.wrapping_add(1);
-        }
-        self.tail.drain(..sent);
     }
 }
 

@@ -68,8 +68,14 @@ impl Datagrams {
     }
 
     /// Ends a turn. A socket whose output has to wait is not read meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush<H: Handler>(&mut self, lp: &mut Loop<H>) {
+        if !self.sockets.is_empty() {
+            self.flush_each(lp);
+        }
+    }
+
+    fn flush_each<H: Handler>(&mut self, lp: &mut Loop<H>) {
         for index in 0..self.sockets.len() {
             self.send(index, lp.now());
             let (Watched { udp, interest }, token) =

@@ -43,6 +43,7 @@ pub(crate) struct Host<S: Service> {
     pub(super) last_turn: Duration,
     /// What the ledger says that its connections hold.
     pub(super) published_held: usize,
+    pub(super) will_trim: bool,
     close_warnings: Throttle,
 }
 
@@ -80,6 +81,7 @@ impl<S: Service> Host<S> {
             attending: Vec::new(),
             last_turn: Duration::ZERO,
             published_held: 0,
+            will_trim: false,
             close_warnings: Throttle::new(10),
         })
     }
@@ -276,6 +278,7 @@ impl<S: Service> Handler for Host<S> {
         self.publish_vitals(lp);
         self.rebalance(lp);
         self.publish_memory();
+        self.trim_pool_later(lp);
         if self.table.common.draining {
             self.publish_drain();
         }

@@ -1,11 +1,16 @@
-//! `limits.max_buffered`: when the server holds too much, its largest holders are closed.
+//! Giving memory back: spare buffers and, above `limits.max_buffered`, the largest holders.
 
 use super::{Host, Mail, Service};
 use crate::conn::CloseReason;
+use coreloop_loop::Loop;
 use crossbeam_utils::CachePadded;
 use std::cmp::Reverse;
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+const TRIM_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 struct Account {
@@ -65,6 +70,17 @@ impl<S: Service> Host<S> {
         );
         if change > 0 && change >= ledger.max() / 256 / ledger.accounts.len() {
             self.publish_account();
+        }
+    }
+
+    /// Ends a turn. A burst to many connections would otherwise pay for fresh pages each time.
+    #[inline]
+    pub(super) fn trim_pool_later(&mut self, lp: &mut Loop<Self>) {
+        if self.table.common.pool.has_surplus() && !mem::replace(&mut self.will_trim, true) {
+            lp.after(TRIM_EVERY, |host, _| {
+                host.table.common.pool.trim();
+                host.will_trim = false;
+            });
         }
     }
 

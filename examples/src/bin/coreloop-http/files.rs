@@ -13,6 +13,9 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
+
+const RECENT_FILES: usize = 8;
 
 pub(crate) struct Root(OwnedFd);
 
@@ -26,40 +29,54 @@ impl Root {
     }
 
     /// `None` if finding the file would need the disk.
-    pub(crate) fn serve_from_cache(&self, request: &Request) -> Option<Response> {
-        self.try_serve(request, ResolveFlags::CACHED)
+    pub(crate) fn serve_from_cache(
+        &self,
+        request: &Request,
+        recent: &mut Recent,
+    ) -> Option<Response> {
+        if let Some((_, found)) = recent.0.iter().find(|(path, _)| path == request.path()) {
+            return Some(found.response(request));
+        }
+        let found = match self.find(request, ResolveFlags::CACHED) {
+            Ok(found) => found,
+            Err(answer) => return answer,
+        };
+        let response = found.response(request);
+        if recent.0.len() < RECENT_FILES {
+            recent.0.push((request.path().into(), found));
+        }
+        Some(response)
     }
 
     /// Blocks.
     pub(crate) fn serve(&self, request: &Request) -> Response {
-        self.try_serve(request, ResolveFlags::empty())
-            .unwrap_or(Status::UNAVAILABLE.into())
+        match self.find(request, ResolveFlags::empty()) {
+            Ok(found) => found.response(request),
+            Err(answer) => answer.unwrap_or(Status::UNAVAILABLE.into()),
+        }
     }
 
-    fn try_serve(&self, request: &Request, how: ResolveFlags) -> Option<Response> {
-        let name = match file_name(request.path()) {
-            Ok(name) => name,
-            Err(status) => return Some(status.into()),
-        };
+    /// The error is the answer in place of a file, unless the system has failed.
+    fn find(&self, request: &Request, how: ResolveFlags) -> Result<Found, Option<Response>> {
+        let refuse = |status: Status| Some(status.into());
+        let name = file_name(request.path()).map_err(refuse)?;
         // The kernel refuses whatever leaves the root, links included. A FIFO opens at once.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = match openat2(
+        let opened = openat2(
             &self.0,
             &name,
             flags,
             Mode::empty(),
             how | ResolveFlags::BENEATH,
-        ) {
-            Ok(file) => File::from(file),
-            Err(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::NXIO) => {
-                return Some(Status::NOT_FOUND.into());
+        );
+        let file = File::from(opened.map_err(|error| match error {
+            Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::NXIO => {
+                refuse(Status::NOT_FOUND)
             }
-            Err(Errno::ACCESS | Errno::XDEV | Errno::LOOP) => {
-                return Some(Status::FORBIDDEN.into());
-            }
-            Err(_) => return None,
-        };
-        let metadata = file.metadata().ok()?;
+            Errno::ACCESS | Errno::XDEV | Errno::LOOP => refuse(Status::FORBIDDEN),
+            _ => None,
+        })?);
+        let metadata = file.metadata().map_err(|_| None)?;
         if !metadata.is_file() {
             let folder = request
                 .path()
@@ -70,7 +87,7 @@ impl Root {
                 Response::from(Status::MOVED)
                     .with("Location", &format!("./{folder}/{}", request.query()))
             };
-            return Some(folder.map_or(Status::NOT_FOUND.into(), redirect));
+            return Err(folder.map(redirect).or(refuse(Status::NOT_FOUND)));
         }
         let (len, kind) = (metadata.len(), content_type(&name));
         let tag = format!(
@@ -78,34 +95,61 @@ impl Root {
             metadata.mtime(),
             metadata.mtime_nsec()
         );
+        Ok(Found {
+            file: file.into(),
+            len,
+            kind,
+            tag,
+        })
+    }
+}
+
+/// The files that this turn has opened. Its requests all arrived before it began, so they can
+/// share these, and none gets a file that had been replaced by then.
+#[derive(Default)]
+pub(crate) struct Recent(Vec<(String, Found)>);
+
+impl Recent {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+struct Found {
+    file: Arc<File>,
+    len: u64,
+    kind: &'static str,
+    tag: String,
+}
+
+impl Found {
+    fn response(&self, request: &Request) -> Response {
+        let Self { len, tag, .. } = self;
+        let content = |range| Content::File {
+            file: self.file.clone(),
+            range,
+            kind: self.kind,
+        };
         let is_unchanged = request
             .if_range
             .as_deref()
             .is_none_or(|known| known == tag.as_bytes());
-        let response = match request
-            .range
-            .as_deref()
-            .filter(|_| is_unchanged)
-            .and_then(|range| one_range(range, len))
-        {
-            None => Response::new(
-                Status::OK,
-                Content::File {
-                    file,
-                    range: 0..len,
-                    kind,
-                },
-            ),
+        let asked = request.range.as_deref().filter(|_| is_unchanged);
+        let response = match asked.and_then(|range| one_range(range, *len)) {
+            None => Response::new(Status::OK, content(0..*len)),
             Some(range) if range.is_empty() => {
                 Response::from(Status::BAD_RANGE).with("Content-Range", &format!("bytes */{len}"))
             }
             Some(range) => {
                 let stated = format!("bytes {}-{}/{len}", range.start, range.end - 1);
-                Response::new(Status::PARTIAL, Content::File { file, range, kind })
-                    .with("Content-Range", &stated)
+                Response::new(Status::PARTIAL, content(range)).with("Content-Range", &stated)
             }
         };
-        Some(response.with("Accept-Ranges", "bytes").with("ETag", &tag))
+        response.with("Accept-Ranges", "bytes").with("ETag", tag)
     }
 }
 

@@ -8,7 +8,7 @@ mod response;
 mod tests;
 
 use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, Worker};
-use files::Root;
+use files::{Recent, Root};
 use request::{Parser, Request};
 use response::{Content, Responder, Response, Status};
 use std::path::PathBuf;
@@ -34,8 +34,10 @@ impl App {
     }
 }
 
+#[derive(Default)]
 struct Http {
     root: Option<Arc<Root>>,
+    recent: Recent,
     responder: Responder,
 }
 
@@ -91,10 +93,16 @@ impl Http {
                 Response::new(Status::OK, Content::Text("Hello, world!\n"))
             }
             ("/hello", ..) => Response::not_allowed("GET, HEAD, POST"),
-            (_, "GET" | "HEAD", Some(root)) => match root.serve_from_cache(&request) {
-                Some(response) => response,
-                None => return Self::serve_from_disk(conn, root.clone(), request.into_owned()),
-            },
+            (_, "GET" | "HEAD", Some(root)) => {
+                if self.recent.is_empty() {
+                    let turn = conn.worker().now();
+                    conn.worker().after(turn, |http, _| http.recent.clear());
+                }
+                match root.serve_from_cache(&request, &mut self.recent) {
+                    Some(response) => response,
+                    None => return Self::serve_from_disk(conn, root.clone(), request.into_owned()),
+                }
+            }
             (_, "GET" | "HEAD", None) => Status::NOT_FOUND.into(),
             _ => Response::not_allowed("GET, HEAD"),
         };
@@ -140,7 +148,7 @@ fn main() -> Result {
     Ok(Server::new(config).run(move |_worker| {
         Ok(Http {
             root: root.clone(),
-            responder: Responder::default(),
+            ..Http::default()
         })
     })?)
 }

@@ -5,6 +5,7 @@ use coreloop::{Stream, Time};
 use httpdate::HttpDate;
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// Its code and its reason, as in a status line. With the line feed it is a body too.
@@ -43,7 +44,7 @@ pub(crate) struct Response {
 pub(crate) enum Content {
     Text(&'static str),
     File {
-        file: File,
+        file: Arc<File>,
         range: Range<u64>,
         kind: &'static str,
     },

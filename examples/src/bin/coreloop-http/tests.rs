@@ -11,7 +11,7 @@ fn servers() -> impl Iterator<Item = TestServer<Http>> {
         };
         Ok(Http {
             root: app.open_root()?,
-            responder: Responder::default(),
+            ..Http::default()
         })
     };
     (0..50).map(move |seed| TestServer::with_seed(seed, Config::default(), make).unwrap())

@@ -16,8 +16,13 @@ use coreloop::{
     CloseReason, Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Worker,
 };
 use reply::Out;
+use request::Arg;
+use smallvec::SmallVec;
 use std::collections::BTreeSet;
-use std::mem;
+use std::{iter, mem};
+
+/// Pipelined commands are taken so many at a time, so that their keys can be fetched together.
+const BATCH: usize = 16;
 
 /// One worker's share of the keys and of the subscribers.
 struct Kv {
@@ -58,29 +63,23 @@ impl Service for Kv {
             }
             return Ok(());
         };
-        let mut out = mem::take(&mut self.out);
-        match Command::find(&args, !client.channels.is_empty()) {
-            Ok(None) => {}
-            Ok(Some(Command::Connection(run))) => {
-                run(self, conn, client, &args, &mut out).unwrap_or_else(|why| out.error(&why))
+        let first = (args, input.peek().len() - rest.peek().len());
+        let batch: SmallVec<[_; BATCH]> = iter::once(first)
+            .chain(request::small_ones(rest.peek()))
+            .take(BATCH)
+            .collect();
+        self.store
+            .warm_up(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
+        for (args, len) in &batch {
+            if !self.run_here(conn, client, args) {
+                journey::begin(self, conn, input.peek(), *len);
+                break;
             }
-            Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), &args) {
-                Place::Here => command.run(self, &mut conn.worker(), &args, &mut out),
-                _ => {
-                    journey::begin(
-                        self,
-                        conn,
-                        input.peek(),
-                        input.peek().len() - rest.peek().len(),
-                    );
-                    return Ok(());
-                }
-            },
-            Err(why) => out.error(&why),
+            input.take(*len);
+            if conn.is_congested() {
+                break;
+            }
         }
-        *input = rest;
-        out.move_to(conn);
-        self.out = out;
         Ok(())
     }
 
@@ -89,6 +88,27 @@ impl Service for Kv {
             .channels
             .iter()
             .for_each(|channel| self.channels.leave(channel, id));
+    }
+}
+
+impl Kv {
+    /// False if the command needs another worker.
+    fn run_here(&mut self, conn: &mut Conn<Self>, client: &mut Client, args: &[Arg]) -> bool {
+        let mut out = mem::take(&mut self.out);
+        match Command::find(args, !client.channels.is_empty()) {
+            Ok(None) => {}
+            Ok(Some(Command::Connection(run))) => {
+                run(self, conn, client, args, &mut out).unwrap_or_else(|why| out.error(&why))
+            }
+            Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), args) {
+                Place::Here => command.run(self, &mut conn.worker(), args, &mut out),
+                _ => return false,
+            },
+            Err(why) => out.error(&why),
+        }
+        out.move_to(conn);
+        self.out = out;
+        true
     }
 }
 

@@ -53,6 +53,16 @@ impl Decoder for Parser {
     }
 }
 
+/// The whole and valid requests at the start of `bytes`, with their lengths, for a few KiB.
+pub(crate) fn small_ones(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)> {
+    let mut input = Input::new(&bytes[..bytes.len().min(4096)]);
+    std::iter::from_fn(move || {
+        let before = Some(input.peek().len()).filter(|&len| len > 0)?;
+        let args = input.frame(Parser::default()).ok()??;
+        Some((args, before - input.peek().len()))
+    })
+}
+
 impl Parser {
     /// False if some have yet to arrive.
     #[inline]

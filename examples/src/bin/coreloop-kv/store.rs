@@ -1,12 +1,13 @@
 //! One worker's keys, and their expiry.
 
-use crate::Kv;
+use crate::{BATCH, Kv};
 use coreloop::{Idle, Time, TimerId, Worker};
 use hashbrown::hash_table::{self, HashTable};
+use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hasher, RandomState};
-use std::mem;
 use std::ops::ControlFlow;
 use std::time::{Duration, UNIX_EPOCH};
+use std::{hint, mem};
 
 /// How many entries are freed at once after `FLUSHALL`.
 const SWEEP: usize = 1000;
@@ -73,6 +74,26 @@ impl Store {
 
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Brings the entries of `keys` into the cache. A lookup waits for memory three times over, and
+    /// in loops as short as these, the waits of all keys overlap.
+    pub(crate) fn warm_up<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+        let keys: SmallVec<[_; BATCH]> = keys.filter(|key| key.len() <= 256).collect();
+        if keys.len() > 1 {
+            let hashes: SmallVec<[_; BATCH]> =
+                keys.iter().map(|key| hash_of(&self.hasher, key)).collect();
+            let likely: SmallVec<[_; BATCH]> = hashes
+                .iter()
+                .filter_map(|&hash| self.entries.find(hash, |_| true))
+                .collect();
+            hint::black_box(
+                likely
+                    .iter()
+                    .filter_map(|entry| entry.bytes.first())
+                    .fold(0, |sum, byte| sum ^ byte),
+            );
+        }
     }
 
     /// An entry that has expired is absent, even if its timer has yet to run.

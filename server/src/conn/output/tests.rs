@@ -1,7 +1,8 @@
 use super::*;
+use crate::conn::wire::Wire;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use std::io::Write;
+use std::io::{IoSlice, Write};
 use std::sync::LazyLock;
 
 static SOURCE: LazyLock<Bytes> =
