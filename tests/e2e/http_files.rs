@@ -270,3 +270,23 @@ fn a_missing_root_is_an_error_at_the_start() {
     assert_eq!(server.exit_code(), Some(1));
     assert_contains(&server.log(), "cannot open app.root");
 }
+
+#[test]
+fn a_file_that_others_are_fetching_is_never_served_once_it_is_replaced() {
+    let site = Site::new();
+    let server = site.serve();
+    let load = (0..3).fold(Load::default(), |load, _| {
+        let mut other = server.connect();
+        load.with(move || {
+            other.send(head("GET /digits.txt", "").repeat(32));
+            (0..32).for_each(|_| assert_eq!(other.response().status, 200));
+        })
+    });
+    let mut client = server.connect();
+    for version in (0..1000).map(|n| n.to_string()) {
+        site.put("next", &version);
+        fs::rename(site.path("next"), site.path("digits.txt")).unwrap();
+        assert_eq!(client.get("/digits.txt", "").text(), version);
+    }
+    load.finish();
+}

@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-const RECENT_FILES: usize = 8;
+const SHARED_FILES: usize = 8;
 
 pub(crate) struct Root(OwnedFd);
 
@@ -32,9 +32,9 @@ impl Root {
     pub(crate) fn serve_from_cache(
         &self,
         request: &Request,
-        recent: &mut Recent,
+        opened: &mut Opened,
     ) -> Option<Response> {
-        if let Some((_, found)) = recent.0.iter().find(|(path, _)| path == request.path()) {
+        if let Some((_, found)) = opened.0.iter().find(|(path, _)| path == request.path()) {
             return Some(found.response(request));
         }
         let found = match self.find(request, ResolveFlags::CACHED) {
@@ -42,8 +42,8 @@ impl Root {
             Err(answer) => return answer,
         };
         let response = found.response(request);
-        if recent.0.len() < RECENT_FILES {
-            recent.0.push((request.path().into(), found));
+        if opened.0.len() < SHARED_FILES {
+            opened.0.push((request.path().into(), found));
         }
         Some(response)
     }
@@ -104,20 +104,9 @@ impl Root {
     }
 }
 
-/// The files that this turn has opened. Its requests all arrived before it began, so they can
-/// share these, and none gets a file that had been replaced by then.
+/// Files that several requests may share, by the path that was asked for.
 #[derive(Default)]
-pub(crate) struct Recent(Vec<(String, Found)>);
-
-impl Recent {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.0.clear();
-    }
-}
+pub(crate) struct Opened(Vec<(String, Found)>);
 
 struct Found {
     file: Arc<File>,

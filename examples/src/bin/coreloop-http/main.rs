@@ -7,10 +7,11 @@ mod response;
 #[cfg(test)]
 mod tests;
 
-use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, Worker};
-use files::{Recent, Root};
+use coreloop::{Config, Conn, ConnId, Input, Rebalance, Result, Server, Service, Worker};
+use files::{Opened, Root};
 use request::{Parser, Request};
 use response::{Content, Responder, Response, Status};
+use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +38,8 @@ impl App {
 #[derive(Default)]
 struct Http {
     root: Option<Arc<Root>>,
-    recent: Recent,
+    /// This turn's requests for files.
+    waiting: Vec<(ConnId, Request<'static>)>,
     responder: Responder,
 }
 
@@ -93,16 +95,7 @@ impl Http {
                 Response::new(Status::OK, Content::Text("Hello, world!\n"))
             }
             ("/hello", ..) => Response::not_allowed("GET, HEAD, POST"),
-            (_, "GET" | "HEAD", Some(root)) => {
-                if self.recent.is_empty() {
-                    let turn = conn.worker().now();
-                    conn.worker().after(turn, |http, _| http.recent.clear());
-                }
-                match root.serve_from_cache(&request, &mut self.recent) {
-                    Some(response) => response,
-                    None => return Self::serve_from_disk(conn, root.clone(), request.into_owned()),
-                }
-            }
+            (_, "GET" | "HEAD", Some(_)) => return self.ask_for_file(conn, request),
             (_, "GET" | "HEAD", None) => Status::NOT_FOUND.into(),
             _ => Response::not_allowed("GET, HEAD"),
         };
@@ -110,23 +103,58 @@ impl Http {
     }
 
     /// The pause keeps later requests behind this one.
-    fn serve_from_disk(conn: &mut Conn<Self>, root: Arc<Root>, request: Request<'static>) {
-        let (id, asked) = (conn.id(), request.clone());
+    fn ask_for_file(&mut self, conn: &mut Conn<Self>, request: Request) {
+        if self.waiting.is_empty() {
+            let now = conn.worker().now();
+            conn.worker().after(now, Self::serve_files);
+        }
+        self.waiting.push((conn.id(), request.into_owned()));
         conn.pause();
-        conn.worker().spawn_blocking(
+    }
+
+    /// All these requests have been read before any file is opened. So they can share one, and none
+    /// gets a file that was replaced before it was sent.
+    fn serve_files(&mut self, worker: &mut Worker<Self>) {
+        let mut opened = Opened::default();
+        for (id, request) in mem::take(&mut self.waiting) {
+            let Some(root) = &self.root else {
+                self.finish(worker, id, &request, Status::NOT_FOUND.into());
+                continue;
+            };
+            match root.serve_from_cache(&request, &mut opened) {
+                Some(response) => self.finish(worker, id, &request, response),
+                None => Self::serve_from_disk(worker, id, root.clone(), request),
+            }
+        }
+    }
+
+    fn serve_from_disk(
+        worker: &mut Worker<Self>,
+        id: ConnId,
+        root: Arc<Root>,
+        request: Request<'static>,
+    ) {
+        let asked = request.clone();
+        worker.spawn_blocking(
             move || root.serve(&asked),
             move |http, worker, response| {
-                let _ = worker.with(id, |conn, client| {
-                    conn.resume();
-                    http.respond(
-                        conn,
-                        client,
-                        &request,
-                        response.unwrap_or(Status::UNAVAILABLE.into()),
-                    );
-                });
+                let response = response.unwrap_or(Status::UNAVAILABLE.into());
+                http.finish(worker, id, &request, response);
             },
         );
+    }
+
+    fn finish(
+        &mut self,
+        worker: &mut Worker<Self>,
+        id: ConnId,
+        request: &Request,
+        response: Response,
+    ) {
+        let _ = worker.with(id, |conn, client| {
+            conn.resume();
+            self.respond(conn, client, request, response);
+        });
     }
 
     fn respond(
