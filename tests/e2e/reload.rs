@@ -177,12 +177,12 @@ fn a_handle_reloads_the_file_or_other_settings() {
     let mut invalid = settings("");
     invalid.limits.max_frame = 0;
     assert_contains(
-        &server.running.reload(invalid).unwrap_err().to_string(),
+        &server.running.reload_with(invalid).unwrap_err().to_string(),
         "max_frame",
     );
     server
         .running
-        .reload(settings("[timeouts]\nidle = '10ms'"))
+        .reload_with(settings("[timeouts]\nidle = '10ms'"))
         .unwrap();
     assert_eq!(server.close_reason(id), "IdleTimeout");
 }
@@ -215,6 +215,30 @@ fn a_certificate_is_replaced_under_load() {
     assert_contains(&server.fail_to_reload(&toml), "localhost.");
     assert_eq!(shown(), last);
     load.finish();
+}
+
+#[test]
+fn a_file_that_is_cut_short_takes_no_protection_away() {
+    let authority = Authority::new();
+    let address = "[[listen]]\naddress = '127.0.0.1:0'\n";
+    let cases = [
+        (authority.listener(""), address.into(), "tls,"),
+        (
+            authority.listener("client_ca = '$/ca.pem'"),
+            authority.listener(""),
+            "tls.client_ca,",
+        ),
+        (
+            format!("{address}proxy_protocol = true"),
+            address.into(),
+            "proxy_protocol,",
+        ),
+    ];
+    for (whole, cut, key) in cases {
+        let server = Process::probe(&whole);
+        assert_contains(&server.fail_to_reload(&cut), &format!("would lose {key}"));
+        server.reload(&whole);
+    }
 }
 
 #[test]

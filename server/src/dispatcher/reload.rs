@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Reloader<S: Service> {
     /// The last that were accepted. The lock is held for a whole reload.
     config: Mutex<Config>,
+    /// Those that are bound, which the settings may no longer name.
+    listeners: Mutex<Vec<Listen>>,
     /// A thread is about to load the file, so one more signal needs none.
     is_queued: AtomicBool,
     crew: Weak<Crew<S>>,
@@ -68,6 +70,7 @@ impl<S: Service> Reloader<S> {
     ) -> Self {
         Self {
             config: Mutex::new(crew.config.clone()),
+            listeners: Mutex::new(crew.config.listen.clone()),
             is_queued: false.into(),
             crew: Arc::downgrade(crew),
             dispatcher,
@@ -90,11 +93,16 @@ impl<S: Service> Reloader<S> {
             .crew
             .upgrade()
             .ok_or_else(|| refusal("the server has stopped"))?;
-        let entrances = Entrance::all(&listeners_in_force(
-            &crew.config.listen,
-            &present.listen,
-            &new.listen,
-        ))?;
+        let mut in_force = self
+            .listeners
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let listeners = updated_listeners(&in_force, &new.listen);
+        in_force
+            .iter()
+            .zip(&listeners)
+            .try_for_each(|(old, new)| check_protection(old, new))?;
+        let entrances = Entrance::all(&listeners)?;
         let switch_log = self
             .log
             .as_ref()
@@ -130,7 +138,7 @@ impl<S: Service> Reloader<S> {
                 "this setting has changed, but needs an upgrade or a restart"
             );
         }
-        *present = new;
+        (*present, *in_force) = (new, listeners);
         info!("reloaded");
         Ok(())
     }
@@ -158,15 +166,35 @@ fn refusal(why: &str) -> Error {
     Error::cannot("reload")(io::Error::other(why))
 }
 
-/// The listeners that are bound, each with what the latest settings that have its address say.
-fn listeners_in_force(bound: &[Listen], present: &[Listen], new: &[Listen]) -> Vec<Listen> {
+/// A file that is read while it is being written lacks keys, and that must not open a port to all.
+fn check_protection(old: &Listen, new: &Listen) -> Result<(), Error> {
+    let guards = |listener: &Listen| {
+        let tls = listener.tls.as_ref();
+        [
+            ("tls", tls.is_some()),
+            (
+                "tls.client_ca",
+                tls.is_some_and(|tls| tls.client_ca.is_some()),
+            ),
+            ("proxy_protocol", listener.proxy_protocol),
+        ]
+    };
+    let mut pairs = guards(old).into_iter().zip(guards(new));
+    match pairs.find(|&((_, had), (_, has))| had && !has) {
+        Some(((key, _), _)) => Err(refusal(&format!(
+            "{} would lose {key}, which only an upgrade or a restart may take away",
+            old.address
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The listeners that are bound, each with what the new settings say, if they have its address.
+fn updated_listeners(bound: &[Listen], new: &[Listen]) -> Vec<Listen> {
     let updated = |(index, own): (usize, &Listen)| {
         let is_same = |other: &&Listen| other.address == own.address;
         let rank = bound[..index].iter().filter(is_same).count(); // Port 0 may be listed often.
-        let latest = [new, present]
-            .into_iter()
-            .find_map(|list| list.iter().filter(is_same).nth(rank))
-            .unwrap_or(own);
+        let latest = new.iter().filter(is_same).nth(rank).unwrap_or(own);
         let mut listener = own.clone();
         (listener.tls, listener.proxy_protocol) = (latest.tls.clone(), latest.proxy_protocol);
         listener
