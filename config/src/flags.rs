@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Place};
 use crate::keys::APP;
-use crate::print::Section;
+use crate::print::KeysOnly;
 use crate::settings::Config;
 use crate::source::Recipe;
 use crate::tree::Node;
@@ -145,7 +145,7 @@ fn report(config: &Config, app: &Node) -> io::Result<()> {
     for warning in config.warnings() {
         writeln!(io::stderr(), "warning: {warning}")?;
     }
-    let text = format!("{config}{}", Section(APP, &app.value));
+    let text = format!("{config}{}", KeysOnly(APP, &app.value));
     let mut stdout = io::stdout();
     stdout.write_all(text.as_bytes())?;
     stdout.flush()

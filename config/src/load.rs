@@ -10,7 +10,7 @@ use crate::environment::{self, Variable};
 use crate::error::{Error, Place};
 use crate::keys::{self, APP, KEYS, Key};
 use crate::settings::Config;
-use crate::source::Recipe;
+use crate::source::{Recipe, Source};
 use crate::tree::{Node, Value};
 use crate::value::{Kind, Listeners, Size};
 use crate::{app, file};
@@ -48,6 +48,30 @@ impl Config {
         Ok((config, app))
     }
 
+    /// Like `text.parse()`, and also deserializes the `[app]` table into your own type.
+    ///
+    /// ```
+    /// #[derive(serde::Deserialize)]
+    /// struct App {
+    ///     greeting: String,
+    /// }
+    ///
+    /// let (config, app) = coreloop_config::Config::parse_with::<App>("app.greeting = 'hi'")?;
+    /// assert_eq!(app.greeting, "hi");
+    /// assert_eq!(config.app::<App>()?.greeting, "hi");
+    /// # Ok::<(), coreloop_config::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::load_with`].
+    pub fn parse_with<A: DeserializeOwned>(text: &str) -> Result<(Self, A), Error> {
+        let mut layers = Layers::from_file(file::parse(text, None)?)?;
+        let (mut config, app) = layers.finish()?;
+        config.source = Source::of_text(layers.app);
+        Ok((config, app))
+    }
+
     /// Checks settings that were built or changed in code. Loaded ones are already valid.
     ///
     /// # Errors
@@ -73,8 +97,7 @@ impl FromStr for Config {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut layers = Layers::from_file(file::parse(text, None)?)?;
-        layers.finish().map(|(config, ())| config)
+        Self::parse_with(text).map(|(config, ())| config)
     }
 }
 

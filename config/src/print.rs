@@ -23,8 +23,25 @@ impl Display for Config {
     }
 }
 
+/// A comment with the keys of a table whose values may be secret.
+#[cfg(feature = "clap")]
+pub(crate) struct KeysOnly<'a>(pub(crate) &'a str, pub(crate) &'a Value);
+
+#[cfg(feature = "clap")]
+impl Display for KeysOnly<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self(name, Value::Table(entries)) if !entries.is_empty() => {
+                let keys: Vec<_> = entries.iter().map(|(key, _)| key.to_toml_key()).collect();
+                writeln!(f, "\n# [{name}] sets {}", keys.join(", "))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// A key and its value, where tables get a header of their own.
-pub(crate) struct Section<'a>(pub(crate) &'a str, pub(crate) &'a Value);
+struct Section<'a>(&'a str, &'a Value);
 
 impl Display for Section<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -96,6 +96,7 @@ pub enum Pin {
 
 /// Which worker gets a new connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
 pub enum Dispatch {
     /// The one with the fewest connections.
     #[default]
@@ -351,6 +352,7 @@ pub enum Level {
 
 /// The form of a log line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
 pub enum Format {
     /// Plain text, for people.
     #[default]
@@ -361,6 +363,7 @@ pub enum Format {
 
 /// What happens to log lines while the sink is stuck and the queue is full.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
 pub enum Overflow {
     /// Drop them and log their count later, so that the server keeps serving.
     #[default]

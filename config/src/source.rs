@@ -16,8 +16,19 @@ use crate::tree::Node;
 #[derive(Clone, Default)]
 pub(crate) struct Source(Option<Arc<Loaded>>);
 
+impl Source {
+    pub(crate) fn of_text(app: Node) -> Self {
+        Self(Some(Arc::new(Loaded {
+            recipe: None,
+            values: Vec::new(),
+            app,
+        })))
+    }
+}
+
 struct Loaded {
-    recipe: Recipe,
+    /// Text has none.
+    recipe: Option<Recipe>,
     /// Each key as it was loaded, which shows what the program has changed since. `None` for one
     /// that it changed before an earlier reload, whatever the file has said since.
     values: Vec<Option<String>>,
@@ -71,7 +82,7 @@ impl Recipe {
 
     fn into_source(self, values: Vec<Option<String>>, app: Node) -> Source {
         Source(Some(Arc::new(Loaded {
-            recipe: self,
+            recipe: Some(self),
             values,
             app,
         })))
@@ -87,7 +98,12 @@ impl Config {
     ///
     /// As for [`Config::load_with`].
     pub fn reload(&self) -> Result<Self, Error> {
-        let Some(Loaded { recipe, values, .. }) = self.source.0.as_deref() else {
+        let Some(Loaded {
+            recipe: Some(recipe),
+            values,
+            ..
+        }) = self.source.0.as_deref()
+        else {
             return Ok(self.clone());
         };
         let mut layers = recipe.layers()?;
@@ -132,7 +148,7 @@ impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.0
             .as_ref()
-            .and_then(|loaded| loaded.recipe.file.as_ref())
+            .and_then(|loaded| loaded.recipe.as_ref()?.file.as_ref())
             .fmt(f)
     }
 }

@@ -25,6 +25,7 @@ const MAX_SOCKET_NAME: usize = 107;
 /// assert_eq!("unix:app.sock".parse(), Ok(Target::Unix("app.sock".into())));
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Target {
     /// `HOST:PORT`, where the host may be an IP address, with brackets for IPv6.
     Tcp(String),

@@ -261,7 +261,7 @@ mod flags {
             ("CORELOOP_X", "1"),
             ("FLAGS", "--config a.toml --check"),
         ];
-        let app = "\n[app]\ntoken = \"x\"\nports = [1, 2]\n";
+        let app = "\n# [app] sets token, ports\n";
         let wanted = format!("{}{app}stderr:warning: CORELOOP_X", Config::default());
         assert_has(&run("app.token = 'x'", &variables), &[&wanted]);
     }

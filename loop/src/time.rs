@@ -49,9 +49,9 @@ impl Sub for Time {
     }
 }
 
-impl From<Instant> for Time {
+impl Time {
     /// The same moment on the system's clock.
-    fn from(instant: Instant) -> Self {
+    fn of(instant: Instant) -> Self {
         // Read in this order, the result may be some nanoseconds late, but never early.
         static ANCHOR: LazyLock<(Instant, Time)> =
             LazyLock::new(|| (Instant::now(), Time(monotonic_nanos())));
@@ -65,11 +65,14 @@ impl From<Instant> for Time {
 
 /// When something is due. Functions take a [`Duration`], a [`Time`] or an [`Instant`] for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum When {
     /// This long after the call, which reads the clock.
     After(Duration),
     /// At this time. `now() + delay` counts from the start of the turn and saves the reading.
     At(Time),
+    /// At this instant. On a manual clock, as far ahead as that now lies on the system's.
+    AtInstant(Instant),
 }
 
 impl From<Duration> for When {
@@ -88,7 +91,7 @@ impl From<Time> for When {
 
 impl From<Instant> for When {
     fn from(instant: Instant) -> Self {
-        Self::At(instant.into())
+        Self::AtInstant(instant)
     }
 }
 
@@ -146,6 +149,10 @@ impl Clock {
         match when {
             When::After(delay) => self.now() + delay,
             When::At(time) => time,
+            When::AtInstant(instant) if self.is_manual() => {
+                self.now() + instant.saturating_duration_since(Instant::now())
+            }
+            When::AtInstant(instant) => Time::of(instant),
         }
     }
 }

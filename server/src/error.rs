@@ -14,6 +14,7 @@ pub enum Error {
     Config(#[from] coreloop_config::Error),
     /// The system refused something.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// What was tried, such as `listen on 127.0.0.1:7000`.
         action: String,
@@ -22,6 +23,7 @@ pub enum Error {
     },
     /// A worker's factory, `on_panic` or `on_stop` failed, or the worker died.
     #[error("worker-{worker} failed: {cause}")]
+    #[non_exhaustive]
     Worker {
         /// Its index.
         worker: usize,
@@ -30,6 +32,7 @@ pub enum Error {
     },
     /// A worker did not return from a callback when the server stopped, and was left behind.
     #[error("worker-{worker} is stuck in a callback, and was left behind")]
+    #[non_exhaustive]
     Stuck {
         /// Its index. If several are stuck, the log names the others.
         worker: usize,

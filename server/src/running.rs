@@ -11,6 +11,16 @@ use std::{fmt, panic};
 /// A server on threads of its own, from [`Server::start`](crate::Server::start).
 ///
 /// Dropping it shuts the server down, and waits for that.
+///
+/// ```
+/// # use coreloop::{Result, Running, Service};
+/// # use std::{io::Write, net::TcpStream};
+/// fn greet_and_stop<S: Service>(server: Running<S>) -> Result {
+///     TcpStream::connect(server.address())?.write_all(b"hello\n")?;
+///     server.shutdown();
+///     Ok(server.join()?)
+/// }
+/// ```
 #[must_use = "dropping it shuts the server down"]
 pub struct Running<S: Service> {
     addresses: Vec<Address>,
@@ -67,7 +77,7 @@ impl<S: Service> Running<S> {
 
     /// Changes to these settings, as far as a reload can, and returns when the workers have them.
     /// After an error nothing has changed. To read the file again, pass [`Config::reload`].
-    pub fn reload(&self, config: Config) -> Result<(), Error> {
+    pub fn reload_with(&self, config: Config) -> Result<(), Error> {
         self.reloader.replace(config)
     }
 

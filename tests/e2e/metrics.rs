@@ -164,7 +164,7 @@ fn with_own_metrics() -> Embedded {
     let server = Embedded::start(&format!("threads = 2\n{ADMIN}"));
     for index in 0..2 {
         server.on_worker(index, |_, worker| {
-            let metrics = worker.metrics();
+            let metrics = worker.registrar();
             for text in HOSTILE {
                 metrics
                     .counter("jobs_total", "Jobs\n# \\ \"done\".", &[("queue", text)])
@@ -228,7 +228,7 @@ fn promtool_accepts_the_page() {
 #[test]
 fn a_metric_that_would_spoil_the_page_is_refused() {
     let accepted = Embedded::start("").on_worker(0, |_, worker| {
-        let metrics = worker.metrics();
+        let metrics = worker.registrar();
         [
             metrics.gauge("size", "Size.", &[]).is_ok(),
             metrics.histogram("size", "Size.", &[], &[1.0]).is_ok(),

@@ -107,7 +107,7 @@ fn a_connection_between_two_workers_follows_a_reload() {
     client.send("x");
     barrier.wait();
     server
-        .reload(settings("threads = 3\ntimeouts.idle = '1ms'"))
+        .reload_with(settings("threads = 3\ntimeouts.idle = '1ms'"))
         .unwrap();
     client.expect_end();
 }

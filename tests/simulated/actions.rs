@@ -186,3 +186,13 @@ fn a_stop_that_nothing_can_finish_panics_though_a_timer_repeats() {
     client.send("tick 1000;pause\n");
     let _ = server.stop();
 }
+
+#[test]
+#[should_panic(expected = "a callback has panicked")]
+fn a_panic_in_a_callback_fails_the_test() {
+    let server = Probed::start(None, "");
+    server.with(0, |_, worker| {
+        worker.after(Duration::from_secs(1), |_, _| panic!("a failed assertion"))
+    });
+    server.advance(Duration::from_secs(1));
+}

@@ -328,7 +328,7 @@ fn a_panic_in_on_leave_or_on_arrive_closes_only_that_connection() {
             assert_eq!(ask(&other, "where"), "1");
             drop(client);
             assert_eq!(server.by_worker("connections"), [0, 1]);
-            assert_eq!(figure(&server, "panics_total", &[]), 1);
+            assert_eq!(server.take_panics(), 1);
         }
     }
 }

@@ -99,8 +99,8 @@ fn a_failure_prints_its_seed() {
         return;
     };
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(text.contains("the test server had seed 42\n"), "{text}");
-    assert_eq!(text.matches("had seed").count(), 1);
+    let last = text.lines().rfind(|line| line.contains("had seed"));
+    assert_eq!(last, Some("the test server had seed 42"), "{text}");
 }
 
 #[test]

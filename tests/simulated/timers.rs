@@ -83,3 +83,18 @@ fn idle_entries_count_break_and_cancel() {
         assert_eq!(server.events(0), [1, 2, 2, 2]);
     }
 }
+
+#[test]
+fn an_instant_lies_as_far_ahead_as_on_the_real_clock() {
+    let server = Probed::start(None, "");
+    server.advance(1_000_000 * HOUR);
+    server.with(0, |_, worker| {
+        worker.after(std::time::Instant::now() + 2 * HOUR, |probe, _| {
+            probe.events.push(1)
+        })
+    });
+    server.advance(HOUR);
+    assert_eq!(server.events(0), []);
+    server.advance(HOUR);
+    assert_eq!(server.events(0), [1]);
+}

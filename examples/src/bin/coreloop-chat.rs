@@ -66,7 +66,7 @@ impl Member {
     fn say(&mut self, conn: &mut Conn<Chat>, line: &[u8]) -> Result {
         let text = String::from_utf8_lossy(line)
             .replace('\t', " ")
-            .replace(char::is_control, "");
+            .replace(is_control, "");
         let (word, rest) = text.split_once(' ').unwrap_or((&text, ""));
         if word != "/nick" {
             let (from, line) = (conn.id(), Bytes::from(format!("{}: {text}\n", self.name)));
@@ -81,6 +81,11 @@ impl Member {
         }
         Ok(())
     }
+}
+
+/// Also Unicode's own line breaks and direction overrides, with which a line could pose as another's.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn main() -> Result {
@@ -103,7 +108,7 @@ mod tests {
     fn lines_reach_everybody_else_in_order() {
         for server in rooms() {
             let [ann, bob, cy] = [(); 3].map(|()| server.connect());
-            ann.send("/nick ann\none\ntwo");
+            ann.send("/nick ann\no\u{2028}ne\ntw\u{202e}o");
             ann.shutdown_write();
             assert_eq!(ann.read_text(), "");
             assert_eq!(bob.read_text(), "ann: one\nann: two\n");

@@ -33,7 +33,8 @@ static ROOT: LazyLock<files::Root> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    coreloop_fuzz::assert_splits_agree(bytes, || {
+    // A broken line that arrives in pieces is refused when it ends, so the last one must end too.
+    coreloop_fuzz::assert_splits_agree(&[bytes, b"\n"].concat(), || {
         let mut parser = request::Parser::default();
         move |input: &mut Input| {
             let parsed = parser

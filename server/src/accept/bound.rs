@@ -65,6 +65,7 @@ impl Bound {
                     bind_host(&host, |address| this.bind(entry, &Address::Udp(address)))
                 }
                 Target::Unix(path) => this.bind_unix(entry, &path, *mode),
+                _ => Err(io::ErrorKind::Unsupported.into()),
             };
             bound.map_err(Error::cannot(format_args!("listen on {address}")))?;
         }

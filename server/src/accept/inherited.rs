@@ -101,6 +101,7 @@ fn addresses(target: Target) -> Vec<Address> {
         Target::Tcp(host) => resolve(host).map(Address::Tcp).collect(),
         Target::Udp(host) => resolve(host).map(Address::Udp).collect(),
         Target::Unix(path) => vec![Address::Unix(path)],
+        _ => Vec::new(),
     }
 }
 

@@ -32,7 +32,7 @@ impl Placement {
                     .min_by_key(|&worker| load(worker))
                     .unwrap_or(self.next)
             }
-            Dispatch::RoundRobin | Dispatch::Reuseport => self.next,
+            _ => self.next,
         };
         self.next = (worker + 1) % self.workers;
         worker

@@ -85,10 +85,10 @@ impl Output {
     /// Whether there are bytes that need not wait for a reply.
     #[inline]
     pub(super) fn can_leave(&self) -> bool {
-        self.len() > 0
-            && (self.pending == 0
-                || self.has_loan()
-                || !matches!(self.segments.front(), Some(Segment::Place)))
+        let bytes = self.len();
+        let is_held_up =
+            || !self.has_loan() && matches!(self.segments.front(), Some(Segment::Place));
+        bytes > 0 && (self.pending == 0 || !is_held_up())
     }
 
     #[inline]

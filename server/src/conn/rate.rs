@@ -103,14 +103,14 @@ impl Connection {
 
 /// # Rates
 impl Stream<'_> {
-    /// Replaces `limits.read_rate` for this connection, in bytes per second. `None` lifts it.
+    /// Replaces `limits.read_rate` for this connection, in bytes per second: at least one. `None` lifts it.
     pub fn set_read_rate(&mut self, per_second: Option<usize>) {
         let (conn, _) = self.table.edit(self.index);
         conn.extras().read_rate = Rate::new(per_second, self.now);
         conn.resume(Pause::Rate);
     }
 
-    /// Replaces `limits.write_rate` for this connection, in bytes per second. `None` lifts it.
+    /// Replaces `limits.write_rate` for this connection, in bytes per second: at least one. `None` lifts it.
     pub fn set_write_rate(&mut self, per_second: Option<usize>) {
         self.table.edit(self.index).0.extras().write_rate = Rate::new(per_second, self.now);
     }

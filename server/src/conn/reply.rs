@@ -19,6 +19,15 @@ pub(crate) trait ReplyPath: Send + Sync {
 ///
 /// Dropping it closes the connection with [`ReplyDropped`](CloseReason::ReplyDropped), once what
 /// comes before it has been sent.
+///
+/// ```
+/// # use coreloop::{Reply, Stream};
+/// # use std::sync::mpsc::SyncSender;
+/// /// The thread that empties `jobs` calls `reply.send(answer)`.
+/// fn hand_over(stream: &mut Stream, request: &[u8], jobs: &SyncSender<(Vec<u8>, Reply)>) {
+///     let _ = jobs.try_send((request.to_vec(), stream.defer())); // If it is full, this closes.
+/// }
+/// ```
 #[must_use = "dropping it closes the connection"]
 pub struct Reply {
     conn: ConnId,

@@ -25,6 +25,14 @@ const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 /// Writing never blocks or fails: bytes are queued, and a turn's writes leave together. Once the
 /// connection is closing, they are ignored. Trouble arrives as the reason in
 /// [`on_close`](crate::Service::on_close).
+///
+/// ```
+/// fn turn_away(stream: &mut coreloop::Stream) {
+///     let peer = stream.peer();
+///     writeln!(stream, "sorry, {peer}, we are closed");
+///     stream.close();
+/// }
+/// ```
 pub struct Stream<'a> {
     pub(crate) table: &'a mut Table,
     pub(crate) index: usize,

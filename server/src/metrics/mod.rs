@@ -2,7 +2,7 @@
 //!
 //! ```
 //! # fn make<S: coreloop::Service>(worker: &mut coreloop::Worker<S>) -> coreloop::Result {
-//! let jobs = worker.metrics().counter("jobs_total", "Jobs done.", &[("queue", "mail")])?;
+//! let jobs = worker.registrar().counter("jobs_total", "Jobs done.", &[("queue", "mail")])?;
 //! jobs.add(1);
 //! println!("{}", worker.handle().metrics().sum("jobs_total", &[]));
 //! # Ok(()) }

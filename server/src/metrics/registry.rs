@@ -95,7 +95,7 @@ pub struct RegistrationError {
     problem: &'static str,
 }
 
-/// Adds metrics for one worker, from [`Worker::metrics`](crate::Worker::metrics).
+/// Adds metrics for one worker, from [`Worker::registrar`](crate::Worker::registrar).
 ///
 /// Each gets that worker's index as its `worker` label. The same name and labels give the same
 /// instrument again, but take a lock, so keep it. A worker can add 10,000 series.

@@ -7,7 +7,7 @@ use crate::metrics::Snapshot;
 use crate::worker::{Host, Report, Service, Worker};
 use coreloop_config::Config;
 use coreloop_loop::Time;
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
@@ -19,11 +19,15 @@ const MOST_DEADLINES: u64 = 100_000;
 /// A server that runs only inside the test's calls, on a clock that moves only when told to.
 ///
 /// It binds nothing and connects to nothing real. `threads = "auto"` gives two workers, and
-/// blocking jobs run on the test's thread. It has no UDP, no admin endpoint and no reload, and as
+/// blocking jobs run on the test's thread. It has no UDP, keepalive, admin endpoint or reload, and as
 /// its callbacks take no time, it never rebalances by itself.
+///
+/// A panic in a callback is contained as in a real server. It fails the test when the server is
+/// dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
 pub struct TestServer<S: Service> {
     simulation: Rc<RefCell<Simulation<S>>>,
     seed: Option<u64>,
+    panics_taken: Cell<u64>,
 }
 
 impl<S: Service> TestServer<S> {
@@ -36,7 +40,7 @@ impl<S: Service> TestServer<S> {
     /// A server in which `seed` decides what is left to chance: how bytes are split, how much a
     /// socket holds, and in which order bytes arrive and workers run. What the test does between two
     /// looks or two connects mingles, but no time passes. The same seed gives the same run, if the
-    /// service is deterministic itself, and a test that panics prints it.
+    /// service is deterministic itself, and a failed test's output ends with its seed.
     pub fn with_seed(
         seed: u64,
         config: Config,
@@ -53,6 +57,7 @@ impl<S: Service> TestServer<S> {
         Ok(Self {
             simulation: Rc::new(Simulation::start(config, seed, make)?.into()),
             seed,
+            panics_taken: Cell::new(0),
         })
     }
 
@@ -148,6 +153,13 @@ impl<S: Service> TestServer<S> {
         self.settled().crew.metrics.snapshot()
     }
 
+    /// How many callbacks have panicked since the last call. Those no longer fail the test.
+    pub fn take_panics(&self) -> u64 {
+        self.simulation.settle();
+        let panics = self.panics();
+        panics - self.panics_taken.replace(panics)
+    }
+
     /// Begins a graceful shutdown, as SIGTERM does.
     pub fn shutdown(&self) {
         (self.settled().crew.report)(Report::Shutdown);
@@ -178,6 +190,11 @@ impl<S: Service> TestServer<S> {
         simulation.take_failure().map_or(Ok(()), Err)
     }
 
+    fn panics(&self) -> u64 {
+        let figures = self.simulation.borrow().crew.metrics.snapshot();
+        figures.sum("coreloop_panics_total", &[]) as u64
+    }
+
     fn settled(&self) -> RefMut<'_, Simulation<S>> {
         self.simulation.settle();
         self.simulation.borrow_mut()
@@ -186,9 +203,14 @@ impl<S: Service> TestServer<S> {
 
 impl<S: Service> Drop for TestServer<S> {
     fn drop(&mut self) {
-        if let Some(seed) = self.seed.filter(|_| thread::panicking()) {
+        // Nothing tells a `Drop` that the test returns `Err`. A test that passes shows no output.
+        if let Some(seed) = self.seed {
             eprintln!("the test server had seed {seed}");
         }
+        assert!(
+            thread::panicking() || self.panics() == self.panics_taken.get(),
+            "a callback has panicked; if the test means that, call `take_panics`"
+        );
     }
 }
 

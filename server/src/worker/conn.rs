@@ -11,6 +11,17 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 /// The connection that a callback is about: its [`Stream`], its timers and its [`Worker`].
+///
+/// ```
+/// # use coreloop::{Conn, Service};
+/// # use std::time::Duration;
+/// fn start_heartbeat<S: Service>(conn: &mut Conn<S>) {
+///     conn.every(Duration::from_secs(30), |_, conn, _| {
+///         conn.write("PING\n");
+///         Ok(())
+///     });
+/// }
+/// ```
 pub struct Conn<'a, S: Service> {
     stream: Stream<'a>,
     lp: &'a mut Loop<Host<S>>,

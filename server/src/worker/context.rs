@@ -89,6 +89,19 @@ impl<S: Service> Core<S> {
 /// The worker that a callback runs on: its connections, timers, idle list and mail.
 ///
 /// It cannot leave its thread. Other threads use a [`Handle`].
+///
+/// ```
+/// # use coreloop::{ConnId, Result, Service, Worker};
+/// /// Writes to a connection, whichever worker has it.
+/// fn notify<S: Service>(worker: &mut Worker<S>, id: ConnId) -> Result {
+///     let post = worker.post(id.worker(), move |_, worker| {
+///         if let Ok(mut stream) = worker.stream(id) {
+///             stream.write("you have mail\n");
+///         }
+///     });
+///     Ok(post.map_err(|refused| refused.why)?)
+/// }
+/// ```
 pub struct Worker<'a, S: Service> {
     pub(super) lp: &'a mut Loop<Host<S>>,
     pub(super) core: &'a mut Core<S>,
@@ -127,7 +140,7 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// For adding metrics of the service's own.
-    pub fn metrics(&self) -> Registrar<'_> {
+    pub fn registrar(&self) -> Registrar<'_> {
         Registrar {
             registry: &self.core.crew.metrics,
             worker: self.core.index,

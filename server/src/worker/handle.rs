@@ -9,6 +9,19 @@ use std::sync::Arc;
 ///
 /// What one thread posts arrives in order, and a post that is accepted is delivered. When the
 /// worker has 65,536 waiting, or has stopped, a post is handed back.
+///
+/// ```
+/// # use coreloop::{Handle, Service};
+/// /// Runs on a thread of its own, until the server stops.
+/// fn feed<S: Service<Event = String>>(handle: Handle<S>, lines: impl Iterator<Item = String>) {
+///     let handle = handle.waiting();
+///     for line in lines {
+///         if handle.send(line).is_err() {
+///             break;
+///         }
+///     }
+/// }
+/// ```
 pub struct Handle<S: Service> {
     inner: coreloop_loop::Handle<Host<S>>,
     report: Reporter,

@@ -58,6 +58,14 @@ impl<S: Service> ReplyPath for Handle<Host<S>> {
 }
 
 /// The duty to give a worker a value, from [`Worker::promise`]. Any thread can fulfil it.
+///
+/// ```
+/// # use coreloop::{Service, Worker};
+/// fn ask_a_thread<S: Service>(worker: &mut Worker<S>) {
+///     let promise = worker.promise(|_, _, answer: Result<u64, _>| tracing::info!(?answer));
+///     coreloop::unpinned(|| std::thread::spawn(|| promise.send(6 * 7)));
+/// }
+/// ```
 #[must_use = "dropping it passes an error to its continuation"]
 pub struct Promise<T> {
     key: usize,

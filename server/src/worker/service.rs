@@ -10,6 +10,29 @@ use std::sync::Arc;
 /// Callbacks never nest, and must not block: the worker's other connections wait meanwhile.
 /// When a connection's callback returns `Err`, what it wrote is sent and the connection closes.
 /// When one panics, what that call wrote is taken back, and only that connection closes.
+///
+/// ```
+/// use coreloop::{Conn, Input, Result, Service};
+///
+/// /// Sends each line back with its number.
+/// struct Numbering;
+///
+/// impl Service for Numbering {
+///     type Session = u64;
+///     type Event = ();
+///
+///     fn on_open(&mut self, _: &mut Conn<Self>) -> Result<u64> {
+///         Ok(0)
+///     }
+///
+///     fn on_data(&mut self, conn: &mut Conn<Self>, count: &mut u64, input: &mut Input) -> Result {
+///         let Some(line) = input.line(1024)? else { return Ok(()) };
+///         *count += 1;
+///         writeln!(conn, "{count}: {}", line.escape_ascii());
+///         Ok(())
+///     }
+/// }
+/// ```
 #[allow(unused_variables)]
 pub trait Service: Sized + 'static {
     /// The state of one connection.
