@@ -134,8 +134,11 @@ impl Client {
         self.socket().set_read_timeout(Some(PATIENCE)).unwrap();
     }
 
+    /// The server may have reset the connection already.
     pub(crate) fn end_output(&self) {
-        self.socket().shutdown(Shutdown::Write).unwrap();
+        if let Err(error) = self.socket().shutdown(Shutdown::Write) {
+            assert_eq!(error.kind(), ErrorKind::NotConnected);
+        }
     }
 
     pub(crate) fn reset(self) {
