@@ -4,6 +4,7 @@
 mod epoll;
 mod eventfd;
 mod task;
+mod tasks;
 mod timerfd;
 
 use std::io;
@@ -11,7 +12,8 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 pub(crate) use epoll::{Epoll, Event, EventData};
 pub(crate) use eventfd::EventFd;
-pub(crate) use task::{Task, Tasks};
+pub(crate) use task::Task;
+pub(crate) use tasks::Tasks;
 pub(crate) use timerfd::{TimerFd, monotonic_nanos};
 
 /// Turns a syscall's `-1` into the error that `errno` holds.
