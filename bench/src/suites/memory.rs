@@ -14,7 +14,7 @@ const CONNECTIONS: usize = 10_000;
 const MOST_CONNECTIONS: usize = 100_000;
 
 /// What a process needs, or keeps in reserve, for other things than connections.
-const SPARE_FILES: usize = 300;
+const SPARE_FILES: usize = 400;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let programs = bench.build(&servers::ALL)?;

@@ -54,7 +54,7 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    #[inline]
+    #[inline(never)] // Once per turn, but its callers are in every write.
     pub(super) fn take(&mut self) -> Box<Buffers> {
         self.unused = self.unused.min(self.spare.len().saturating_sub(1));
         self.spare

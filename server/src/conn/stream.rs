@@ -82,7 +82,7 @@ impl Stream<'_> {
     }
 
     /// Queues a copy of `bytes`. The `write!` macro works too, and needs no `?`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.write_slice(bytes.as_ref());
     }

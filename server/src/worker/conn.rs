@@ -70,7 +70,7 @@ impl<S: Service> Conn<'_, S> {
     // These are repeated so that an argument can use the connection, which `Deref` forbids.
 
     /// See [`Stream::write`].
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
         self.stream.write(bytes);
     }

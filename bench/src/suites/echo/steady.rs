@@ -14,7 +14,8 @@ use crate::load::{Generator, Workload};
 use crate::servers::Server;
 
 const FULL_TURNS: usize = 8;
-const WARM_UP: Duration = Duration::from_millis(200);
+/// Long enough for the dispatcher's first looks for a stall.
+const WARM_UP: Duration = Duration::from_millis(600);
 const COUNTED: Duration = Duration::from_millis(500);
 
 struct Count {
