@@ -18,8 +18,6 @@ const SIZE: usize = 1024 * MIB;
 const NAME: &str = "download";
 /// Room for the code and the buffers that a first connection brings in.
 const MOST_GROWTH: usize = 2 * MIB;
-/// A turn is a whole download, so the case gets one round in this many.
-const SHARE: u16 = 5;
 
 pub const CONTENDERS: [Contender; 3] = Contender::duel(
     Contender::bare("sendfile", "transports/sendfile.c"),
@@ -35,10 +33,7 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     let file = shared.path().join(NAME);
     Content::noise(SIZE).save(&file)?;
 
-    let contest = Contest {
-        share: SHARE,
-        ..Contest::new(&case, &CONTENDERS, "MiB", Turn::Bulk)
-    };
+    let contest = Contest::new(&case, &CONTENDERS, "MiB", Turn::Bulk);
     let outcomes = contest.run(bench, |bench, program| {
         let folder = servers::folder()?;
         fs::hard_link(&file, folder.path().join(NAME))?;
