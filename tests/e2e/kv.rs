@@ -162,7 +162,7 @@ fn flushed_memory_is_used_again() {
     let server = store(1);
     let (mut client, value) = (server.connect(), pattern(MIB / 4));
     for n in 0..400 {
-        client.send(request(&[b"set", n.to_string().as_bytes(), &value]));
+        client.send(request(&[&b"set"[..], n.to_string().as_bytes(), &value]));
         assert_eq!(client.reply(), "+OK");
         if n % 20 == 0 {
             assert_eq!(client.call("flushall"), "+OK");
@@ -196,7 +196,7 @@ fn large_values_come_back_whole_and_wait_for_a_slow_reader() {
     let server = store(3);
     let mut client = server.connect();
     for key in ["a", "b", "c"] {
-        client.send(request(&[b"set", key.as_bytes(), &pattern(2 * MIB)]));
+        client.send(request(&[&b"set"[..], key.as_bytes(), &pattern(2 * MIB)]));
         assert_eq!(client.reply(), "+OK");
     }
     client.send("get a\nget b\nget c\n".repeat(30));

@@ -110,7 +110,14 @@ fn a_shutdown_at_any_moment_of_an_upgrade_leaves_no_server_that_nobody_knows() {
         let mut server = Process::probe("threads = 1");
         server.provoke(Signal::USR2, "upgrading");
         std::thread::sleep(millis(delay) / 2);
-        let has_handed_over = server.terminate().contains("the new process is serving");
+        server.signal(Signal::TERM);
+        let code = server.exit_code();
+        let has_handed_over = server.log().contains("the new process is serving");
+        // Once `run` has returned, the signal has its default action again.
+        assert!(
+            code == Some(0) || code.is_none() && has_handed_over,
+            "{code:?}"
+        );
         server.await_family(has_handed_over.into());
     }
 }

@@ -34,7 +34,9 @@ impl Target {
     /// Goes on in `next`, or opens the path again. True if that is another file.
     pub(super) fn reopen(&mut self, next: Option<Self>) -> io::Result<bool> {
         let before = self.identity;
-        *self = next.map_or_else(|| Self::open(self.path.as_deref()), Ok)?;
+        // `next` may have been rotated away since it was opened, so it only stands in.
+        let fresh = Self::open(next.as_ref().unwrap_or(self).path.as_deref());
+        *self = fresh.or_else(|error| next.ok_or(error))?;
         Ok(self.identity != before)
     }
 
@@ -61,4 +63,21 @@ impl Target {
 /// The length of `bytes` up to and with its last line feed.
 pub(super) fn whole_lines(bytes: &[u8]) -> Option<usize> {
     memchr::memrchr(b'\n', bytes).map(|last| last + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    #[test]
+    fn a_switch_does_not_go_back_to_a_file_that_has_been_rotated() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("log");
+        let [mut target, next] = [(); 2].map(|()| Target::open(Some(&path)).unwrap());
+        fs::rename(&path, folder.path().join("old")).unwrap();
+        assert!(target.reopen(Some(next)).unwrap());
+        target.write_some(b"line\n").unwrap();
+        assert_eq!(fs::read_to_string(path).unwrap(), "line\n");
+    }
 }
