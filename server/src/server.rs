@@ -3,6 +3,7 @@ use crate::conn::{Input, Stream};
 use crate::dispatcher::{Launch, Process};
 use crate::error::{Error, Result};
 use crate::running::Running;
+use crate::signals;
 use crate::succession::Predecessor;
 use crate::worker::{Service, Stateless, Worker};
 use crate::world::World;
@@ -39,6 +40,7 @@ impl Server {
         let (predecessor, sockets) = Predecessor::find()
             .map_err(io::Error::other)
             .map_err(Error::cannot("take over from the old process"))?;
+        let _once_the_log_is_written = signals::Release;
         let result = self
             .take_over(predecessor.clone(), sockets)
             .and_then(|launch| launch.run(make, || ()));

@@ -56,7 +56,11 @@ impl AsFd for Signals {
     }
 }
 
-impl Drop for Signals {
+/// Dropping it lets SIGTERM and SIGINT end the process again. Until then, those that nobody
+/// reads are ignored.
+pub(crate) struct Release;
+
+impl Drop for Release {
     fn drop(&mut self) {
         RELEASED.store(true, Ordering::SeqCst);
     }
