@@ -2,9 +2,10 @@
 
 use crate::address::Address;
 use crate::sys;
-use socket2::{SockAddr, SockFilter, Socket, TcpKeepalive, Type};
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -78,18 +79,11 @@ pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result
     }
 }
 
-/// Makes a TCP listener ignore new clients, while those in its queue can still be accepted. They
-/// try again after a second, and are refused if it has closed by then.
-pub(crate) fn ignore_newcomers(listener: &Socket) -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_B, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET};
-    const TCP_FLAGS: u32 = 13;
-    const SYN: u32 = 2;
-    listener.attach_filter(&[
-        SockFilter::new((BPF_LD | BPF_B | BPF_ABS) as u16, 0, 0, TCP_FLAGS),
-        SockFilter::new((BPF_JMP | BPF_JSET) as u16, 0, 1, SYN),
-        SockFilter::new(BPF_RET as u16, 0, 0, 0),
-        SockFilter::new(BPF_RET as u16, 0, 0, u32::MAX),
-    ])
+/// Makes a TCP listener refuse new clients, while those in its queue can still be accepted.
+///
+/// It is bound to an interface that does not exist. Unlike a packet filter, that needs no privilege.
+pub(crate) fn refuse_newcomers(listener: &Socket) -> io::Result<()> {
+    listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)) // On Linux, for IPv6 too.
 }
 
 /// Begins to connect.
@@ -111,4 +105,23 @@ pub(crate) fn has_connected(socket: &Socket) -> io::Result<bool> {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_listener_refuses_newcomers_and_keeps_those_who_wait() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut waiting = TcpStream::connect(address).unwrap();
+        refuse_newcomers(&socket2::SockRef::from(&listener)).unwrap();
+        let refusal = TcpStream::connect(address).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
+        listener.accept().unwrap().0.write_all(b"hi").unwrap();
+        waiting.read_exact(&mut [0; 2]).unwrap();
+    }
 }

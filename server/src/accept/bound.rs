@@ -14,9 +14,13 @@ use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 /// What the admin endpoint is called among the listeners, as by systemd.
 const ADMIN: &str = "admin";
+/// Longer than a round trip to a balancer.
+const LAST_HANDSHAKES: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub(crate) struct Bound {
@@ -230,12 +234,18 @@ impl Bound {
 
     /// For listeners that are about to close for good. A client that connected between the last
     /// accept and the close would be reset, and no balancer can try such a request again.
-    pub(crate) fn ignore_newcomers(&self) {
+    /// So would one whose handshake is under way, and this waits for those.
+    pub(crate) fn refuse_newcomers(&self) {
         let closing = self.own().filter(|group| {
             matches!(group.address, Address::Tcp(_)) && group.origin != Origin::Systemd
         });
-        for socket in closing.flat_map(|group| &group.sockets) {
-            let _ = sockets::ignore_newcomers(socket); // The shutdown goes on without it.
+        let sockets = closing.flat_map(|group| &group.sockets);
+        if sockets
+            .flat_map(|socket| sockets::refuse_newcomers(socket))
+            .count()
+            > 0
+        {
+            thread::sleep(LAST_HANDSHAKES);
         }
     }
 

@@ -153,13 +153,13 @@ impl<S: Service> Dispatcher<S> {
             process.upgrade.iter().for_each(Upgrade::call_off);
             process.has_successor
         });
-        if !has_successor {
-            self.bound.ignore_newcomers();
-        }
         match &self.admin {
             Some(admin) if has_successor => admin.retire(),
             Some(admin) => admin.set_unready(),
             None => {}
+        }
+        if !has_successor {
+            self.bound.refuse_newcomers();
         }
     }
 

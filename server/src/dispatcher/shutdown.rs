@@ -40,9 +40,9 @@ impl<S: Service> Dispatcher<S> {
         match self.stage {
             Stage::Starting { .. } => self.stop(lp),
             Stage::Serving => {
-                info!("shutting down");
                 self.stage = Stage::Draining;
                 self.announce_drain();
+                info!("shutting down");
                 self.stop_accepting(lp);
                 self.bound.close_listeners();
                 self.running
