@@ -78,12 +78,16 @@ impl Pair {
             .unwrap();
         let mut client = self.kv.connect();
         let (mut rest, most) = (&bytes[..], [3, 50, 5000][rng.usize(..3)]);
+        // On a busy machine each yield costs a time slice, so only some pieces get one.
+        let mut yields = 0..50;
         while !rest.is_empty() {
             client.send(
                 rest.split_off(..rng.usize(1..=most).min(rest.len()))
                     .unwrap(),
             );
-            thread::yield_now();
+            if yields.next().is_some() {
+                thread::yield_now();
+            }
         }
         client.say("quit");
         client.socket().shutdown(Shutdown::Write).unwrap();
