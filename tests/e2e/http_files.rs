@@ -290,3 +290,19 @@ fn a_file_that_others_are_fetching_is_never_served_once_it_is_replaced() {
     }
     load.finish();
 }
+
+#[test]
+fn a_link_through_a_parent_is_followed_while_other_files_are_renamed() {
+    let site = Site::new();
+    site.put("sub/a", "");
+    symlink("../digits.txt", site.path("sub/link")).unwrap();
+    let server = site.serve();
+    let mut names = [site.path("sub/a"), site.path("sub/b")];
+    let load = Load::default().with(move || {
+        fs::rename(&names[0], &names[1]).unwrap();
+        names.swap(0, 1);
+    });
+    let mut client = server.connect();
+    (0..500).for_each(|_| assert_eq!(client.get("/sub/link", "").status, 200));
+    load.finish();
+}

@@ -16,6 +16,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 const SHARED_FILES: usize = 8;
+/// The kernel gives up on a link with `..` in it if any file at all is renamed meanwhile.
+const TRIES: usize = 64;
 
 pub(crate) struct Root(OwnedFd);
 
@@ -50,10 +52,11 @@ impl Root {
 
     /// Blocks.
     pub(crate) fn serve(&self, request: &Request) -> Response {
-        match self.find(request, ResolveFlags::empty()) {
-            Ok(found) => found.response(request),
-            Err(answer) => answer.unwrap_or(Status::UNAVAILABLE.into()),
-        }
+        let answer = (0..TRIES).find_map(|_| match self.find(request, ResolveFlags::empty()) {
+            Ok(found) => Some(found.response(request)),
+            Err(answer) => answer,
+        });
+        answer.unwrap_or(Status::UNAVAILABLE.into())
     }
 
     /// The error is the answer in place of a file, unless the system has failed.
