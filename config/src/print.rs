@@ -40,7 +40,7 @@ impl Display for KeysOnly<'_> {
     }
 }
 
-/// A key and its value, where tables get a header of their own.
+/// A key and its value, where each table of a list gets a header of its own.
 struct Section<'a>(&'a str, &'a Value);
 
 impl Display for Section<'_> {
@@ -49,11 +49,7 @@ impl Display for Section<'_> {
         if let Some(tables) = list_of_tables(value) {
             return (tables.iter()).try_for_each(|t| write_table(f, &format!("[[{name}]]"), t));
         }
-        match value {
-            Value::Table(entries) if entries.is_empty() => Ok(()),
-            Value::Table(entries) => write_table(f, &format!("[{name}]"), entries),
-            _ => writeln!(f, "{}", pair(name, value)),
-        }
+        writeln!(f, "{}", pair(name, value))
     }
 }
 
