@@ -27,50 +27,34 @@
 //! }
 //! ```
 
-mod accept;
-mod address;
-mod admin;
-mod blocking;
-mod channel;
 pub mod codec;
 mod conn;
-mod cores;
-mod dispatcher;
-mod endpoint;
 mod error;
-mod listener_id;
-mod log;
-pub mod metrics;
-mod panics;
-mod resources;
-mod running;
+mod listen;
+mod net;
+mod observe;
+mod process;
 mod server;
-mod signals;
-mod sockets;
-mod succession;
+mod shared;
 mod sys;
 #[cfg(feature = "testing")]
 pub mod testing;
-#[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
-mod tls;
-mod tls_info;
-mod udp;
 mod worker;
-mod world;
 
-pub use address::{Address, Credentials};
 pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};
-pub use cores::unpinned;
-pub use endpoint::Endpoint;
 pub use error::{Error, Result};
-pub use listener_id::ListenerId;
-pub use log::LogLayer;
-pub use running::Running;
-pub use server::Server;
+pub use net::address::{Address, Credentials};
+pub use net::endpoint::Endpoint;
+pub use net::listener_id::ListenerId;
 #[cfg(feature = "tls")]
-pub use tls::ClientTls;
-pub use tls_info::TlsInfo;
-pub use udp::UdpPeer;
+pub use net::tls::ClientTls;
+pub use net::tls_info::TlsInfo;
+pub use net::udp::UdpPeer;
+pub use observe::log::LogLayer;
+pub use observe::metrics;
+pub use server::builder::Server;
+pub use server::running::Running;
+pub use shared::cores::unpinned;
 pub use worker::{CannotMove, Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
 
 pub use bytes::Bytes;

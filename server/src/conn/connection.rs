@@ -5,20 +5,20 @@ use super::deadlines::Activity;
 use super::extras::Extras;
 use super::id::ConnId;
 use super::reply::ReplyPath;
-use super::rules::Rules;
+use super::rules::ConnLimits;
 use super::transport::Transport;
-use crate::accept::{Accepted, Entrance};
-use crate::address::{Address, PackedAddress};
-use crate::channel::Channel;
-use crate::endpoint::Endpoint;
-use crate::world::Network;
+use crate::listen::{Accepted, ListenerConfig};
+use crate::net::address::{Address, PackedAddress};
+use crate::net::endpoint::Endpoint;
+use crate::net::socket::Channel;
+use crate::shared::environment::Network;
 use coreloop_loop::Time;
 use std::sync::Arc;
 
 /// What the connections of one worker have in common.
 pub(crate) struct Common {
-    pub(crate) rules: Rules,
-    pub(crate) entrances: Arc<[Entrance]>,
+    pub(crate) rules: ConnLimits,
+    pub(crate) entrances: Arc<[ListenerConfig]>,
     pub(super) network: Option<Network>,
     pub(super) reply_path: Arc<dyn ReplyPath>,
     pub(crate) draining: bool,
@@ -103,7 +103,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &Rules, now: Time) -> Self {
+    pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &ConnLimits, now: Time) -> Self {
         let transport = Transport::new(accepted.channel, accepted.peer.is_unix());
         let mut conn = Self::new(id, transport, accepted.peer, rules, now);
         (conn.entrance, conn.has_spare) = (accepted.entrance, true);
@@ -112,7 +112,7 @@ impl Connection {
     }
 
     /// It begins to connect at `at`.
-    pub(super) fn outbound(id: ConnId, to: Endpoint, rules: &Rules, at: Time) -> Self {
+    pub(super) fn outbound(id: ConnId, to: Endpoint, rules: &ConnLimits, at: Time) -> Self {
         let mut conn = Self::new(
             id,
             Transport::new(Channel::Absent, false),
@@ -129,7 +129,7 @@ impl Connection {
         id: ConnId,
         transport: Transport,
         peer: PackedAddress,
-        rules: &Rules,
+        rules: &ConnLimits,
         now: Time,
     ) -> Self {
         Self {
@@ -158,7 +158,7 @@ impl Connection {
     }
 
     /// Follows a reload wherever the service has not chosen for itself.
-    pub(crate) fn change_rules(&mut self, old: &Rules, new: &Rules, now: Time) {
+    pub(crate) fn change_rules(&mut self, old: &ConnLimits, new: &ConnLimits, now: Time) {
         self.routine = false;
         if self.high_water == old.high_water() {
             self.high_water = new.high_water();

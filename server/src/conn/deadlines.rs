@@ -2,7 +2,7 @@
 
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Phase, Side};
-use super::rules::Rules;
+use super::rules::ConnLimits;
 use coreloop_loop::Time;
 use std::time::Duration;
 
@@ -158,7 +158,7 @@ impl Connection {
 
     /// When [`expire`](Self::expire) next has something to judge.
     #[inline]
-    pub(crate) fn deadline(&self, rules: &Rules) -> Time {
+    pub(crate) fn deadline(&self, rules: &ConnLimits) -> Time {
         let extras = self
             .extras
             .as_ref()

@@ -5,8 +5,8 @@ use super::link::Link;
 use super::opening::Opening;
 use super::rate::Rate;
 use super::secure::Secure;
-use crate::address::PackedAddress;
-use crate::endpoint::Endpoint;
+use crate::net::address::PackedAddress;
+use crate::net::endpoint::Endpoint;
 use coreloop_loop::Time;
 
 #[derive(Default)]

@@ -35,6 +35,6 @@ pub(crate) use output::Ticket;
 pub(crate) use receiving::Progress;
 pub use reply::Reply;
 pub(crate) use reply::ReplyPath;
-pub(crate) use rules::Rules;
+pub(crate) use rules::ConnLimits;
 pub use stream::Stream;
 pub(crate) use table::Table;

@@ -4,11 +4,11 @@
 use super::close_reason::CloseReason;
 use super::connection::{Common, Connection, Pause, Phase, Side};
 use super::transport::Transport;
-use crate::address::PackedAddress;
-use crate::channel::Channel;
-use crate::endpoint::Endpoint;
-use crate::sockets;
-use crate::tls::Setup;
+use crate::net::address::PackedAddress;
+use crate::net::endpoint::Endpoint;
+use crate::net::socket::Channel;
+use crate::net::sockets;
+use crate::net::tls::Setup;
 use coreloop_loop::Time;
 use socket2::SockAddr;
 use std::io::{self, ErrorKind};

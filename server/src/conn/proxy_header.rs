@@ -2,7 +2,7 @@
 
 use super::close_reason::CloseReason;
 use super::connection::Connection;
-use crate::address::PackedAddress;
+use crate::net::address::PackedAddress;
 use proxy_header::{Error, ParseConfig, ProxyHeader};
 use std::io::{self, ErrorKind};
 

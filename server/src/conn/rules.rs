@@ -3,7 +3,7 @@ use std::time::Duration;
 
 /// The settings that govern connections. A timeout that is off is `Duration::MAX`.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Rules {
+pub(crate) struct ConnLimits {
     pub(crate) max_frame: usize,
     pub(super) write_high_water: usize,
     pub(super) max_write_buffer: usize,
@@ -18,7 +18,7 @@ pub(crate) struct Rules {
     pub(super) connect: Duration,
 }
 
-impl Rules {
+impl ConnLimits {
     pub(crate) fn new(
         Config {
             limits, timeouts, ..

@@ -7,8 +7,8 @@ use super::stream::Stream;
 use super::transport::Transport;
 use super::wire::Wire;
 use crate::error::Result;
-use crate::tls::{HEADROOM, Session};
-use crate::tls_info::TlsInfo;
+use crate::net::tls::{HEADROOM, Session};
+use crate::net::tls_info::TlsInfo;
 use coreloop_loop::Time;
 use std::io::{self, IoSlice};
 

@@ -5,10 +5,10 @@ use super::connection::{Common, Connection, Phase};
 use super::id::{ConnId, Missing};
 use super::pipe::Pipe;
 use super::reply::ReplyPath;
-use super::rules::Rules;
-use crate::accept::{Accepted, Entrance};
-use crate::endpoint::Endpoint;
-use crate::world::Network;
+use super::rules::ConnLimits;
+use crate::listen::{Accepted, ListenerConfig};
+use crate::net::endpoint::Endpoint;
+use crate::shared::environment::Network;
 use coreloop_loop::Time;
 use std::mem;
 use std::ops::Range;
@@ -32,8 +32,8 @@ pub(crate) struct Table {
 impl Table {
     pub(crate) fn new(
         worker: usize,
-        rules: Rules,
-        entrances: Arc<[Entrance]>,
+        rules: ConnLimits,
+        entrances: Arc<[ListenerConfig]>,
         reply_path: Arc<dyn ReplyPath>,
         network: Option<Network>,
     ) -> Self {
@@ -95,7 +95,7 @@ impl Table {
         })
     }
 
-    fn insert(&mut self, make: impl FnOnce(ConnId, &Rules) -> Connection) -> ConnId {
+    fn insert(&mut self, make: impl FnOnce(ConnId, &ConnLimits) -> Connection) -> ConnId {
         let id = self.free.pop().unwrap_or_else(|| {
             assert!(
                 self.slots.len() < ConnId::SLOTS,

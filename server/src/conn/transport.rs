@@ -1,7 +1,7 @@
 //! A socket, and what its edge-triggered events have said about it.
 
 use super::wire::{Wire, file_too_short};
-use crate::channel::{Channel, Readiness};
+use crate::net::socket::{Channel, Readiness};
 use crate::sys;
 use coreloop_loop::Interest;
 use rustix::io::Errno;

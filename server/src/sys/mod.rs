@@ -126,9 +126,9 @@ pub(crate) fn at_exit(f: extern "C" fn()) {
 
 /// While this lives, the thread that made it doesn't preempt another when it wakes. It keeps its
 /// share of the core. A thread with a scheduling policy of the operator's choice is left alone.
-pub(crate) struct Courtesy(());
+pub(crate) struct SchedBatchGuard(());
 
-impl Courtesy {
+impl SchedBatchGuard {
     pub(crate) fn begin() -> Option<Self> {
         // SAFETY: the call takes no pointer.
         let is_ordinary = unsafe { libc::sched_getscheduler(0) } == libc::SCHED_OTHER;
@@ -144,7 +144,7 @@ impl Courtesy {
     }
 }
 
-impl Drop for Courtesy {
+impl Drop for SchedBatchGuard {
     fn drop(&mut self) {
         set_policy(libc::SCHED_OTHER);
     }

@@ -26,7 +26,7 @@
 //! # Result::<()>::Ok(())
 //! ```
 
-mod cable;
+mod memory_socket;
 mod peer;
 mod server;
 mod simulation;

@@ -1,4 +1,4 @@
-use super::cable::{Shared, State};
+use super::memory_socket::{Shared, State};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::rc::Rc;

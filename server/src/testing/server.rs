@@ -1,9 +1,9 @@
 use super::peer::{Peer, Stepper};
 use super::simulation::Simulation;
-use crate::accept::Accepted;
-use crate::address::PackedAddress;
 use crate::error::{Error, Result};
-use crate::metrics::Snapshot;
+use crate::listen::Accepted;
+use crate::net::address::PackedAddress;
+use crate::observe::metrics::Snapshot;
 use crate::worker::{Host, Report, Service, Worker};
 use coreloop_config::Config;
 use coreloop_loop::Time;

@@ -1,14 +1,14 @@
 //! The scheduler that stands in for threads, the kernel and the network.
 
-use super::cable::{Direction, Shared};
-use crate::accept::{Accepted, Accepts};
-use crate::address::PackedAddress;
-use crate::channel::Channel;
-use crate::dispatcher::{Dispatcher, Launch};
-use crate::endpoint::Endpoint;
+use super::memory_socket::{Direction, Shared};
 use crate::error::{Error, Result};
-use crate::worker::{Crew, Host, Report, Service, Worker};
-use crate::world::World;
+use crate::listen::{Accepted, Accepts};
+use crate::net::address::PackedAddress;
+use crate::net::endpoint::Endpoint;
+use crate::net::socket::Channel;
+use crate::server::dispatcher::{Dispatcher, Launch};
+use crate::shared::environment::Environment;
+use crate::worker::{Host, Report, ServerShared, Service, Worker};
 use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
 use fastrand::Rng;
@@ -75,7 +75,7 @@ enum Step {
 }
 
 pub(super) struct Simulation<S: Service> {
-    pub(super) crew: Arc<Crew<S>>,
+    pub(super) crew: Arc<ServerShared<S>>,
     pub(super) backlog: VecDeque<Accepted>,
     dispatcher: (Loop<Dispatcher<S>>, Dispatcher<S>),
     /// Those that have not ended.
@@ -105,7 +105,7 @@ impl<S: Service> Simulation<S> {
         }));
         let reached = network.clone();
         let connect = Arc::new(move |to: &Endpoint| lock(&reached).connect(to));
-        let world = World {
+        let world = Environment {
             clock: Clock::manual(),
             seed: seed.unwrap_or(0),
             network: Some(connect),

@@ -3,8 +3,8 @@
 use super::{Conn, Host, Service, Worker};
 use crate::conn::{CloseReason, ConnId};
 use crate::error::Result;
-use crate::metrics::Activity;
-use crate::panics::{self, Panic};
+use crate::observe::metrics::Activity;
+use crate::observe::panics::{self, Panic};
 use coreloop_loop::Loop;
 use tracing::error;
 

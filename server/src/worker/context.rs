@@ -8,13 +8,13 @@ use super::promise::{Continuation, PromisePath};
 use super::rebalancing::Balance;
 use super::stopping::Drain;
 use super::timeouts::Alarms;
-use super::{Conn, Crew, Handle, Host, Report, Service};
+use super::{Conn, Handle, Host, Report, ServerShared, Service};
 use crate::conn::{ConnId, Missing, Stream, Table};
 use crate::error::Result;
-use crate::listener_id::ListenerId;
-use crate::log::Throttle;
-use crate::metrics::{Activity, Registrar, Vitals};
-use crate::udp::UdpSocket;
+use crate::net::listener_id::ListenerId;
+use crate::net::udp::UdpSocket;
+use crate::observe::log::Throttle;
+use crate::observe::metrics::{Activity, Registrar, WorkerStats};
 use coreloop_loop::{Idle, IdleId, Interval, Loop, Refusal, Refused, Time, TimerId, When};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -26,7 +26,7 @@ use std::sync::Arc;
 /// A worker's state, other than its loop, its service and its connections.
 pub(super) struct Core<S: Service> {
     pub(super) index: usize,
-    pub(super) crew: Arc<Crew<S>>,
+    pub(super) crew: Arc<ServerShared<S>>,
     /// By slot. A session is out while one of its callbacks runs.
     pub(super) sessions: Vec<Option<S::Session>>,
     pub(super) conn_timers: ConnTimers,
@@ -40,7 +40,7 @@ pub(super) struct Core<S: Service> {
     pub(super) drain: Drain,
     pub(super) departures: FxHashMap<ConnId, Departure<S>>,
     pub(super) balance: Balance,
-    pub(super) vitals: Arc<Vitals>,
+    pub(super) vitals: Arc<WorkerStats>,
     /// What `on_panic` stopped the worker with.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
@@ -48,7 +48,7 @@ pub(super) struct Core<S: Service> {
 impl<S: Service> Core<S> {
     pub(super) fn new(
         index: usize,
-        crew: Arc<Crew<S>>,
+        crew: Arc<ServerShared<S>>,
         udp: Vec<UdpSocket>,
         promise_path: Arc<dyn PromisePath>,
     ) -> Self {

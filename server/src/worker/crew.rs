@@ -1,13 +1,13 @@
 //! What all threads of one server share.
 
-use super::shedding::Ledger;
+use super::shedding::MemoryBudget;
 use super::{Host, Mail, Service};
-use crate::accept::{Census, Entrance, Seats};
-use crate::blocking::Pool;
 use crate::error::Error;
-use crate::metrics::{Registry, Vitals};
-use crate::resources::Resources;
-use crate::world::World;
+use crate::listen::{ConnLimiter, ListenerConfig, PerIpLimiter};
+use crate::observe::metrics::{Registry, WorkerStats};
+use crate::shared::blocking::Pool;
+use crate::shared::environment::Environment;
+use crate::shared::resources::Resources;
 use coreloop_config::{Config, Dispatch, Limits};
 use coreloop_loop::Mailbox;
 use std::io;
@@ -41,18 +41,18 @@ pub(crate) enum Report {
 pub(crate) type Mailboxes<S> = Vec<Mailbox<Host<S>>>;
 pub(crate) type Reporter = Arc<dyn Fn(Report) + Send + Sync>;
 
-pub(crate) struct Crew<S: Service> {
+pub(crate) struct ServerShared<S: Service> {
     /// As they were at the start.
     pub(crate) config: Config,
     pub(crate) metrics: Arc<Registry>,
-    pub(crate) seats: Arc<Seats>,
+    pub(crate) seats: Arc<ConnLimiter>,
     pub(crate) report: Reporter,
     /// Without a limit: the seats and the outboxes bound what is sent through these.
     pub(crate) workers: Vec<coreloop_loop::Handle<Host<S>>>,
-    pub(super) ledger: Ledger,
-    pub(super) entrances: Arc<[Entrance]>,
-    pub(super) census: Census,
-    pub(crate) world: World,
+    pub(super) ledger: MemoryBudget,
+    pub(super) entrances: Arc<[ListenerConfig]>,
+    pub(super) census: PerIpLimiter,
+    pub(crate) world: Environment,
     pub(crate) blocking: Pool,
     /// Apart from `blocking`, so that neither slow jobs nor slow names hold the other up.
     pub(super) resolvers: Pool,
@@ -60,15 +60,15 @@ pub(crate) struct Crew<S: Service> {
     pub(super) busy: [AtomicUsize; 2],
 }
 
-impl<S: Service> Crew<S> {
+impl<S: Service> ServerShared<S> {
     /// Also makes the mailboxes of `count` workers.
     pub(crate) fn new(
         config: Config,
         count: usize,
-        world: World,
+        world: Environment,
         report: Reporter,
     ) -> Result<(Arc<Self>, Mailboxes<S>), Error> {
-        let entrances = Entrance::all(&config.listen)?;
+        let entrances = ListenerConfig::all(&config.listen)?;
         let mailboxes = (0..count).map(|_| Mailbox::new(MAILBOX, world.clock.clone()));
         let mailboxes: Mailboxes<S> = mailboxes
             .collect::<io::Result<_>>()
@@ -87,13 +87,13 @@ impl<S: Service> Crew<S> {
         let vitals = workers
             .iter()
             .cloned()
-            .map(|worker| Vitals::new(move || worker.queued()).into());
+            .map(|worker| WorkerStats::new(move || worker.queued()).into());
         let crew = Self {
             entrances,
-            seats: Arc::new(Seats::new(count, announce)),
+            seats: Arc::new(ConnLimiter::new(count, announce)),
             metrics: Arc::new(Registry::new(vitals.collect())),
-            census: Census::default(),
-            ledger: Ledger::new(count),
+            census: PerIpLimiter::default(),
+            ledger: MemoryBudget::new(count),
             blocking: Pool::new("blocking", config.limits.blocking_threads, world.is_real()),
             resolvers: Pool::new("resolver", RESOLVERS, world.is_real()),
             busy: [count.into(), count.into()],

@@ -1,11 +1,11 @@
 //! A worker's UDP sockets: from a readable one to `on_datagram`, and back.
 
 use super::{Host, Service, Worker};
-use crate::listener_id::ListenerId;
-use crate::log::Throttle;
-use crate::metrics::Activity;
+use crate::net::listener_id::ListenerId;
+use crate::net::udp::{UdpPeer, UdpSocket};
+use crate::observe::log::Throttle;
+use crate::observe::metrics::Activity;
 use crate::sys::{BATCH, Ends, Inbox};
-use crate::udp::{UdpPeer, UdpSocket};
 use coreloop_loop::{Handler, Interest, Loop, Time};
 use std::io;
 use std::net::SocketAddr;

@@ -1,6 +1,6 @@
 use super::crew::Reporter;
-use super::{Crew, Host, Report, Service, Worker};
-use crate::metrics::{Activity, Registry, Snapshot};
+use super::{Host, Report, ServerShared, Service, Worker};
+use crate::observe::metrics::{Activity, Registry, Snapshot};
 use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
 use std::fmt;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct Handle<S: Service> {
 }
 
 impl<S: Service> Handle<S> {
-    pub(crate) fn new(inner: coreloop_loop::Handle<Host<S>>, crew: &Crew<S>) -> Self {
+    pub(crate) fn new(inner: coreloop_loop::Handle<Host<S>>, crew: &ServerShared<S>) -> Self {
         Self {
             inner,
             report: crew.report.clone(),

@@ -3,14 +3,14 @@
 use super::context::Core;
 use super::datagrams::FIRST_TOKEN;
 use super::reading::ReadBuffer;
-use super::{Crew, Service, Worker};
-use crate::accept::{Accepted, Acceptor, Accepts, Listener};
-use crate::channel::{Channel, Readiness};
-use crate::conn::{CloseReason, ConnId, Pause, Rules, Table};
+use super::{ServerShared, Service, Worker};
+use crate::conn::{CloseReason, ConnId, ConnLimits, Pause, Table};
 use crate::error::Result;
-use crate::log::{self, Throttle};
-use crate::metrics::Activity;
-use crate::udp::UdpSocket;
+use crate::listen::{Accepted, Acceptor, Accepts, Listener};
+use crate::net::socket::{Channel, Readiness};
+use crate::net::udp::UdpSocket;
+use crate::observe::log::{self, Throttle};
+use crate::observe::metrics::Activity;
 use coreloop_loop::{Handler, Loop, Ready};
 use std::mem;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(crate) enum Mail {
     Drain,
     DrainOutbound,
     /// Post no more to other workers, as they are about to stop.
-    Hush,
+    StopPosting,
 }
 
 pub(crate) struct Host<S: Service> {
@@ -51,14 +51,14 @@ impl<S: Service> Host<S> {
     pub(crate) fn new(
         lp: &mut Loop<Self>,
         index: usize,
-        crew: Arc<Crew<S>>,
+        crew: Arc<ServerShared<S>>,
         udp: Vec<UdpSocket>,
         make: impl FnOnce(&mut Worker<S>) -> Result<S>,
     ) -> Result<Self> {
         let home = Arc::new(lp.handle().unlimited());
         let mut table = Table::new(
             index,
-            Rules::new(&crew.config),
+            ConnLimits::new(&crew.config),
             crew.entrances.clone(),
             home.clone(),
             crew.world.network.clone(),
@@ -92,7 +92,7 @@ impl<S: Service> Host<S> {
         let (id, interest) = (conn.id, conn.transport.interest());
         let watching = match &conn.transport.channel {
             Channel::Socket(socket) => lp.watch(socket, id.token(), interest),
-            Channel::Cable(cable) => {
+            Channel::MemorySocket(cable) => {
                 let home = lp.handle().unlimited();
                 cable.set_waker(Box::new(move |ready| {
                     _ = home.post(move |host, lp| host.on_channel(lp, id, ready))
@@ -258,7 +258,7 @@ impl<S: Service> Handler for Host<S> {
             Mail::Room => self.resume_accepting(lp),
             Mail::Shed => self.shed(),
             Mail::Drain => self.drain(lp),
-            Mail::Hush => self.hush(),
+            Mail::StopPosting => self.hush(),
             Mail::DrainOutbound => self.drain_outbound(lp),
         }
     }

@@ -25,7 +25,7 @@ mod timeouts;
 
 pub use conn::Conn;
 pub use context::Worker;
-pub(crate) use crew::{Crew, Mailboxes, Report};
+pub(crate) use crew::{Mailboxes, Report, ServerShared};
 pub use handle::Handle;
 pub(crate) use host::{Host, Mail};
 pub use moving::CannotMove;
@@ -33,4 +33,4 @@ pub use promise::{Dropped, Promise};
 pub use rebalancing::Rebalance;
 pub use service::Service;
 pub(crate) use service::Stateless;
-pub(crate) use thread::Recruit;
+pub(crate) use thread::WorkerBuilder;

@@ -2,7 +2,7 @@
 
 use super::{Conn, Host, Service};
 use crate::conn::{CloseReason, Connection, Pause};
-use crate::metrics::Activity;
+use crate::observe::metrics::Activity;
 use coreloop_loop::Loop;
 use tracing::debug;
 

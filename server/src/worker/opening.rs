@@ -1,11 +1,11 @@
 //! From a socket or an endpoint to a connection that the service hears of.
 
 use super::{Host, Service, Worker};
-use crate::accept::Accepted;
 use crate::conn::{CloseReason, Need, Stream};
-use crate::endpoint::Endpoint;
-use crate::metrics::Activity;
-use crate::panics;
+use crate::listen::Accepted;
+use crate::net::endpoint::Endpoint;
+use crate::observe::metrics::Activity;
+use crate::observe::panics;
 use coreloop_loop::{Loop, Refusal, Refused, Time};
 use std::io;
 use std::sync::Weak;

@@ -3,7 +3,7 @@
 //! A sender counts what it has posted to each worker until that acknowledges it, which rides on
 //! a batch going the other way. So the two share no counter, and neither ever waits for the other.
 
-use super::{Crew, Host, Service};
+use super::{Host, ServerShared, Service};
 use crate::conn::{ConnId, Pause};
 use coreloop_loop::{Batch, Handle, Loop, Refusal, Refused};
 use std::mem;
@@ -68,7 +68,7 @@ impl<S: Service> Outboxes<S> {
     #[inline]
     pub(super) fn offer<T: Send + 'static>(
         &mut self,
-        crew: &Crew<S>,
+        crew: &ServerShared<S>,
         worker: usize,
         value: T,
         deliver: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>, T) + Send + 'static,
@@ -91,7 +91,7 @@ impl<S: Service> Outboxes<S> {
     #[inline]
     pub(super) fn push(
         &mut self,
-        crew: &Crew<S>,
+        crew: &ServerShared<S>,
         worker: usize,
         letter: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>) + Send + 'static,
     ) {
@@ -177,7 +177,7 @@ impl<S: Service> Outboxes<S> {
 
     /// Ends a turn. While `draining`, all is acknowledged, so that workers can tell when they're done.
     #[inline]
-    pub(super) fn flush(&mut self, crew: &Crew<S>, draining: bool) {
+    pub(super) fn flush(&mut self, crew: &ServerShared<S>, draining: bool) {
         if !mem::take(&mut self.dirty) && !draining {
             return;
         }

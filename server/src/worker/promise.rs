@@ -2,7 +2,7 @@
 
 use super::{Host, Service, Worker};
 use crate::conn::{ConnId, ReplyPath, Ticket};
-use crate::metrics::Activity;
+use crate::observe::metrics::Activity;
 use bytes::Bytes;
 use coreloop_loop::{Handle, Loop};
 use std::any::Any;

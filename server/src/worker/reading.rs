@@ -2,7 +2,7 @@
 
 use super::{Host, Service};
 use crate::conn::{CloseReason, FrameTooLarge, Input, Progress, Search, Stream};
-use crate::metrics::Activity;
+use crate::observe::metrics::Activity;
 use coreloop_loop::Loop;
 use std::mem;
 

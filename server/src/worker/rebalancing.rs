@@ -6,7 +6,7 @@
 use super::moving::{Carrier, Departure, carry};
 use super::{Host, Service};
 use crate::conn::{ConnId, Pause};
-use crate::metrics::Vitals;
+use crate::observe::metrics::WorkerStats;
 use coreloop_loop::{Loop, Time};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -94,12 +94,12 @@ impl Balance {
     }
 
     /// Begins the next window, and returns the share of the last one for which each worker was busy.
-    fn loads(&mut self, workers: &[Arc<Vitals>], now: Time) -> Vec<f64> {
+    fn loads(&mut self, workers: &[Arc<WorkerStats>], now: Time) -> Vec<f64> {
         let length = (now - mem::replace(&mut self.window_began, now)).as_nanos() as f64;
         self.readings.resize(workers.len(), 0);
         self.arrivals
             .retain(|_, &mut arrived| now - arrived < SETTLING);
-        let load = |(vitals, busy): (&Arc<Vitals>, &mut u64)| {
+        let load = |(vitals, busy): (&Arc<WorkerStats>, &mut u64)| {
             let before = mem::replace(busy, vitals.busy.get());
             // Busy time is published when a turn ends, which a long one may not have done.
             let is_in_long_turn = *busy == before && vitals.activity(vitals.beat()).is_some();

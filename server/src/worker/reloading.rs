@@ -1,10 +1,10 @@
 //! A worker's part in a reload.
 
 use super::{Host, Service};
-use crate::accept::Entrance;
-use crate::conn::Rules;
+use crate::conn::ConnLimits;
 use crate::error::Result;
-use crate::metrics::Activity;
+use crate::listen::ListenerConfig;
+use crate::observe::metrics::Activity;
 use coreloop_config::Config;
 use coreloop_loop::Loop;
 use std::mem;
@@ -22,9 +22,9 @@ impl<S: Service> Host<S> {
         &mut self,
         lp: &Loop<Self>,
         config: &Config,
-        entrances: Arc<[Entrance]>,
+        entrances: Arc<[ListenerConfig]>,
     ) {
-        let new = Rules::new(config);
+        let new = ConnLimits::new(config);
         let old = mem::replace(&mut self.table.common.rules, new);
         self.table.common.entrances = entrances;
         for index in (0..self.table.slots()).filter(|_| old != new) {

@@ -1,7 +1,7 @@
 use super::{Conn, Rebalance, Worker};
 use crate::conn::{CloseReason, ConnId, Input, Stream};
 use crate::error::Result;
-use crate::udp::UdpPeer;
+use crate::net::udp::UdpPeer;
 use coreloop_config::Config;
 use std::sync::Arc;
 

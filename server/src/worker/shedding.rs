@@ -22,12 +22,12 @@ struct Account {
 }
 
 /// What each worker's connections hold.
-pub(super) struct Ledger {
+pub(super) struct MemoryBudget {
     max: AtomicUsize,
     accounts: Vec<CachePadded<Account>>,
 }
 
-impl Ledger {
+impl MemoryBudget {
     pub(super) fn new(workers: usize) -> Self {
         Self {
             max: usize::MAX.into(),

@@ -4,9 +4,9 @@
 //! with those, as their requests may need them.
 
 use super::{Host, Mail, Report, Service, Worker};
-use crate::accept::Accepts;
 use crate::error::Result;
-use crate::metrics::Activity;
+use crate::listen::Accepts;
+use crate::observe::metrics::Activity;
 use coreloop_loop::Loop;
 use std::mem;
 use std::sync::atomic::AtomicUsize;
@@ -15,7 +15,7 @@ use tracing::warn;
 
 /// One worker's view of a shutdown.
 pub(super) struct Drain {
-    /// Whether it counts toward each of `Crew::busy`.
+    /// Whether it counts toward each of `ServerShared::busy`.
     busy: [bool; 2],
     includes_outbound: bool,
 }

@@ -1,9 +1,11 @@
 //! The life of a worker's thread.
 
-use super::{Crew, Host, Report, Service, Worker};
+use super::{Host, Report, ServerShared, Service, Worker};
 use crate::error::{Error, Result};
-use crate::udp::UdpSocket;
-use crate::{cores, log, panics};
+use crate::net::udp::UdpSocket;
+use crate::observe::log;
+use crate::observe::panics;
+use crate::shared::cores;
 use coreloop_loop::{Loop, Mailbox};
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
@@ -12,15 +14,15 @@ use std::thread::{Builder, JoinHandle};
 const STACK: usize = 8 << 20;
 
 /// A worker that has yet to get its thread.
-pub(crate) struct Recruit<S: Service> {
+pub(crate) struct WorkerBuilder<S: Service> {
     pub(crate) index: usize,
-    pub(crate) crew: Arc<Crew<S>>,
+    pub(crate) crew: Arc<ServerShared<S>>,
     pub(crate) mailbox: Mailbox<Host<S>>,
     pub(crate) udp: Vec<UdpSocket>,
     pub(crate) core: Option<usize>,
 }
 
-impl<S: Service> Recruit<S> {
+impl<S: Service> WorkerBuilder<S> {
     pub(crate) fn spawn(
         self,
         name: String,

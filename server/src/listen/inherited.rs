@@ -1,0 +1,118 @@
+//! Listening sockets that the process was started with, and which listener each is for.
+
+use crate::error::Error;
+use crate::net::address::Address;
+use coreloop_config::{Listen, Target};
+use socket2::Socket;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+/// Who bound a socket.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Here,
+    /// The process that this one upgrades, or one before that.
+    Predecessor,
+    Systemd,
+}
+
+pub(crate) struct Inherited {
+    pub(super) socket: Socket,
+    pub(super) address: Address,
+    pub(super) origin: Origin,
+    name: String,
+}
+
+impl Inherited {
+    pub(crate) fn new(socket: Socket, name: &str, origin: Origin) -> io::Result<Self> {
+        let address = Address::of_socket(&socket)?;
+        if !matches!(address, Address::Udp(_)) && !socket.is_listener()? {
+            return Err(io::Error::other(format!(
+                "{address} is not listening; use Accept=no"
+            )));
+        }
+        Ok(Self {
+            socket,
+            address,
+            origin,
+            name: name.into(),
+        })
+    }
+}
+
+/// Returns the sockets of each of `entries`, of which the first `listeners` are not the admin's.
+///
+/// A socket goes by its address. Failing that, one from systemd goes by its name, or to the only
+/// listener, and one from a predecessor to a namesake that takes any port, or is closed.
+pub(super) fn assign(
+    sockets: Vec<Inherited>,
+    entries: &[Listen],
+    listeners: usize,
+) -> Result<Vec<Vec<Inherited>>, Error> {
+    let mut claims: Vec<Vec<Inherited>> = entries.iter().map(|_| Vec::new()).collect();
+    if sockets.is_empty() {
+        return Ok(claims);
+    }
+    let wanted = entries
+        .iter()
+        .map(|entry| Ok(addresses(entry.address.parse()?)))
+        .collect::<Result<Vec<_>, Error>>()?;
+    for socket in sockets {
+        let is_udp = |address: &Address| matches!(address, Address::Udp(_));
+        let carries = |entry: usize| wanted[entry].iter().any(is_udp) == is_udp(&socket.address);
+        let is_namesake = |entry: usize| entries[entry].name == socket.name && carries(entry);
+        let takes_any_port = |entry: usize| {
+            let is_free = claims[entry]
+                .first()
+                .is_none_or(|other| port(&other.address) == port(&socket.address));
+            is_free && wanted[entry].contains(&without_port(&socket.address))
+        };
+        let by_address = wanted
+            .iter()
+            .position(|addresses| addresses.contains(&socket.address));
+        let entry = by_address.or_else(|| match socket.origin {
+            Origin::Systemd => (0..entries.len())
+                .find(|&entry| is_namesake(entry))
+                .or((listeners == 1 && carries(0)).then_some(0)),
+            _ => (0..entries.len()).find(|&entry| is_namesake(entry) && takes_any_port(entry)),
+        });
+        match entry {
+            Some(entry) => claims[entry].push(socket),
+            None if socket.origin == Origin::Systemd => {
+                let cause = format!(
+                    "no [[listen]] has its address, or its FileDescriptorName, {:?}",
+                    socket.name
+                );
+                return Err(Error::cannot(format_args!(
+                    "use systemd's socket {}",
+                    socket.address
+                ))(io::Error::other(cause)));
+            }
+            None => {}
+        }
+    }
+    Ok(claims)
+}
+
+/// A name that doesn't resolve has none, which binding it will report.
+fn addresses(target: Target) -> Vec<Address> {
+    let resolve = |host: String| host.to_socket_addrs().into_iter().flatten();
+    match target {
+        Target::Tcp(host) => resolve(host).map(Address::Tcp).collect(),
+        Target::Udp(host) => resolve(host).map(Address::Udp).collect(),
+        Target::Unix(path) => vec![Address::Unix(path)],
+        _ => Vec::new(),
+    }
+}
+
+fn port(address: &Address) -> Option<u16> {
+    address.socket_addr().as_ref().map(SocketAddr::port)
+}
+
+fn without_port(address: &Address) -> Address {
+    let mut address = address.clone();
+    if let Address::Tcp(address) | Address::Udp(address) = &mut address {
+        address.set_port(0);
+    }
+    address
+}

@@ -1,0 +1,313 @@
+//! The listening sockets: binding them, and sharing them out.
+
+use super::acceptor::Listener;
+use super::inherited::{self, Inherited, Origin};
+use super::socket_file::SocketFile;
+use crate::error::Error;
+use crate::net::address::Address;
+use crate::net::listener_id::ListenerId;
+use crate::net::sockets;
+use crate::net::udp::UdpSocket;
+use coreloop_config::{Config, Listen, Target};
+use socket2::Socket;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+/// What the admin endpoint is called among the listeners, as by systemd.
+const ADMIN: &str = "admin";
+/// Longer than a round trip to a balancer.
+const LAST_HANDSHAKES: Duration = Duration::from_millis(25);
+
+#[derive(Default)]
+pub(crate) struct ListenerSet {
+    /// The settings' listeners, and after them the admin endpoint's.
+    entries: Vec<Listen>,
+    admin: Option<usize>,
+    groups: Vec<Group>,
+}
+
+/// The sockets of one address. Several make a `SO_REUSEPORT` group.
+struct Group {
+    entry: usize,
+    address: Address,
+    sockets: Vec<Arc<Socket>>,
+    origin: Origin,
+    file: Option<SocketFile>,
+}
+
+impl ListenerSet {
+    /// Has at least one socket for each address, and binds only those that are not `inherited`.
+    pub(crate) fn open(config: &Config, inherited: Vec<Inherited>) -> Result<Self, Error> {
+        let admin = config
+            .admin
+            .address
+            .iter()
+            .map(|address| Listen::new(ADMIN, address));
+        let entries: Vec<_> = config.listen.iter().cloned().chain(admin).collect();
+        let admin = config.admin.address.as_ref().map(|_| config.listen.len());
+        let mut this = Self {
+            entries: entries.clone(),
+            admin,
+            groups: Vec::new(),
+        };
+        let claims = inherited::assign(inherited, &entries, config.listen.len())?;
+        for (entry, (Listen { address, mode, .. }, claimed)) in
+            entries.iter().zip(claims).enumerate()
+        {
+            let bound = match address.parse()? {
+                _ if !claimed.is_empty() => claimed
+                    .into_iter()
+                    .try_for_each(|socket| this.adopt(entry, socket)),
+                Target::Tcp(host) => {
+                    bind_host(&host, |address| this.bind(entry, &Address::Tcp(address)))
+                }
+                Target::Udp(host) => {
+                    bind_host(&host, |address| this.bind(entry, &Address::Udp(address)))
+                }
+                Target::Unix(path) => this.bind_unix(entry, &path, *mode),
+                _ => Err(io::ErrorKind::Unsupported.into()),
+            };
+            bound.map_err(Error::cannot(format_args!("listen on {address}")))?;
+        }
+        Ok(this)
+    }
+
+    /// Never with `SO_REUSEPORT`, which would join another server's group instead of failing.
+    fn bind(&mut self, entry: usize, address: &Address) -> io::Result<u16> {
+        let socket = sockets::listen(address, false)?;
+        let address = Address::of_socket(&socket)?;
+        let port = address.socket_addr().map_or(0, |address| address.port());
+        self.groups.push(Group {
+            entry,
+            address,
+            sockets: vec![socket.into()],
+            origin: Origin::Here,
+            file: None,
+        });
+        Ok(port)
+    }
+
+    fn bind_unix(&mut self, entry: usize, path: &Path, mode: Option<u32>) -> io::Result<()> {
+        let address = sockets::unix_address(path)?;
+        let socket = sockets::stream(&address)?;
+        let file = match address.as_pathname() {
+            Some(path) => Some(SocketFile::bind(&socket, path, mode)?),
+            None => socket.bind(&address).map(|()| None)?,
+        };
+        socket.listen(sockets::BACKLOG)?;
+        let address = Address::Unix(path.into());
+        self.groups.push(Group {
+            entry,
+            address,
+            sockets: vec![socket.into()],
+            origin: Origin::Here,
+            file,
+        });
+        Ok(())
+    }
+
+    fn adopt(
+        &mut self,
+        entry: usize,
+        Inherited {
+            socket,
+            address,
+            origin,
+            ..
+        }: Inherited,
+    ) -> io::Result<()> {
+        sockets::prepare_listener(&socket, &address)?;
+        match self
+            .groups
+            .iter_mut()
+            .find(|group| group.address == address)
+        {
+            Some(group) => group.sockets.push(socket.into()),
+            None => self.groups.push(Group {
+                entry,
+                address,
+                sockets: vec![socket.into()],
+                origin,
+                file: None,
+            }),
+        }
+        Ok(())
+    }
+
+    /// Gives each who accepts, or reads datagrams, a socket of its own where it can; the others
+    /// share one. This waits until the start is sure to succeed, since the kernel sends clients to
+    /// a new socket at once, and those are lost if it closes.
+    pub(crate) fn complete(&mut self, acceptors: usize, workers: usize) {
+        for Group {
+            entry,
+            address,
+            sockets,
+            origin,
+            file,
+        } in &mut self.groups
+        {
+            let wanted = match address {
+                Address::Unix(path) => {
+                    if *origin == Origin::Predecessor {
+                        *file = SocketFile::adopt(path, self.entries[*entry].mode).ok();
+                    }
+                    continue;
+                }
+                _ if self.admin == Some(*entry) => continue,
+                Address::Tcp(_) => acceptors,
+                Address::Udp(_) => workers,
+            };
+            if sockets.len() < wanted && sockets[0].set_reuse_port(true).is_ok() {
+                let more =
+                    (sockets.len()..wanted).map_while(|_| sockets::listen(address, true).ok());
+                sockets.extend(more.map(Arc::new));
+            }
+        }
+    }
+
+    pub(crate) fn addresses(&self) -> Vec<Address> {
+        self.own().map(|group| group.address.clone()).collect()
+    }
+
+    pub(crate) fn admin_address(&self) -> Option<Address> {
+        self.of_admin().next().map(|group| group.address.clone())
+    }
+
+    /// The share of one of `count` acceptors.
+    pub(crate) fn listeners(&self, acceptor: usize, count: usize) -> Vec<Listener> {
+        let streams = self
+            .own()
+            .filter(|group| !matches!(group.address, Address::Udp(_)));
+        let listeners = |group: &Group| {
+            let entrance = group.entry as u8;
+            group
+                .share(acceptor, count)
+                .into_iter()
+                .map(move |socket| Listener { socket, entrance })
+        };
+        streams.flat_map(listeners).collect()
+    }
+
+    pub(crate) fn admin_listeners(&self) -> Vec<Listener> {
+        self.of_admin()
+            .flat_map(|group| group.share(0, 1))
+            .map(|socket| Listener {
+                socket,
+                entrance: 0,
+            })
+            .collect()
+    }
+
+    /// The share of one of `count` workers. The first socket of each address comes first, so that
+    /// its index is the same on all of them.
+    pub(crate) fn datagrams(&self, worker: usize, count: usize) -> Vec<UdpSocket> {
+        let groups = self.own().filter_map(|group| match group.address {
+            Address::Udp(address) => Some((group, address)),
+            _ => None,
+        });
+        let mut ranked = Vec::new();
+        for ((group, address), route) in groups.zip(0..) {
+            let listener = ListenerId::of(&self.entries, group.entry);
+            let make = |socket| UdpSocket::new(socket, listener, address, route);
+            ranked.extend(group.share(worker, count).into_iter().map(make).enumerate());
+        }
+        ranked.sort_by_key(|&(rank, _)| rank);
+        ranked.into_iter().map(|(_, socket)| socket).collect()
+    }
+
+    /// Every socket, with its listener's name and where it came from.
+    pub(crate) fn exported_fds(&self) -> Vec<(Arc<Socket>, String, Origin)> {
+        let each = |group: &Group| {
+            let (name, origin) = (self.entries[group.entry].name.clone(), group.origin);
+            group
+                .sockets
+                .clone()
+                .into_iter()
+                .map(move |socket| (socket, name.clone(), origin))
+        };
+        self.groups.iter().flat_map(each).collect()
+    }
+
+    /// For listeners that are about to close for good. A client that connected between the last
+    /// accept and the close would be reset, and no balancer can try such a request again.
+    /// So would one whose handshake is under way, and this waits for those.
+    pub(crate) fn refuse_newcomers(&self) {
+        let closing = self.own().filter(|group| {
+            matches!(group.address, Address::Tcp(_)) && group.origin != Origin::Systemd
+        });
+        let sockets = closing.flat_map(|group| &group.sockets);
+        if sockets
+            .flat_map(|socket| sockets::refuse_newcomers(socket))
+            .count()
+            > 0
+        {
+            thread::sleep(LAST_HANDSHAKES);
+        }
+    }
+
+    /// Lets go of all but the admin endpoint's.
+    pub(crate) fn close_listeners(&mut self) {
+        self.groups.retain(|group| self.admin == Some(group.entry));
+    }
+
+    /// Another process has the sockets now, and their files must stay.
+    pub(crate) fn leave_files(&mut self) {
+        self.groups
+            .iter_mut()
+            .filter_map(|group| group.file.take())
+            .for_each(SocketFile::leave);
+    }
+
+    fn own(&self) -> impl Iterator<Item = &Group> {
+        self.groups
+            .iter()
+            .filter(|group| self.admin != Some(group.entry))
+    }
+
+    fn of_admin(&self) -> impl Iterator<Item = &Group> {
+        self.groups
+            .iter()
+            .filter(|group| self.admin == Some(group.entry))
+    }
+}
+
+impl Group {
+    /// Every socket is in some share, as closing one would reset its queue, and no share is empty.
+    fn share(&self, index: usize, count: usize) -> Vec<Arc<Socket>> {
+        self.sockets
+            .iter()
+            .skip(index % self.sockets.len())
+            .step_by(count)
+            .cloned()
+            .collect()
+    }
+}
+
+/// Binds each address of a name that this machine has: `localhost` may list `::1` in vain.
+/// `bind` returns the port that it got.
+fn bind_host(host: &str, mut bind: impl FnMut(SocketAddr) -> io::Result<u16>) -> io::Result<()> {
+    let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
+    addresses.sort();
+    addresses.dedup();
+    let is_absent = |error: &io::Error| {
+        matches!(
+            error.raw_os_error(),
+            Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)
+        )
+    };
+    let mut port = Err(io::ErrorKind::AddrNotAvailable.into());
+    for mut address in addresses {
+        if let Ok(port) = port {
+            address.set_port(port);
+        }
+        match bind(address) {
+            Err(error) if !is_absent(&error) => return Err(error),
+            bound => port = port.or(bound),
+        }
+    }
+    port.map(drop)
+}

@@ -1,0 +1,68 @@
+//! The file of a Unix listener.
+
+use crate::net::sockets;
+use socket2::{SockAddr, Socket};
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::path::{self, Path, PathBuf};
+
+/// Dropping it removes the file, unless another has taken its place.
+pub(super) struct SocketFile {
+    path: PathBuf,
+    identity: Option<Identity>,
+}
+
+/// Device, inode and, since inodes are soon used again, the time of its making.
+type Identity = (u64, u64, i64, i64);
+
+impl SocketFile {
+    /// Takes the place of a socket that nobody listens on, and of nothing else. The mode is set
+    /// before `listen`, so nobody can connect under another.
+    pub(super) fn bind(socket: &Socket, path: &Path, mode: Option<u32>) -> io::Result<Self> {
+        let address = SockAddr::unix(path)?;
+        if let Ok(existing) = fs::symlink_metadata(path) {
+            if !existing.file_type().is_socket() {
+                return Err(io::Error::new(
+                    ErrorKind::AlreadyExists,
+                    "the path holds something other than a socket",
+                ));
+            }
+            if sockets::connect(&address)
+                .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        socket.bind(&address)?;
+        Self::adopt(path, mode)
+    }
+
+    /// Takes charge of the file of a socket that is bound.
+    pub(super) fn adopt(path: &Path, mode: Option<u32>) -> io::Result<Self> {
+        let file = Self {
+            path: path::absolute(path)?,
+            identity: Some(identity(path)?),
+        };
+        mode.map_or(Ok(()), |mode| {
+            fs::set_permissions(path, Permissions::from_mode(mode))
+        })?;
+        Ok(file)
+    }
+
+    pub(super) fn leave(mut self) {
+        self.identity = None;
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        if identity(&self.path).is_ok_and(|present| Some(present) == self.identity) {
+            let _ = fs::remove_file(&self.path); // The next start replaces it anyway.
+        }
+    }
+}
+
+fn identity(path: &Path) -> io::Result<Identity> {
+    fs::symlink_metadata(path).map(|file| (file.dev(), file.ino(), file.mtime(), file.mtime_nsec()))
+}

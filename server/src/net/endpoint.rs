@@ -1,0 +1,210 @@
+//! Where outbound connections go, and how.
+
+use crate::error::Error;
+use crate::net::sockets;
+use crate::net::tls::Setup;
+use coreloop_config::Target;
+use coreloop_loop::Time;
+use serde::de::{self, Deserialize, Deserializer};
+use socket2::SockAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{fmt, io};
+
+/// A connection that has lasted this long shows that the trouble is over.
+const STABLE_AFTER: Duration = Duration::from_secs(5);
+
+type Resolver = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+/// A server to [connect](crate::Worker::connect) to: `HOST:PORT` or `unix:PATH`.
+///
+/// Make it once and keep it. Clones are cheap, and share its TLS sessions and its backoff.
+///
+/// ```
+/// let database: coreloop::Endpoint = "db.internal:5432".parse()?;
+/// # coreloop::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Endpoint(Arc<Settings>);
+
+#[derive(Clone)]
+struct Settings {
+    target: Target,
+    tls: Option<Setup>,
+    resolver: Option<Arc<Resolver>>,
+    backoff: (Duration, Duration),
+    history: Arc<Mutex<History>>,
+}
+
+#[derive(Default)]
+struct History {
+    retries: u32,
+    last_success: Option<Time>,
+}
+
+impl Endpoint {
+    /// Sets the wait before the first [`reconnect`](crate::Worker::reconnect), and the most that it
+    /// doubles to. They are 100 ms and 30 s unless you say.
+    #[must_use]
+    pub fn backoff(mut self, first: Duration, most: Duration) -> Self {
+        Arc::make_mut(&mut self.0).backoff = (first, most);
+        self
+    }
+
+    /// Replaces the system's resolver. `resolve` gets `HOST:PORT` for each connection, on a thread
+    /// where it may block, and returns the addresses to try, in order.
+    #[must_use]
+    pub fn resolver(
+        mut self,
+        resolve: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.0).resolver = Some(Arc::new(resolve));
+        self
+    }
+
+    /// Speaks TLS from the start, and verifies that the server is the host that was asked for.
+    /// This reads the files that `tls` names.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, tls: &crate::ClientTls) -> Result<Self, Error> {
+        self.with_tls(tls, false)
+    }
+
+    /// Like [`tls`](Self::tls), but only from [`start_tls`](crate::Stream::start_tls) on.
+    #[cfg(feature = "tls")]
+    pub fn starttls(self, tls: &crate::ClientTls) -> Result<Self, Error> {
+        self.with_tls(tls, true)
+    }
+
+    #[cfg(feature = "tls")]
+    fn with_tls(mut self, tls: &crate::ClientTls, starttls: bool) -> Result<Self, Error> {
+        let host = match &self.0.target {
+            Target::Tcp(address) => address
+                .rsplit_once(':')
+                .map(|(host, _)| host.trim_matches(['[', ']'])),
+            _ => None,
+        };
+        Arc::make_mut(&mut self.0).tls = Some(Setup::client(tls, host, starttls)?);
+        Ok(self)
+    }
+
+    pub(crate) fn setup(&self) -> Option<&Setup> {
+        self.0.tls.as_ref()
+    }
+
+    /// Its address, if that needs no resolver.
+    pub(crate) fn literal(&self) -> Option<io::Result<SockAddr>> {
+        match &self.0.target {
+            Target::Unix(path) => Some(sockets::unix_address(path)),
+            Target::Tcp(address) if self.0.resolver.is_none() => {
+                Some(Ok(address.parse::<SocketAddr>().ok()?.into()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Blocks.
+    pub(crate) fn resolve(&self) -> io::Result<Vec<SockAddr>> {
+        let name = self.to_string();
+        let addresses = match &self.0.resolver {
+            Some(resolve) => resolve(&name)?,
+            None => name.to_socket_addrs()?.collect(),
+        };
+        Ok(addresses.into_iter().map(Into::into).collect())
+    }
+
+    pub(crate) fn note_success(&self, now: Time) {
+        self.history().last_success = Some(now);
+    }
+
+    /// The wait before a retry. `chance`, from 0 to 1, takes up to half of it away.
+    pub(crate) fn next_delay(&self, now: Time, chance: f64) -> Duration {
+        let (mut history, (first, most)) = (self.history(), self.0.backoff);
+        if history
+            .last_success
+            .take()
+            .is_some_and(|since| now - since >= STABLE_AFTER)
+        {
+            history.retries = 0;
+        }
+        let delay = first
+            .saturating_mul(2u32.saturating_pow(history.retries))
+            .min(most);
+        history.retries = history.retries.saturating_add(1);
+        delay - (delay / 2).mul_f64(chance)
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.0
+            .history
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// This checks the syntax, and resolves nothing.
+impl FromStr for Endpoint {
+    type Err = Error;
+
+    fn from_str(address: &str) -> Result<Self, Error> {
+        Self::new(address.parse()?)
+    }
+}
+
+impl<'de> Deserialize<'de> for Endpoint {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::new(Target::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+impl Endpoint {
+    fn new(target: Target) -> Result<Self, Error> {
+        if let Target::Udp(_) = target {
+            let cause = io::Error::other("UDP has no connections; send through a udp: listener");
+            return Err(Error::cannot(format_args!("connect to {target}"))(cause));
+        }
+        Ok(Self(Arc::new(Settings {
+            target,
+            tls: None,
+            resolver: None,
+            backoff: (Duration::from_millis(100), Duration::from_secs(30)),
+            history: Arc::default(),
+        })))
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.target.fmt(f)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Endpoint({self})")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wait_doubles_to_its_limit_and_starts_again_only_after_a_lasting_success() {
+        let (second, start) = (Duration::from_secs(1), Time::default());
+        let endpoint = "a:1"
+            .parse::<Endpoint>()
+            .unwrap()
+            .backoff(second, 6 * second);
+        let next = |now, chance| endpoint.next_delay(now, chance).as_secs_f64();
+        assert_eq!(
+            [0.0, 0.0, 1.0, 0.0].map(|chance| next(start, chance)),
+            [1.0, 2.0, 2.0, 6.0]
+        );
+        endpoint.note_success(start);
+        assert_eq!(next(start + second, 0.0), 6.0);
+        endpoint.note_success(start);
+        assert_eq!(next(start + STABLE_AFTER, 0.0), 1.0);
+    }
+}

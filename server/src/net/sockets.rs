@@ -1,0 +1,127 @@
+//! Making sockets, with the options that all of a server's have.
+
+use crate::net::address::Address;
+use crate::sys;
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::num::NonZeroU32;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+/// Finds a vanished peer in about two minutes.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
+
+/// The kernel lowers both to its maximum.
+pub(crate) const BACKLOG: i32 = i32::MAX;
+const UDP_BUFFER: usize = 4 << 20;
+
+/// A leading `@` makes it abstract.
+pub(crate) fn unix_address(path: &Path) -> io::Result<SockAddr> {
+    match path.as_os_str().as_bytes().strip_prefix(b"@") {
+        Some(name) => SockAddr::unix(OsStr::from_bytes(&[b"\0", name].concat())),
+        None => SockAddr::unix(path),
+    }
+}
+
+/// A socket to bind or connect to `address`.
+pub(crate) fn stream(address: &SockAddr) -> io::Result<Socket> {
+    let socket = Socket::new(address.domain(), Type::STREAM.nonblocking(), None)?;
+    if !address.is_unix() {
+        set_tcp_options(&socket)?;
+    }
+    Ok(socket)
+}
+
+/// The sockets that a listener accepts inherit them.
+fn set_tcp_options(socket: &Socket) -> io::Result<()> {
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)
+}
+
+/// For TCP or UDP.
+pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> {
+    let is_tcp = matches!(address, Address::Tcp(_));
+    let name = SockAddr::from(address.socket_addr().ok_or(ErrorKind::Unsupported)?);
+    let socket = Socket::new(
+        name.domain(),
+        if is_tcp { Type::STREAM } else { Type::DGRAM },
+        None,
+    )?;
+    if name.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    socket.set_reuse_address(is_tcp)?;
+    socket.set_reuse_port(reuse_port)?;
+    prepare_listener(&socket, address)?;
+    socket.bind(&name)?;
+    if is_tcp {
+        socket.listen(BACKLOG)?;
+    }
+    Ok(socket)
+}
+
+/// Sets what a socket needs, whoever has bound it.
+pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    match address {
+        Address::Tcp(_) => set_tcp_options(socket),
+        Address::Udp(address) if address.ip().is_unspecified() => {
+            sys::report_destinations(socket, address.is_ipv6())?;
+            socket.set_recv_buffer_size(UDP_BUFFER)
+        }
+        Address::Udp(_) => socket.set_recv_buffer_size(UDP_BUFFER),
+        Address::Unix(_) => Ok(()),
+    }
+}
+
+/// Makes a TCP listener refuse new clients, while those in its queue can still be accepted.
+///
+/// It is bound to an interface that does not exist. Unlike a packet filter, that needs no privilege.
+pub(crate) fn refuse_newcomers(listener: &Socket) -> io::Result<()> {
+    listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)) // On Linux, for IPv6 too.
+}
+
+/// Begins to connect.
+pub(crate) fn connect(address: &SockAddr) -> io::Result<Socket> {
+    let socket = stream(address)?;
+    match socket.connect(address) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+        _ => Ok(socket),
+    }
+}
+
+/// False while [`connect`] is under way.
+pub(crate) fn has_connected(socket: &Socket) -> io::Result<bool> {
+    let Ok(peer) = socket.peer_addr() else {
+        return socket.take_error()?.map_or(Ok(false), Err);
+    };
+    // With nobody listening on a local port, the kernel may pick that very port as the source.
+    if !peer.is_unix() && socket.local_addr()? == peer {
+        return Err(ErrorKind::ConnectionRefused.into());
+    }
+    Ok(true)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_listener_refuses_newcomers_and_keeps_those_who_wait() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let mut waiting = TcpStream::connect(address).unwrap();
+        refuse_newcomers(&socket2::SockRef::from(&listener)).unwrap();
+        let refusal = TcpStream::connect(address).unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
+        listener.accept().unwrap().0.write_all(b"hi").unwrap();
+        waiting.read_exact(&mut [0; 2]).unwrap();
+    }
+}

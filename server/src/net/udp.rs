@@ -1,0 +1,168 @@
+//! One worker's UDP socket, and the datagrams that wait to leave it.
+
+use crate::net::listener_id::ListenerId;
+use crate::sys::{self, BATCH, Ends, Outgoing};
+use socket2::Socket;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// Most that waits for room in the kernel, counting `OVERHEAD` for each datagram.
+const QUEUE_LIMIT: usize = 16 << 20;
+const OVERHEAD: usize = size_of::<Run>();
+/// An empty queue keeps no more memory than this.
+const KEPT_CAPACITY: usize = 256 << 10;
+/// The kernel cuts only segments that fit the path, and only so many.
+const LARGEST_SEGMENT: usize = 1200;
+const MOST_SEGMENTS: usize = 48;
+
+/// Where a datagram came from, and so where an answer goes. It works on every worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UdpPeer {
+    pub(crate) ends: Ends,
+    pub(crate) listener: ListenerId,
+    /// The index of its socket, which is the same on all workers.
+    pub(crate) socket: u16,
+}
+
+impl UdpPeer {
+    /// Its IP address and port. Anybody can forge these.
+    pub fn address(&self) -> SocketAddr {
+        self.ends.peer
+    }
+
+    /// The listener that it talks to.
+    pub fn listener(&self) -> ListenerId {
+        self.listener
+    }
+}
+
+/// Datagrams in a row with the same ends and length. They cross the network stack as one.
+struct Run {
+    ends: Ends,
+    len: usize,
+    count: usize,
+}
+
+pub(crate) struct UdpSocket {
+    pub(crate) socket: Arc<Socket>,
+    /// The index of the socket that answers its peers.
+    pub(crate) route: u16,
+    pub(crate) listener: ListenerId,
+    pub(crate) address: SocketAddr,
+    runs: VecDeque<Run>,
+    /// Those of `runs`, from `sent` on.
+    bytes: Vec<u8>,
+    sent: usize,
+    /// False once the kernel or a device has refused a run.
+    can_segment: bool,
+}
+
+impl UdpSocket {
+    pub(crate) fn new(
+        socket: Arc<Socket>,
+        listener: ListenerId,
+        address: SocketAddr,
+        route: u16,
+    ) -> Self {
+        let can_segment = sys::can_segment(&socket);
+        Self {
+            socket,
+            route,
+            listener,
+            address,
+            runs: VecDeque::new(),
+            bytes: Vec::new(),
+            sent: 0,
+            can_segment,
+        }
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        !self.runs.is_empty()
+    }
+
+    /// Whether a flush would fill its call.
+    pub(crate) fn has_batch(&self) -> bool {
+        self.runs.len() > BATCH || self.bytes.len() - self.sent >= KEPT_CAPACITY / 4
+    }
+
+    #[inline]
+    pub(crate) fn queue(&mut self, ends: Ends, bytes: &[u8]) -> io::Result<()> {
+        let (len, most) = (
+            bytes.len(),
+            if ends.peer.is_ipv4() { 65_507 } else { 65_527 },
+        );
+        if len > most {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                format!("a datagram has at most {most} bytes, not {len}"),
+            ));
+        }
+        if self.bytes.len() - self.sent + self.runs.len() * OVERHEAD >= QUEUE_LIMIT {
+            return Err(io::Error::new(
+                ErrorKind::WouldBlock,
+                "16 MiB of datagrams wait for the network",
+            ));
+        }
+        let can_join = self.can_segment && (1..=LARGEST_SEGMENT).contains(&len);
+        match self.runs.back_mut() {
+            Some(run)
+                if can_join && (run.len, run.ends) == (len, ends) && run.count < MOST_SEGMENTS =>
+            {
+                run.count += 1
+            }
+            _ => self.runs.push_back(Run {
+                ends,
+                len,
+                count: 1,
+            }),
+        }
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Sends until the kernel has no room. A datagram that it refuses is passed to `refused`.
+    pub(crate) fn flush(&mut self, mut refused: impl FnMut(SocketAddr, io::Error)) {
+        while let Some(first) = self.runs.front() {
+            let mut rest = &self.bytes[self.sent..];
+            let messages = self.runs.iter().map(|run| Outgoing {
+                ends: run.ends,
+                bytes: rest.split_off(..run.len * run.count).unwrap_or_default(),
+                segment: (run.count > 1).then_some(run.len as u16),
+            });
+            let done = match sys::send_datagrams(&self.socket, messages) {
+                Ok(done) => done,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if first.count > 1 => {
+                    self.can_segment &= error.raw_os_error() != Some(libc::EIO);
+                    self.split_first();
+                    0
+                }
+                Err(error) => {
+                    refused(first.ends.peer, error);
+                    1
+                }
+            };
+            self.sent += self
+                .runs
+                .drain(..done)
+                .map(|run| run.len * run.count)
+                .sum::<usize>();
+        }
+        if self.sent >= self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.sent));
+        }
+        if self.runs.is_empty() {
+            self.bytes.shrink_to(KEPT_CAPACITY);
+            self.runs.shrink_to(KEPT_CAPACITY / OVERHEAD);
+        }
+    }
+
+    fn split_first(&mut self) {
+        if let Some(run) = self.runs.pop_front() {
+            (0..run.count).for_each(|_| self.runs.push_front(Run { count: 1, ..run }));
+        }
+    }
+}

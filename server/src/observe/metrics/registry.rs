@@ -1,0 +1,259 @@
+//! All of a server's metrics, and how a service adds to them.
+
+use super::instruments::{Counter, Gauge, Histogram};
+use super::snapshot::{Labels, Snapshot};
+use super::worker_stats::{self, WorkerStats};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// Most series that the service can add on one worker.
+const SERIES_PER_WORKER: usize = 10_000;
+const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_sum", "_count"];
+
+pub(crate) struct Registry {
+    pub(crate) vitals: Vec<Arc<WorkerStats>>,
+    added: Mutex<Added>,
+}
+
+#[derive(Default)]
+struct Added {
+    families: BTreeMap<String, Family>,
+    series: usize,
+}
+
+struct Family {
+    help: String,
+    series: BTreeMap<Labels, Instrument>,
+}
+
+#[derive(Clone)]
+enum Instrument {
+    Counter(Counter),
+    Gauge(Gauge),
+    Histogram(Histogram),
+}
+
+impl Instrument {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Counter(_) => "counter",
+            Self::Gauge(_) => "gauge",
+            Self::Histogram(_) => "histogram",
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) fn new(vitals: Vec<Arc<WorkerStats>>) -> Self {
+        Self {
+            vitals,
+            added: Mutex::default(),
+        }
+    }
+
+    /// The workers that are in a callback for longer than `timeouts.stall`.
+    pub(crate) fn stuck(&self) -> impl Iterator<Item = usize> {
+        (0..self.vitals.len()).filter(|&worker| self.vitals[worker].stuck.load(Relaxed))
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        worker_stats::report(&self.vitals, &mut snapshot);
+        for (name, Family { help, series }) in &self
+            .added
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .families
+        {
+            for (labels, instrument) in series {
+                snapshot.describe(name, instrument.kind(), help);
+                match instrument {
+                    Instrument::Counter(counter) => {
+                        snapshot.add(labels.clone(), counter.0.load(Relaxed) as f64)
+                    }
+                    Instrument::Gauge(gauge) => {
+                        snapshot.add(labels.clone(), gauge.0.load(Relaxed) as f64)
+                    }
+                    Instrument::Histogram(Histogram(buckets)) => {
+                        let sum = f64::from_bits(buckets.sum.load(Relaxed));
+                        snapshot.add_histogram(labels, &buckets.bounds, &buckets.counts, sum);
+                    }
+                }
+            }
+        }
+        snapshot
+    }
+}
+
+/// Why a metric was not registered.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot register the metric {name:?}: {problem}")]
+pub struct RegistrationError {
+    name: String,
+    problem: &'static str,
+}
+
+/// Adds metrics for one worker, from [`Worker::registrar`](crate::Worker::registrar).
+///
+/// Each gets that worker's index as its `worker` label. The same name and labels give the same
+/// instrument again, but take a lock, so keep it. A worker can add 10,000 series.
+#[derive(Clone, Copy)]
+pub struct Registrar<'a> {
+    pub(crate) registry: &'a Registry,
+    pub(crate) worker: usize,
+}
+
+impl Registrar<'_> {
+    /// A counter, whose name ends in `_total`.
+    pub fn counter(
+        self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+    ) -> Result<Counter, RegistrationError> {
+        match self.register(name, help, labels, Instrument::Counter(Counter::default()))? {
+            Instrument::Counter(counter) => Ok(counter),
+            _ => unreachable!("a family has one kind"),
+        }
+    }
+
+    /// A gauge.
+    pub fn gauge(
+        self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+    ) -> Result<Gauge, RegistrationError> {
+        match self.register(name, help, labels, Instrument::Gauge(Gauge::default()))? {
+            Instrument::Gauge(gauge) => Ok(gauge),
+            _ => unreachable!("a family has one kind"),
+        }
+    }
+
+    /// A histogram with these upper `bounds`, which must rise.
+    pub fn histogram(
+        self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        bounds: &[f64],
+    ) -> Result<Histogram, RegistrationError> {
+        match self.register(
+            name,
+            help,
+            labels,
+            Instrument::Histogram(Histogram::new(bounds)),
+        )? {
+            Instrument::Histogram(histogram) => Ok(histogram),
+            _ => unreachable!("a family has one kind"),
+        }
+    }
+
+    fn register(
+        self,
+        name: &str,
+        help: &str,
+        labels: &[(&str, &str)],
+        new: Instrument,
+    ) -> Result<Instrument, RegistrationError> {
+        let refuse = |problem| {
+            Err(RegistrationError {
+                name: name.into(),
+                problem,
+            })
+        };
+        let worker = self.worker.to_string();
+        let labels = labels.iter().copied().chain([("worker", &*worker)]);
+        let mut labels: Labels = labels
+            .map(|(name, value)| (name.into(), printable(value)))
+            .collect();
+        labels.sort();
+        if let Some(problem) = fault(name, help, &labels, &new) {
+            return refuse(problem);
+        }
+        labels.retain(|(_, value)| !value.is_empty()); // To Prometheus, these are missing anyway.
+        let mut added = self
+            .registry
+            .added
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let known = added.families.get(name).map(|family| &family.series);
+        if known
+            .and_then(|series| series.values().next())
+            .is_some_and(|other| other.kind() != new.kind())
+        {
+            return refuse("it is already another kind of metric");
+        }
+        if let Some(same) = known.and_then(|series| series.get(&labels)) {
+            return Ok(same.clone());
+        }
+        if added.series >= SERIES_PER_WORKER * self.registry.vitals.len() {
+            return refuse("the service has 10,000 series per worker");
+        }
+        added.series += 1;
+        let family = added.families.entry(name.into()).or_insert_with(|| Family {
+            help: printable(help),
+            series: BTreeMap::new(),
+        });
+        Ok(family.series.entry(labels).or_insert(new).clone())
+    }
+}
+
+impl fmt::Debug for Registrar<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Registrar")
+            .field("worker", &self.worker)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The format can spell no control character but the line feed. The others are replaced before a
+/// series is looked up, so that two never print alike.
+fn printable(text: &str) -> String {
+    let mut printed = String::new();
+    for c in text.chars() {
+        match c.is_control() && c != '\n' {
+            true => printed += &format!("\\u{:04x}", u32::from(c)),
+            false => printed.push(c),
+        }
+    }
+    printed
+}
+
+/// What would make the page unreadable, or misread. `labels` are sorted.
+fn fault(name: &str, help: &str, labels: &Labels, instrument: &Instrument) -> Option<&'static str> {
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic())
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let rises = |bounds: &[f64]| {
+        bounds.iter().all(|bound| bound.is_finite()) && bounds.is_sorted_by(|a, b| a < b)
+    };
+    Some(match instrument {
+        _ if !is_word(name) || !labels.iter().all(|(label, _)| is_word(label)) => {
+            "names and labels begin with a letter, and have only letters, digits and underscores"
+        }
+        _ if name.starts_with("coreloop_") => "names that begin with coreloop_ are the toolkit's",
+        _ if help.trim().is_empty() => "it has no help text",
+        _ if HISTOGRAM_SUFFIXES
+            .iter()
+            .any(|suffix| name.ends_with(suffix)) =>
+        {
+            "_bucket, _sum and _count are added to histograms, and end no other name"
+        }
+        _ if labels.iter().any(|(label, _)| label == "le")
+            || !labels.is_sorted_by(|a, b| a.0 < b.0) =>
+        {
+            "a label is repeated, or is le or worker, which the toolkit sets"
+        }
+        _ if name.ends_with("_total") != matches!(instrument, Instrument::Counter(_)) => {
+            "the names of counters, and no others, end in _total"
+        }
+        Instrument::Histogram(histogram) if !rises(&histogram.0.bounds) => {
+            "its bounds must be finite, and rise"
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,276 @@
+//! What each worker says about itself. Only it writes the figures, so they need no locked instruction.
+
+use super::snapshot::Snapshot;
+use crate::conn::{CloseReason, ConnId};
+use crate::observe::log;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+/// In seconds, and in nanoseconds.
+const LAG_BOUNDS: [(f64, u64); 5] = [
+    (1e-4, 100_000),
+    (1e-3, 1_000_000),
+    (0.01, 10_000_000),
+    (0.1, 100_000_000),
+    (1.0, 1_000_000_000),
+];
+
+macro_rules! activities {
+    ($($variant:ident: $name:literal,)*) => {
+        /// What a worker is doing.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Activity { $($variant,)* }
+
+        const ACTIVITIES: &[&str] = &[$($name,)*];
+    };
+}
+
+activities! {
+    Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
+    Drain: "on_drain", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
+    Move: "on_leave or on_arrive", Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
+    Output: "output",
+}
+
+/// The low byte of a beat between turns.
+const AT_REST: u64 = 0xff;
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, amount: u64) {
+        self.set(self.get() + amount);
+    }
+}
+
+/// In the order of how often they change, which keeps a turn's figures together.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub(crate) struct WorkerStats {
+    /// A count of activities, over a byte that names the present one.
+    beat: Counter,
+    /// The connection that it is about, or zero.
+    subject: Counter,
+    /// The dispatcher will look at the beat again.
+    pub(crate) watched: AtomicBool,
+    pub(crate) stuck: AtomicBool,
+    pub(crate) received: Counter,
+    pub(crate) sent: Counter,
+    pub(crate) buffered: Counter,
+    pub(crate) timers: Counter,
+    /// In nanoseconds.
+    pub(crate) busy: Counter,
+    turns: [AtomicU64; LAG_BOUNDS.len() + 1],
+    pub(crate) inbound: Counter,
+    pub(crate) outbound: Counter,
+    pub(crate) accepts: Counter,
+    pub(crate) datagrams: Counter,
+    pub(crate) idle_runs: Counter,
+    pub(crate) panics: Counter,
+    pub(crate) stalls: Counter,
+    pub(crate) dropped_lines: Counter,
+    /// Connections sent away: to rebalance, and by the service.
+    pub(crate) moves: [Counter; 2],
+    /// The last window of time in which some worker has given it connections.
+    pub(crate) given_in: AtomicU64,
+    closes: [Counter; CloseReason::LABELS.len()],
+    mailbox_depth: Option<Box<dyn Fn() -> usize + Send + Sync>>,
+}
+
+impl WorkerStats {
+    pub(crate) fn new(mailbox_depth: impl Fn() -> usize + Send + Sync + 'static) -> Self {
+        Self {
+            beat: Counter(AT_REST.into()),
+            mailbox_depth: Some(Box::new(mailbox_depth)),
+            ..Self::default()
+        }
+    }
+
+    /// True if the dispatcher must be told to watch again.
+    #[inline(always)]
+    pub(crate) fn begin(&self, activity: Activity, subject: Option<ConnId>) -> bool {
+        self.beat
+            .set((self.beat.get() | AT_REST) + 1 + activity as u64);
+        self.subject.set(subject.map_or(0, u64::from));
+        !self.watched.load(Relaxed) && !self.watched.swap(true, Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn end_turn(&self, length: Duration) {
+        let nanos = length.as_nanos() as u64;
+        let turns = &self.turns[LAG_BOUNDS
+            .iter()
+            .take_while(|bound| bound.1 < nanos)
+            .count()];
+        turns.store(turns.load(Relaxed) + 1, Relaxed);
+        self.busy.add(nanos);
+        self.beat.set(self.beat.get() | AT_REST);
+    }
+
+    pub(crate) fn count_close(&self, why: &CloseReason) {
+        self.closes[why.label()].add(1);
+    }
+
+    /// It changes with each activity.
+    pub(crate) fn beat(&self) -> u64 {
+        self.beat.get()
+    }
+
+    /// What `beat` stands for, unless that is rest.
+    pub(crate) fn activity(&self, beat: u64) -> Option<(&'static str, Option<ConnId>)> {
+        Some((
+            ACTIVITIES.get((beat & AT_REST) as usize)?,
+            ConnId::from_token(self.subject.get()),
+        ))
+    }
+}
+
+pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
+    let label = |name: &str, value: &str| (name.to_owned(), value.to_owned());
+    let each = || {
+        workers
+            .iter()
+            .zip(0u16..)
+            .map(|(vitals, index)| (vitals, label("worker", &index.to_string())))
+    };
+    let mut family =
+        |name: &str, help: &str, labels: &[(&str, &str)], value: &dyn Fn(&WorkerStats) -> f64| {
+            snapshot.describe(
+                &format!("coreloop_{name}"),
+                if name.ends_with("_total") {
+                    "counter"
+                } else {
+                    "gauge"
+                },
+                help,
+            );
+            for (vitals, worker) in each() {
+                let own = labels.iter().map(|(name, value)| label(name, value));
+                snapshot.add(own.chain([worker]).collect(), value(vitals));
+            }
+        };
+    family(
+        "connections",
+        "Open connections.",
+        &[("direction", "in")],
+        &|v| v.inbound.get() as f64,
+    );
+    family("connections", "", &[("direction", "out")], &|v| {
+        v.outbound.get() as f64
+    });
+    family("accepts_total", "Clients accepted.", &[], &|v| {
+        v.accepts.get() as f64
+    });
+    for (index, reason) in CloseReason::LABELS.iter().enumerate() {
+        family(
+            "closes_total",
+            "Connections ended.",
+            &[("reason", reason)],
+            &|v| v.closes[index].get() as f64,
+        );
+    }
+    for (index, by) in ["rebalancing", "service"].into_iter().enumerate() {
+        family(
+            "moves_total",
+            "Connections sent to another worker.",
+            &[("by", by)],
+            &|v| v.moves[index].get() as f64,
+        );
+    }
+    family(
+        "received_bytes_total",
+        "Bytes received for the service.",
+        &[],
+        &|v| v.received.get() as f64,
+    );
+    family(
+        "sent_bytes_total",
+        "Bytes sent for the service.",
+        &[],
+        &|v| v.sent.get() as f64,
+    );
+    family("datagrams_total", "Datagrams received.", &[], &|v| {
+        v.datagrams.get() as f64
+    });
+    family(
+        "buffered_bytes",
+        "Bytes that count toward limits.max_buffered.",
+        &[],
+        &|v| v.buffered.get() as f64,
+    );
+    family(
+        "busy_seconds_total",
+        "Time spent other than waiting.",
+        &[],
+        &|v| v.busy.get() as f64 / 1e9,
+    );
+    family("timers", "Timers that are set.", &[], &|v| {
+        v.timers.get() as f64
+    });
+    family("mailbox_depth", "Posts that wait.", &[], &|v| {
+        v.mailbox_depth.as_ref().map_or(0, |depth| depth()) as f64
+    });
+    family(
+        "idle_runs_total",
+        "Runs of the service's idle work.",
+        &[],
+        &|v| v.idle_runs.get() as f64,
+    );
+    family("panics_total", "Callbacks that panicked.", &[], &|v| {
+        v.panics.get() as f64
+    });
+    family(
+        "stalls_total",
+        "Callbacks that outlasted timeouts.stall.",
+        &[],
+        &|v| v.stalls.get() as f64,
+    );
+    family(
+        "stuck",
+        "1 while a callback outlasts timeouts.stall.",
+        &[],
+        &|v| f64::from(v.stuck.load(Relaxed)),
+    );
+    family(
+        "log_dropped_lines_total",
+        "Log lines dropped while the log was stuck.",
+        &[],
+        &|v| v.dropped_lines.get() as f64,
+    );
+    let of_workers = workers
+        .iter()
+        .map(|vitals| vitals.dropped_lines.get())
+        .sum();
+    snapshot.add(
+        vec![label("worker", "none")],
+        log::dropped_lines().saturating_sub(of_workers) as f64,
+    );
+
+    snapshot.describe(
+        "coreloop_loop_lag_seconds",
+        "histogram",
+        "Length of a turn: how long a new event may wait.",
+    );
+    for (vitals, worker) in each() {
+        snapshot.add_histogram(
+            &vec![worker],
+            &LAG_BOUNDS.map(|bound| bound.0),
+            &vitals.turns,
+            vitals.busy.get() as f64 / 1e9,
+        );
+    }
+}

@@ -1,0 +1,4 @@
+//! What only a server that owns its process does: signals, systemd and upgrades.
+
+pub(crate) mod signals;
+pub(crate) mod upgrade;

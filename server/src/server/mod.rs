@@ -1,0 +1,6 @@
+//! A whole server, from start-up to shutdown.
+
+pub(crate) mod admin;
+pub(crate) mod builder;
+pub(crate) mod dispatcher;
+pub(crate) mod running;

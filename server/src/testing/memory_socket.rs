@@ -1,0 +1,212 @@
+//! A TCP connection in memory, between the server and a test's peer.
+
+use crate::net::address::Address;
+use crate::net::socket::{Channel, MemorySocket, Readiness, Waker};
+use rustix::io::Errno;
+use std::collections::VecDeque;
+use std::io::{IoSlice, Read};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// A peer that has this much unread stops receiving, so that an endless reply comes to rest.
+const MOST_RECEIVED: usize = 16 << 20;
+
+/// One direction.
+#[derive(Default)]
+pub(super) struct Lane {
+    pub(super) in_flight: VecDeque<u8>,
+    pub(super) arrived: VecDeque<u8>,
+    pub(super) end_is_sent: bool,
+    pub(super) end_has_arrived: bool,
+}
+
+impl Lane {
+    fn can_advance(&self, room: usize) -> bool {
+        match self.in_flight.is_empty() {
+            true => self.end_is_sent && !self.end_has_arrived,
+            false => self.arrived.len() < room,
+        }
+    }
+
+    fn advance(&mut self, most: usize, room: usize) {
+        let len = self
+            .in_flight
+            .len()
+            .min(most)
+            .min(room.saturating_sub(self.arrived.len()));
+        self.arrived.extend(self.in_flight.drain(..len));
+        self.end_has_arrived = self.end_is_sent && self.in_flight.is_empty() && len < most;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub(super) to_server: Lane,
+    pub(super) to_peer: Lane,
+    pub(super) is_reset: bool,
+    pub(super) peer_is_stalled: bool,
+    pub(super) peer_has_closed: bool,
+    server_has_closed: bool,
+    resets_on_close: bool,
+    /// What each of the server's socket buffers holds.
+    window: usize,
+    waker: Option<Waker>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    ToServer,
+    ToPeer,
+}
+
+impl State {
+    pub(super) fn can_advance(&self, direction: Direction) -> bool {
+        !self.is_reset
+            && match direction {
+                Direction::ToServer => self.to_server.can_advance(self.window),
+                Direction::ToPeer => {
+                    !self.peer_is_stalled && self.to_peer.can_advance(MOST_RECEIVED)
+                }
+            }
+    }
+
+    /// Lets up to `most` bytes arrive. Those that come to a closed end reset the connection.
+    pub(super) fn advance(&mut self, direction: Direction, most: usize) {
+        let (lane, room, is_closed) = match direction {
+            Direction::ToServer => (&mut self.to_server, self.window, self.server_has_closed),
+            Direction::ToPeer => (&mut self.to_peer, MOST_RECEIVED, self.peer_has_closed),
+        };
+        if is_closed && !lane.in_flight.is_empty() {
+            return self.reset();
+        }
+        lane.advance(most, room);
+        self.wake(match direction {
+            Direction::ToServer => Readiness {
+                readable: true,
+                unusual: self.to_server.end_has_arrived,
+                ..Default::default()
+            },
+            Direction::ToPeer => Readiness {
+                writable: true,
+                ..Default::default()
+            },
+        });
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.is_reset = true;
+        self.wake(Readiness {
+            readable: true,
+            writable: true,
+            unusual: true,
+            broken: true,
+        });
+    }
+
+    /// Whether nothing more can happen on it.
+    pub(super) fn is_over(&self) -> bool {
+        self.is_reset || self.to_server.end_has_arrived && self.to_peer.end_has_arrived
+    }
+
+    fn wake(&self, readiness: Readiness) {
+        self.waker.iter().for_each(|wake| wake(readiness));
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Shared(Arc<Mutex<State>>);
+
+impl Shared {
+    /// With the server's end, which has the address `local`.
+    pub(super) fn new(window: usize, local: SocketAddr) -> (Self, Channel) {
+        let shared = Self(Arc::new(Mutex::new(State {
+            window,
+            ..State::default()
+        })));
+        (
+            shared.clone(),
+            Channel::MemorySocket(Box::new(ServerEnd { shared, local })),
+        )
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct ServerEnd {
+    shared: Shared,
+    local: SocketAddr,
+}
+
+impl MemorySocket for ServerEnd {
+    fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<usize, Errno> {
+        let state = &mut *self.shared.lock();
+        let lane = &mut state.to_server;
+        match (&*lane.arrived.make_contiguous()).read(buffer).unwrap_or(0) {
+            0 if state.is_reset => Err(Errno::CONNRESET),
+            0 if !lane.end_has_arrived => Err(Errno::AGAIN),
+            len => {
+                lane.arrived.drain(..if peek { 0 } else { len });
+                Ok(len)
+            }
+        }
+    }
+
+    fn send(&self, slices: &[IoSlice]) -> Result<usize, Errno> {
+        let state = &mut *self.shared.lock();
+        let queue = &mut state.to_peer.in_flight;
+        let mut room = state.window - queue.len();
+        if state.is_reset || state.to_peer.end_is_sent {
+            return Err(Errno::PIPE);
+        } else if room == 0 {
+            return Err(Errno::AGAIN);
+        }
+        let queued = queue.len();
+        for slice in slices {
+            queue.extend(&slice[..slice.len().min(room)]);
+            room = room.saturating_sub(slice.len());
+        }
+        Ok(queue.len() - queued)
+    }
+
+    fn unacknowledged(&self) -> usize {
+        self.shared.lock().to_peer.in_flight.len()
+    }
+
+    fn end_output(&self) {
+        self.shared.lock().to_peer.end_is_sent = true;
+    }
+
+    fn reset_on_close(&self) {
+        self.shared.lock().resets_on_close = true;
+    }
+
+    fn local(&self) -> Address {
+        Address::Tcp(self.local)
+    }
+
+    fn set_waker(&self, waker: Waker) {
+        let mut state = self.shared.lock();
+        let unusual = state.is_reset || state.to_server.end_has_arrived;
+        waker(Readiness {
+            readable: unusual || !state.to_server.arrived.is_empty(),
+            writable: state.to_peer.in_flight.len() < state.window,
+            unusual,
+            broken: state.is_reset,
+        });
+        state.waker = Some(waker);
+    }
+}
+
+impl Drop for ServerEnd {
+    fn drop(&mut self) {
+        let mut state = self.shared.lock();
+        (
+            state.waker,
+            state.server_has_closed,
+            state.to_peer.end_is_sent,
+        ) = (None, true, true);
+        state.is_reset |= state.resets_on_close || !state.to_server.arrived.is_empty();
+    }
+}
