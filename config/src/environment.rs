@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use crate::error::{Error, Place, clip};
-use crate::keys::{APP, KEYS, Key, LOG_LEVEL};
+use crate::keys::all::{find_key, keys};
+use crate::keys::key::{APP, Key, LOG_LEVEL};
 use crate::spelling::nearest;
 use crate::tree::Node;
 use crate::value::{Kind, LogLevels};
@@ -59,7 +60,7 @@ fn one(name: &str, value: &OsString) -> Result<Variable, Error> {
         Some(text) => Ok(Node::new(place.clone(), &path, text)),
         None => Err(place.error("the value is not UTF-8 text; set it in UTF-8")),
     };
-    if let Some(key) = Key::find(&path) {
+    if let Some(key) = find_key(&path) {
         return Ok(Variable::Setting(key, node()?));
     }
     if let Some((APP, rest)) = path.split_once('.') {
@@ -76,7 +77,7 @@ fn intended(path: &str) -> Option<String> {
     if let Some((APP, rest)) = path.split_once('_') {
         return Some(format!("{APP}.{rest}"));
     }
-    let paths: Vec<_> = KEYS.iter().map(|key| key.path).collect();
+    let paths: Vec<_> = keys().map(|key| key.path).collect();
     // Other programs take a level from a variable of this name.
     let path = if path == "log" { LOG_LEVEL } else { path };
     nearest(path, &paths).map(str::to_owned)

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Place};
-use crate::keys::APP;
+use crate::keys::key::APP;
 use crate::print::KeysOnly;
 use crate::settings::Config;
 use crate::source::Recipe;

@@ -22,14 +22,16 @@
 
 // Every source is turned into a `tree` of values that know where they were written. `load` hands
 // each value to its entry in `keys`, and the `[app]` table to the user's type.
+mod address;
 mod app;
-mod conform;
 mod environment;
 mod error;
 mod file;
 #[cfg(feature = "clap")]
 mod flags;
+mod key_names;
 mod keys;
+mod listen;
 mod load;
 mod print;
 mod settings;
@@ -38,12 +40,13 @@ mod spelling;
 mod target;
 mod tree;
 mod value;
+mod write_limits;
 
 pub use error::Error;
 #[cfg(feature = "clap")]
 pub use flags::Flags;
 pub use settings::{
-    Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, Log, Overflow,
-    Pin, Threads, Timeouts, Tls,
+    Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, ListenLimits,
+    ListenTimeouts, Log, Overflow, Pin, Threads, Timeouts, Tls,
 };
 pub use target::Target;

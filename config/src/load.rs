@@ -5,15 +5,16 @@ use std::str::FromStr;
 
 use serde::de::DeserializeOwned;
 
-use crate::conform::conform;
 use crate::environment::{self, Variable};
 use crate::error::{Error, Place};
-use crate::keys::{self, APP, KEYS, Key, LOG_LEVEL};
+use crate::key_names::{normalize, normalize_listeners};
+use crate::keys::all::{find_key, keys, names_in};
+use crate::keys::key::{APP, Key, LOG_LEVEL};
+use crate::listen::Listeners;
 use crate::settings::Config;
 use crate::source::{Recipe, Source};
-use crate::tree::{Node, Value};
-use crate::value::{Kind, Listeners, Size};
-use crate::{app, file};
+use crate::tree::Node;
+use crate::{app, file, write_limits};
 
 impl Config {
     /// Loads the TOML file at `path` over the defaults, and `CORELOOP_*` variables over that.
@@ -81,7 +82,7 @@ impl Config {
     pub fn validate(&self) -> Result<(), Error> {
         // Printing each value and reading it back applies the very rules that files obey.
         let mut layers = Layers::new(Place::Code);
-        for key in KEYS {
+        for key in keys() {
             let node = Node::built(key.path, (key.get)(self));
             layers.set(key, &node)?;
             // Reading trims text, but the server gets it as it is.
@@ -89,7 +90,7 @@ impl Config {
                 return Err(node.error(format_args!("remove the outer spaces in {}", node.value)));
             }
         }
-        layers.check_write_limits()
+        write_limits::check(&layers.config, &layers.history)
     }
 }
 
@@ -105,8 +106,8 @@ impl FromStr for Config {
 /// The settings so far.
 pub(crate) struct Layers {
     config: Config,
-    /// The keys that were set, oldest first.
-    history: Vec<(&'static str, Place)>,
+    /// The values that were set, oldest first.
+    history: Vec<Node>,
     pub(crate) app: Node,
 }
 
@@ -129,11 +130,11 @@ impl Layers {
     }
 
     fn fall_back_to_rust_log(&mut self) -> Result<(), Error> {
-        if self.history.iter().any(|&(key, _)| key == LOG_LEVEL) {
+        if self.history.iter().any(|node| node.key == LOG_LEVEL) {
             return Ok(());
         }
         match environment::rust_log() {
-            Some(Ok(node)) => self.set(Key::find(LOG_LEVEL).expect("a key"), &node)?,
+            Some(Ok(node)) => self.set(find_key(LOG_LEVEL).expect("a key"), &node)?,
             Some(Err(warning)) => self.config.warnings.0.push(warning),
             None => {}
         }
@@ -141,13 +142,13 @@ impl Layers {
     }
 
     pub(crate) fn set(&mut self, key: &Key, node: &Node) -> Result<(), Error> {
-        self.history.push((key.path, node.place.clone()));
+        self.history.push(node.clone());
         (key.set)(&mut self.config, node)
     }
 
     /// Runs the checks that must wait for the last layer.
     pub(crate) fn finish<A: DeserializeOwned>(&mut self) -> Result<(Config, A), Error> {
-        self.check_write_limits()?;
+        write_limits::check(&self.config, &self.history)?;
         let app = app::deserialize(&mut self.app, &mut self.config.warnings.0)?;
         Ok((self.config.clone(), app))
     }
@@ -168,49 +169,18 @@ impl Layers {
     }
 
     fn add_table(&mut self, mut table: Node) -> Result<(), Error> {
-        let known = keys::names_in(&table.key);
-        conform(&mut table, &known, &mut self.config.warnings.0)?;
+        let known = names_in(&table.key);
+        normalize(&mut table, &known, &mut self.config.warnings.0)?;
         for mut node in table.into_children() {
             if node.key == Listeners::KEY {
-                self.conform_listeners(&mut node)?;
+                normalize_listeners(&mut node)?;
             }
-            match Key::find(&node.key) {
+            match find_key(&node.key) {
                 Some(key) => self.set(key, &node)?,
                 None if node.key == APP => self.app = node,
                 None => self.add_table(node)?,
             }
         }
         Ok(())
-    }
-
-    /// Covers `[listen]` as well as `[[listen]]`.
-    fn conform_listeners(&mut self, node: &mut Node) -> Result<(), Error> {
-        match &mut node.value {
-            Value::Table(_) => conform(node, Listeners::FIELDS, &mut self.config.warnings.0),
-            Value::List(items) => items.iter_mut().try_for_each(|item| {
-                item.key.clone_from(&node.key);
-                self.conform_listeners(item)
-            }),
-            _ => Ok(()),
-        }
-    }
-
-    fn check_write_limits(&self) -> Result<(), Error> {
-        const LOW: &str = "limits.write_high_water";
-        const HIGH: &str = "limits.max_write_buffer";
-        let limits = &self.config.limits;
-        if limits.write_high_water <= limits.max_write_buffer {
-            return Ok(());
-        }
-        let last = self
-            .history
-            .iter()
-            .rfind(|(key, _)| [LOW, HIGH].contains(key));
-        let place = last.map_or(&Place::Code, |(_, place)| place);
-        Err(place.error(format_args!(
-            "{LOW} ({}) exceeds {HIGH} ({}); lower the first or raise the second",
-            Size.print(&limits.write_high_water),
-            Size.print(&limits.max_write_buffer),
-        )))
     }
 }

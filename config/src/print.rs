@@ -4,14 +4,14 @@ use std::fmt::{self, Display, Formatter};
 
 use toml_writer::{ToTomlKey, TomlWrite};
 
-use crate::keys::KEYS;
+use crate::keys::all::keys;
 use crate::settings::Config;
 use crate::tree::{Entries, Value};
 
 impl Display for Config {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mut current = "";
-        for key in KEYS {
+        for key in keys() {
             let (table, name) = key.split();
             if table != current {
                 writeln!(f, "\n[{table}]")?;

@@ -41,6 +41,36 @@ impl Config {
     pub fn warnings(&self) -> &[String] {
         &self.warnings.0
     }
+
+    /// The limits in effect on `listener`: its own where it has them, and else the server's.
+    pub fn limits_of(&self, listener: &Listen) -> Limits {
+        let (own, server) = (listener.limits, self.limits);
+        Limits {
+            max_connections: own.max_connections.unwrap_or(server.max_connections),
+            max_frame: own.max_frame.unwrap_or(server.max_frame),
+            write_high_water: own.write_high_water.unwrap_or(server.write_high_water),
+            max_write_buffer: own.max_write_buffer.unwrap_or(server.max_write_buffer),
+            max_pending: own.max_pending.unwrap_or(server.max_pending),
+            max_connections_per_ip: own
+                .max_connections_per_ip
+                .unwrap_or(server.max_connections_per_ip),
+            read_rate: own.read_rate.unwrap_or(server.read_rate),
+            write_rate: own.write_rate.unwrap_or(server.write_rate),
+            ..server
+        }
+    }
+
+    /// The timeouts in effect on `listener`: its own where it has them, and else the server's.
+    pub fn timeouts_of(&self, listener: &Listen) -> Timeouts {
+        let (own, server) = (listener.timeouts, self.timeouts);
+        Timeouts {
+            idle: own.idle.unwrap_or(server.idle),
+            frame: own.frame.unwrap_or(server.frame),
+            write: own.write.unwrap_or(server.write),
+            handshake: own.handshake.unwrap_or(server.handshake),
+            ..server
+        }
+    }
 }
 
 impl Default for Config {
@@ -125,6 +155,10 @@ pub struct Listen {
     pub tls: Option<Tls>,
     /// Each connection must begin with a PROXY header, which names the real client. Not for `udp:`.
     pub proxy_protocol: bool,
+    /// Overrides [`Config::limits`] for this listener's connections. Not for `udp:`.
+    pub limits: ListenLimits,
+    /// Overrides [`Config::timeouts`] for this listener's connections. Not for `udp:`.
+    pub timeouts: ListenTimeouts,
 }
 
 impl Listen {
@@ -136,6 +170,8 @@ impl Listen {
             mode: None,
             tls: None,
             proxy_protocol: false,
+            limits: ListenLimits::default(),
+            timeouts: ListenTimeouts::default(),
         }
     }
 }
@@ -144,6 +180,55 @@ impl Default for Listen {
     fn default() -> Self {
         Self::new("main", "127.0.0.1:7000")
     }
+}
+
+/// A listener's own [`Limits`]. [`Config::limits_of`] gives the values in effect.
+///
+/// `None` follows the server-wide value. `Some(None)` is an explicit `"off"` or `"auto"`.
+///
+/// ```
+/// let mut config = coreloop_config::Config::default();
+/// config.limits.read_rate = Some(1000);
+/// config.listen[0].limits.read_rate = Some(None);
+/// assert_eq!(config.limits_of(&config.listen[0]).read_rate, None);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct ListenLimits {
+    /// Overrides [`Limits::max_connections`]. The listener's connections then count against this
+    /// limit, and not against the server-wide one.
+    pub max_connections: Option<Option<usize>>,
+    /// Overrides [`Limits::max_frame`].
+    pub max_frame: Option<usize>,
+    /// Overrides [`Limits::write_high_water`].
+    pub write_high_water: Option<usize>,
+    /// Overrides [`Limits::max_write_buffer`].
+    pub max_write_buffer: Option<usize>,
+    /// Overrides [`Limits::max_pending`].
+    pub max_pending: Option<usize>,
+    /// Overrides [`Limits::max_connections_per_ip`]. The listener's connections then count
+    /// against this limit, and not against the server-wide one.
+    pub max_connections_per_ip: Option<Option<usize>>,
+    /// Overrides [`Limits::read_rate`].
+    pub read_rate: Option<Option<usize>>,
+    /// Overrides [`Limits::write_rate`].
+    pub write_rate: Option<Option<usize>>,
+}
+
+/// A listener's own [`Timeouts`]. [`Config::timeouts_of`] gives the values in effect.
+///
+/// `None` follows the server-wide value. `Some(None)` is an explicit `"off"`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct ListenTimeouts {
+    /// Overrides [`Timeouts::idle`].
+    pub idle: Option<Option<Duration>>,
+    /// Overrides [`Timeouts::frame`].
+    pub frame: Option<Option<Duration>>,
+    /// Overrides [`Timeouts::write`].
+    pub write: Option<Option<Duration>>,
+    /// Overrides [`Timeouts::handshake`].
+    pub handshake: Option<Option<Duration>>,
 }
 
 /// How a listener speaks TLS. The files are PEM, and loading the settings opens none of them.

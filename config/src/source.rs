@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use crate::app;
 use crate::error::{Error, Place};
-use crate::keys::{APP, KEYS, Key};
+use crate::keys::all::{find_key, keys};
+use crate::keys::key::APP;
 use crate::load::Layers;
 use crate::settings::Config;
 use crate::tree::Node;
@@ -63,7 +64,7 @@ impl Recipe {
         // The program may change its directory before it reloads.
         self.file = self.file.map(|file| path::absolute(&file).unwrap_or(file));
         config.source = self.into_source(
-            KEYS.iter()
+            keys()
                 .map(|key| Some((key.get)(&config).to_string()))
                 .collect(),
             layers.app.clone(),
@@ -74,7 +75,7 @@ impl Recipe {
     fn layers(&self) -> Result<Layers, Error> {
         let mut layers = Layers::load(self.file.as_deref())?;
         for (name, text) in &self.flags {
-            let key = Key::find(name).expect("flags are named after keys");
+            let key = find_key(name).expect("flags are named after keys");
             layers.set(key, &Node::new(Place::Flag(name), name, text.as_str()))?;
         }
         Ok(layers)
@@ -109,7 +110,7 @@ impl Config {
         let mut layers = recipe.layers()?;
         let mut config = (recipe.check_app)(&mut layers)?;
         let mut reloaded = Vec::new();
-        for (key, loaded) in KEYS.iter().zip(values) {
+        for (key, loaded) in keys().zip(values) {
             let present = (key.get)(self);
             let follows_file = loaded.as_ref() == Some(&present.to_string());
             reloaded.push(follows_file.then(|| (key.get)(&config).to_string()));

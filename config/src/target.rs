@@ -7,8 +7,8 @@ use std::str::FromStr;
 
 use serde::de::{self, Deserialize, Deserializer};
 
+use crate::address::Address;
 use crate::error::{Error, Place, quote};
-use crate::value::Address;
 
 const UDP: &str = "udp:";
 const UNIX: &str = "unix:";

@@ -121,6 +121,14 @@ impl Node {
         entry.map(|(_, node)| node)
     }
 
+    pub(crate) fn field_mut(&mut self, wanted: &str) -> Option<&mut Node> {
+        let Value::Table(entries) = &mut self.value else {
+            return None;
+        };
+        let entry = entries.iter_mut().find(|(name, _)| name == wanted);
+        entry.map(|(_, node)| node)
+    }
+
     /// The values of a table. Nothing else has any.
     pub(crate) fn into_children(self) -> Vec<Node> {
         match self.value {
@@ -150,7 +158,10 @@ impl Node {
 
 impl Value {
     /// A table at `key` that comes from the program, without the fields that are `None`.
-    pub(crate) fn table<const N: usize>(key: &str, fields: [(&str, Option<Self>); N]) -> Self {
+    pub(crate) fn table<'a>(
+        key: &str,
+        fields: impl IntoIterator<Item = (&'a str, Option<Self>)>,
+    ) -> Self {
         let entries = fields.into_iter().filter_map(|(name, value)| {
             Some((name.to_owned(), Node::built(&join(key, name), value?)))
         });

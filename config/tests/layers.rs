@@ -207,7 +207,7 @@ fn new_address_that_might_lose_tls_or_mode_is_refused() {
     let mixed = format!("listen = [{{ address = 'a:1', {TLS} }}, {{ address = 'a:2' }}]");
     let socket = "listen = { address = 'unix:/a', mode = 600 }";
     for (file, addresses, wanted) in [
-        (&*mixed, "b:1", "differ in tls, mode or proxy_protocol"),
+        (&*mixed, "b:1", "differ in tls, mode, proxy_protocol"),
         (&mixed, "a:2", "\"a:1\" has tls settings"),
         (&format!("listen.{TLS}"), "udp:a:1", "cannot keep"),
         (socket, "a:1", "has mode settings"),
@@ -317,4 +317,38 @@ fn a_variable_replaces_the_levels_of_the_files_targets() {
     let variables = [("CORELOOP_LOG__LEVEL", "error,b=debug")];
     let output = run("log.level = 'warn,a=trace'", &variables);
     assert_has(&output, &["level = \"error,b=debug\"\n"]);
+}
+
+#[test]
+fn a_new_address_keeps_the_listeners_limits_and_timeouts() {
+    let file = "[[listen]]\nlimits.max_frame = '1KiB'\ntimeouts.idle = 'off'";
+    let kept = r#"limits = { max_frame = "1KiB" }
+timeouts = { idle = "off" }"#;
+    let wanted = ["b:1", "b:2"].map(|address| listener("main", address) + kept);
+    let wanted = wanted.each_ref().map(String::as_str);
+    assert_has(&run(file, &[("CORELOOP_LISTEN", "b:1,b:2")]), &wanted);
+    #[cfg(feature = "clap")]
+    {
+        let flags = "--config a.toml --listen b:1 --listen b:2 --check";
+        assert_has(&run(file, &[("FLAGS", flags)]), &wanted);
+    }
+}
+
+#[test]
+fn a_new_address_never_drops_a_listeners_limits_or_timeouts_silently() {
+    for (table, fields) in [("limits", "max_frame = 1"), ("timeouts", "idle = '1s'")] {
+        let one = format!("[[listen]]\naddress = 'a:1'\n{table}.{fields}\n");
+        let two = format!("{one}[[listen]]\naddress = 'a:2'");
+        for (file, address, part) in [
+            (
+                &one,
+                "udp:b:1",
+                format!("cannot keep the listener's {table}"),
+            ),
+            (&two, "b:1", "replaces listeners that differ".into()),
+            (&two, "a:2", format!("has {table} settings that no new")),
+        ] {
+            assert_has(&run(file, &[("CORELOOP_LISTEN", address)]), &[&part]);
+        }
+    }
 }

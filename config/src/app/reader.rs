@@ -13,8 +13,8 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 
 use super::failure::Failure;
 use super::variant::Variant;
-use crate::conform::conform;
 use crate::error::{Error, Place};
+use crate::key_names::normalize;
 use crate::spelling::{find, one_of};
 use crate::target::Target;
 use crate::tree::{Node, Value};
@@ -68,9 +68,9 @@ impl Reader<'_> {
         }
     }
 
-    fn conform(&mut self, known: &[&str]) -> Result<(), Error> {
+    fn normalize_keys(&mut self, known: &[&str]) -> Result<(), Error> {
         self.node.value = self.node.unquoted();
-        conform(self.node, known, &mut self.warnings.borrow_mut())
+        normalize(self.node, known, &mut self.warnings.borrow_mut())
     }
 }
 
@@ -126,7 +126,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_unit<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value> {
-        self.conform(&[])?;
+        self.normalize_keys(&[])?;
         visitor.visit_unit()
     }
 
@@ -160,7 +160,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         }
         // Some types ask for a struct and take a short form as well, so the rest is up to them.
         if let Value::Table(_) = self.node.unquoted() {
-            self.conform(fields)?;
+            self.normalize_keys(fields)?;
         }
         self.visit(visitor)
     }

@@ -7,7 +7,7 @@ use crate::tree::{Node, Value};
 const ALL: u32 = 0o777;
 
 /// Octal digits, as `chmod` takes them.
-pub(super) struct Mode;
+pub(crate) struct Mode;
 
 impl Kind<u32> for Mode {
     fn parse(&self, node: &Node) -> Result<u32, Error> {

@@ -1,15 +1,15 @@
 //! The list of listeners.
 
-use super::kind::Kind;
-use super::mode::Mode;
-use super::moving::move_addresses;
-use super::path::anchor;
+use super::overrides;
+use super::parsed::{ParsedListener, address_text, name_text};
+use super::readdress::replace_addresses;
 use super::tls::TlsTable;
-use super::word::Switch;
-use crate::error::{Error, Place, quote};
+use crate::error::{Error, quote};
+use crate::keys::limits::{LIMITS, TIMEOUTS};
 use crate::settings::Listen;
 use crate::target::Target;
 use crate::tree::{Node, Value};
+use crate::value::{Kind, Mode, Switch};
 
 const MAX_LISTENERS: usize = 256;
 const NAME: &str = "name";
@@ -18,51 +18,14 @@ const MODE: &str = "mode";
 const TLS: &str = "tls";
 const PROXY: &str = "proxy_protocol";
 
-/// Tables, which define the listeners, or addresses, which move those already defined.
+/// Tables, which define the listeners, or addresses, which replace those of the listeners
+/// in the layer below.
 pub(crate) struct Listeners;
 
 impl Listeners {
     pub(crate) const KEY: &str = "listen";
     /// The keys of each table.
-    pub(crate) const FIELDS: &[&str] = &[NAME, ADDRESS, MODE, TLS, PROXY];
-}
-
-/// A listener, its parsed address, and the node to blame for that.
-pub(super) struct Located {
-    pub(super) listener: Listen,
-    pub(super) target: Target,
-    pub(super) node: Node,
-}
-
-impl Located {
-    /// A plain listener on the address `text`, which was written in `node`.
-    pub(super) fn new(name: &str, text: &str, node: &Node) -> Result<Self, Error> {
-        let parse = |text: &str| Target::parse(text).map_err(|problem| node.error(problem));
-        let mut target = parse(text)?;
-        if let Some(path) = target.file() {
-            let path = anchor(path, node)?;
-            if path.to_str().is_none() {
-                return Err(node.error("this file's folder is not UTF-8; use an absolute path"));
-            }
-            // The folder counts towards the length too.
-            target = parse(&Target::Unix(path).to_string())?;
-        }
-        let address = match node.place {
-            // `validate` takes any change for stray spaces.
-            Place::Code => text.to_owned(),
-            _ => target.to_string(),
-        };
-        Ok(Self {
-            listener: Listen::new(name, address),
-            target,
-            node: node.clone(),
-        })
-    }
-
-    pub(super) fn error(&self, problem: &str) -> Error {
-        let address = quote(&self.listener.address);
-        self.node.error(format_args!("{address} {problem}"))
-    }
+    pub(crate) const FIELDS: &[&str] = &[NAME, ADDRESS, MODE, TLS, PROXY, LIMITS, TIMEOUTS];
 }
 
 impl Kind<Vec<Listen>> for Listeners {
@@ -79,7 +42,7 @@ impl Kind<Vec<Listen>> for Listeners {
             self.parse(node)?
         } else {
             check_count(items.len(), node)?;
-            check(move_addresses(listeners, node)?, node)?
+            check(replace_addresses(listeners, node)?, node)?
         };
         Ok(())
     }
@@ -92,6 +55,8 @@ impl Kind<Vec<Listen>> for Listeners {
                 (MODE, listener.mode.map(|mode| Mode.print(&mode))),
                 (TLS, listener.tls.as_ref().map(|tls| TlsTable.print(tls))),
                 (PROXY, listener.proxy_protocol.then(|| Switch.print(&true))),
+                (LIMITS, overrides::print(listener, LIMITS)),
+                (TIMEOUTS, overrides::print(listener, TIMEOUTS)),
             ];
             Value::table(Self::KEY, fields)
         };
@@ -99,15 +64,15 @@ impl Kind<Vec<Listen>> for Listeners {
     }
 }
 
-fn from_table(table: &Node) -> Result<Located, Error> {
+fn from_table(table: &Node) -> Result<ParsedListener, Error> {
     if !matches!(table.value, Value::Table(_)) {
         return Err(table.expected("a table, like the other listeners"));
     }
     let default = Listen::default();
     let name = table.field(NAME).map_or(Ok(default.name), name_text)?;
     let mut new = match table.field(ADDRESS) {
-        Some(node) => Located::new(&name, &address_text(node)?, node)?,
-        None => Located::new(&name, &default.address, table)?,
+        Some(node) => ParsedListener::new(&name, &address_text(node)?, node)?,
+        None => ParsedListener::new(&name, &default.address, table)?,
     };
     let address = quote(&new.listener.address);
     if let Some(node) = table.field(MODE) {
@@ -133,6 +98,17 @@ fn from_table(table: &Node) -> Result<Located, Error> {
             )));
         }
     }
+    for name in [LIMITS, TIMEOUTS] {
+        let Some(node) = table.field(name) else {
+            continue;
+        };
+        if matches!(new.target, Target::Udp(_)) {
+            return Err(node.error(format!(
+                "{address} has no connections for {name} to apply to; remove them"
+            )));
+        }
+        overrides::parse(&mut new.listener, name, node)?;
+    }
     Ok(new)
 }
 
@@ -141,10 +117,10 @@ pub(crate) struct StreamAddress;
 
 impl Kind<String> for StreamAddress {
     fn parse(&self, node: &Node) -> Result<String, Error> {
-        let located = Located::new("", &address_text(node)?, node)?;
-        match located.target {
-            Target::Udp(_) => Err(located.error(r#"cannot carry HTTP; remove the "udp:""#)),
-            _ => Ok(located.listener.address),
+        let parsed = ParsedListener::new("", &address_text(node)?, node)?;
+        match parsed.target {
+            Target::Udp(_) => Err(parsed.error(r#"cannot carry HTTP; remove the "udp:""#)),
+            _ => Ok(parsed.listener.address),
         }
     }
 
@@ -153,23 +129,7 @@ impl Kind<String> for StreamAddress {
     }
 }
 
-pub(super) fn name_text(node: &Node) -> Result<String, Error> {
-    // `=` and `,` would be taken apart in NAME=ADDRESS,NAME=ADDRESS.
-    let is_reserved = |c: char| c.is_control() || c == '=' || c == ',';
-    node.text()
-        .filter(|text| !text.is_empty() && !text.contains(is_reserved))
-        .map(str::to_owned)
-        .ok_or_else(|| node.expected(r#"a name such as "main", without "=" or ",""#))
-}
-
-pub(super) fn address_text(node: &Node) -> Result<String, Error> {
-    // A bare port goes on, to get the advice that `Address` has for it.
-    let port = || node.integer().map(|port| port.to_string());
-    let text = node.text().map(str::to_owned).or_else(port);
-    text.ok_or_else(|| node.expected(r#"one address, such as "127.0.0.1:7000""#))
-}
-
-fn check(listeners: Vec<Located>, list: &Node) -> Result<Vec<Listen>, Error> {
+fn check(listeners: Vec<ParsedListener>, list: &Node) -> Result<Vec<Listen>, Error> {
     check_count(listeners.len(), list)?;
     for (i, new) in listeners.iter().enumerate() {
         if (listeners[..i].iter()).any(|seen| seen.target.clashes_with(&new.target)) {

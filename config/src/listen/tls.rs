@@ -1,12 +1,9 @@
 //! A listener's `tls` table.
 
-use super::kind::Kind;
-use super::path::FilePath;
-use super::word::{Switch, Word};
-use crate::conform::conform;
 use crate::error::Error;
 use crate::settings::{ClientCert, Identity, Tls};
 use crate::tree::{Node, Value, join};
+use crate::value::{FilePath, Kind, Switch, Word};
 
 const CERT: &str = "cert";
 const KEY: &str = "key";
@@ -24,17 +21,16 @@ impl TlsTable {
     pub(crate) const KEY: &str = "listen.tls";
     pub(crate) const SNI_KEY: &str = "listen.tls.sni";
     pub(crate) const FIELDS: &[&str] = &[CERT, KEY, SNI, ALPN, CLIENT_CA, CLIENT_CERT, STARTTLS];
+    pub(crate) const SNI_FIELDS: &[&str] = &[CERT, KEY];
 }
 
 impl Kind<Tls> for TlsTable {
-    fn parse(&self, node: &Node) -> Result<Tls, Error> {
-        let table = conformed(node, Self::KEY, Self::FIELDS)?;
-        let Identity { cert, key } = identity(&table)?;
+    fn parse(&self, table: &Node) -> Result<Tls, Error> {
+        let Identity { cert, key } = identity(table)?;
         let mut tls = Tls::new(cert, key);
         let items = |name| table.field(name).map(Node::items).unwrap_or_default();
         for item in items(SNI) {
-            let table = conformed(&item, Self::SNI_KEY, &[CERT, KEY])?;
-            tls.sni.push(identity(&table)?);
+            tls.sni.push(identity(&item)?);
         }
         for item in items(ALPN) {
             tls.alpn.push(protocol(&item)?);
@@ -81,18 +77,10 @@ impl Kind<Tls> for TlsTable {
     }
 }
 
-/// The table at `key`, with its keys spelled as in `known`.
-fn conformed(node: &Node, key: &str, known: &[&str]) -> Result<Node, Error> {
-    let mut table = Node::new(node.place.clone(), key, node.value.clone());
+fn identity(table: &Node) -> Result<Identity, Error> {
     if !matches!(table.value, Value::Table(_)) {
         return Err(table.expected(format_args!("a table such as {EXAMPLE}")));
     }
-    // Only variables cause warnings, and none can reach these tables.
-    conform(&mut table, known, &mut Vec::new())?;
-    Ok(table)
-}
-
-fn identity(table: &Node) -> Result<Identity, Error> {
     let path = |name| match table.field(name) {
         Some(node) => FilePath.parse(node),
         None => Err(table.error(format_args!("missing key {name:?}; write {EXAMPLE}"))),
