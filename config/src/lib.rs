@@ -20,8 +20,8 @@
 #![doc = include_str!("../server.toml")]
 //! ```
 
-// Every source is turned into a `tree` of values that know where they were written. `load` hands
-// each value to its entry in `keys`, and the `[app]` table to the user's type.
+// The file, each variable and each flag become a `tree` of values that know where they were written.
+// `layers` hands each value to its row in `keys`, and `load` hands `[app]` to the program's type.
 mod address;
 mod app;
 mod environment;
@@ -31,12 +31,14 @@ mod file;
 mod flags;
 mod key_names;
 mod keys;
+mod layers;
 mod listen;
 mod load;
 mod print;
 mod settings;
 mod source;
 mod spelling;
+mod start_up_check;
 mod target;
 mod tree;
 mod value;
@@ -50,3 +52,11 @@ pub use settings::{
     ListenTimeouts, Log, Overflow, Pin, Threads, Timeouts, Tls,
 };
 pub use target::Target;
+
+/// What `register_start_up_check!` expands to. Not part of the API.
+#[cfg(feature = "clap")]
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::start_up_check::StartUpCheck;
+    pub use inventory::submit;
+}

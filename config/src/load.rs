@@ -1,20 +1,19 @@
-//! Laying the sources over one another.
+//! Loading, reloading and validating a [`Config`].
 
-use std::path::Path;
+use std::path::{self, Path};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use crate::environment::{self, Variable};
 use crate::error::{Error, Place};
-use crate::key_names::{normalize, normalize_listeners};
-use crate::keys::all::{find_key, keys, names_in};
-use crate::keys::key::{APP, Key, LOG_LEVEL};
-use crate::listen::Listeners;
+use crate::keys::all::keys;
+use crate::keys::key::APP;
+use crate::layers::Layers;
 use crate::settings::Config;
-use crate::source::{Recipe, Source};
+use crate::source::{CheckApp, Inputs, Loaded, Source};
 use crate::tree::Node;
-use crate::{app, file, write_limits};
+use crate::{app, file};
 
 impl Config {
     /// Loads the TOML file at `path` over the defaults, and `CORELOOP_*` variables over that.
@@ -46,8 +45,12 @@ impl Config {
     ///
     /// As for [`Config::load`], and if `[app]` does not fit `A` or has a key that `A` lacks.
     pub fn load_with<A: DeserializeOwned>(path: impl AsRef<Path>) -> Result<(Self, A), Error> {
-        let (config, app, _) = Recipe::new::<A>(Some(path.as_ref()), &[]).load()?;
-        Ok((config, app))
+        let inputs = Inputs {
+            file: Some(path.as_ref().into()),
+            flags: Vec::new(),
+            check_app: type_check::<A>(),
+        };
+        load(inputs, app::deserialize)
     }
 
     /// Like `text.parse()`, and also deserializes the `[app]` table into your own type.
@@ -68,10 +71,63 @@ impl Config {
     ///
     /// As for [`Config::load_with`].
     pub fn parse_with<A: DeserializeOwned>(text: &str) -> Result<(Self, A), Error> {
-        let mut layers = Layers::from_file(file::parse(text, None)?)?;
-        let (mut config, app) = layers.finish()?;
-        config.source = Source::of_text(layers.app);
+        let (mut config, mut table) = Layers::from_file(file::parse(text, None)?)?.finish()?;
+        let app = app::deserialize(&mut table, &mut config.warnings.0)?;
+        config.source = Source::new(Loaded {
+            inputs: None,
+            values: Vec::new(),
+            app: table,
+        });
         Ok((config, app))
+    }
+
+    /// Loads these settings again: from the same file, variables and flags, and with the same type
+    /// and check for `[app]`. A key that the program has changed keeps that value. Settings that
+    /// were not loaded come back as they are.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Config::load_with`].
+    pub fn reload(&self) -> Result<Self, Error> {
+        let Some(Loaded {
+            inputs: Some(inputs),
+            values: loaded_values,
+            ..
+        }) = self.source.loaded()
+        else {
+            return Ok(self.clone());
+        };
+        let (mut config, mut app) =
+            Layers::load(inputs.file.as_deref(), &inputs.flags)?.finish()?;
+        (inputs.check_app)(&mut app, &mut config.warnings.0)?;
+        let mut values = Vec::new();
+        for (key, loaded) in keys().zip(loaded_values) {
+            let present = (key.get)(self);
+            let follows_file = loaded.as_ref() == Some(&present.to_string());
+            values.push(follows_file.then(|| (key.get)(&config).to_string()));
+            if !follows_file {
+                (key.set)(&mut config, &Node::from_code(key.path, present))?;
+            }
+        }
+        config.source = Source::new(Loaded {
+            inputs: Some(inputs.clone()),
+            values,
+            app,
+        });
+        config.validate().map(|()| config)
+    }
+
+    /// The `[app]` table that was loaded with these settings, in your own type.
+    ///
+    /// # Errors
+    ///
+    /// If the table does not fit `A`.
+    pub fn app<A: DeserializeOwned>(&self) -> Result<A, Error> {
+        let mut table = match self.source.loaded() {
+            Some(loaded) => loaded.app.clone(),
+            None => Node::empty_table(Place::Code, APP),
+        };
+        app::deserialize(&mut table, &mut Vec::new())
     }
 
     /// Checks settings that were built or changed in code. Loaded ones are already valid.
@@ -80,17 +136,17 @@ impl Config {
     ///
     /// For any value that a settings file could not hold.
     pub fn validate(&self) -> Result<(), Error> {
-        // Printing each value and reading it back applies the very rules that files obey.
+        // Printing each value and reading it back applies the same rules as for a file.
         let mut layers = Layers::new(Place::Code);
         for key in keys() {
-            let node = Node::built(key.path, (key.get)(self));
+            let node = Node::from_code(key.path, (key.get)(self));
             layers.set(key, &node)?;
-            // Reading trims text, but the server gets it as it is.
-            if (key.get)(&layers.config).to_string() != node.value.to_string() {
+            // Reading trims text, but the server would get the untrimmed value.
+            if (key.get)(layers.config()).to_string() != node.value.to_string() {
                 return Err(node.error(format_args!("remove the outer spaces in {}", node.value)));
             }
         }
-        write_limits::check(&layers.config, &layers.history)
+        layers.finish().map(drop)
     }
 }
 
@@ -103,84 +159,30 @@ impl FromStr for Config {
     }
 }
 
-/// The settings so far.
-pub(crate) struct Layers {
-    config: Config,
-    /// The values that were set, oldest first.
-    history: Vec<Node>,
-    pub(crate) app: Node,
+/// Loads all layers, and returns the settings with what `read_app` makes of `[app]`.
+pub(crate) fn load<A>(
+    mut inputs: Inputs,
+    read_app: impl FnOnce(&mut Node, &mut Vec<String>) -> Result<A, Error>,
+) -> Result<(Config, A), Error> {
+    let (mut config, mut table) = Layers::load(inputs.file.as_deref(), &inputs.flags)?.finish()?;
+    let app = read_app(&mut table, &mut config.warnings.0)?;
+    // The program may change its directory before it reloads.
+    inputs.file = inputs
+        .file
+        .map(|file| path::absolute(&file).unwrap_or(file));
+    let values = keys().map(|key| Some((key.get)(&config).to_string()));
+    config.source = Source::new(Loaded {
+        inputs: Some(inputs),
+        values: values.collect(),
+        app: table,
+    });
+    Ok((config, app))
 }
 
-impl Layers {
-    /// The defaults, the file if there is one, and the environment.
-    pub(crate) fn load(path: Option<&Path>) -> Result<Self, Error> {
-        let mut layers = match path {
-            Some(path) => Self::from_file(file::read(path)?)?,
-            None => Self::new(Place::Code),
-        };
-        for variable in environment::read(std::env::vars_os())? {
-            match variable {
-                Variable::Setting(key, node) => layers.set(key, &node)?,
-                Variable::App(keys, node) => app::insert(&mut layers.app, &keys, node)?,
-                Variable::Unknown(warning) => layers.config.warnings.0.push(warning),
-            }
-        }
-        layers.fall_back_to_rust_log()?;
-        Ok(layers)
-    }
-
-    fn fall_back_to_rust_log(&mut self) -> Result<(), Error> {
-        if self.history.iter().any(|node| node.key == LOG_LEVEL) {
-            return Ok(());
-        }
-        match environment::rust_log() {
-            Some(Ok(node)) => self.set(find_key(LOG_LEVEL).expect("a key"), &node)?,
-            Some(Err(warning)) => self.config.warnings.0.push(warning),
-            None => {}
-        }
-        Ok(())
-    }
-
-    pub(crate) fn set(&mut self, key: &Key, node: &Node) -> Result<(), Error> {
-        self.history.push(node.clone());
-        (key.set)(&mut self.config, node)
-    }
-
-    /// Runs the checks that must wait for the last layer.
-    pub(crate) fn finish<A: DeserializeOwned>(&mut self) -> Result<(Config, A), Error> {
-        write_limits::check(&self.config, &self.history)?;
-        let app = app::deserialize(&mut self.app, &mut self.config.warnings.0)?;
-        Ok((self.config.clone(), app))
-    }
-
-    /// `place` is where a key that is missing from `[app]` should have been.
-    fn new(place: Place) -> Self {
-        Self {
-            config: Config::default(),
-            history: Vec::new(),
-            app: Node::empty_table(place, APP),
-        }
-    }
-
-    fn from_file(root: Node) -> Result<Self, Error> {
-        let mut layers = Self::new(root.place.clone());
-        layers.add_table(root)?;
-        Ok(layers)
-    }
-
-    fn add_table(&mut self, mut table: Node) -> Result<(), Error> {
-        let known = names_in(&table.key);
-        normalize(&mut table, &known, &mut self.config.warnings.0)?;
-        for mut node in table.into_children() {
-            if node.key == Listeners::KEY {
-                normalize_listeners(&mut node)?;
-            }
-            match find_key(&node.key) {
-                Some(key) => self.set(key, &node)?,
-                None if node.key == APP => self.app = node,
-                None => self.add_table(node)?,
-            }
-        }
-        Ok(())
-    }
+/// Checks only that `[app]` fits `A`.
+pub(crate) fn type_check<A: DeserializeOwned>() -> CheckApp {
+    // Unlike a closure, a function pointer is `'static` even if `A` is not.
+    let check: fn(&mut Node, &mut Vec<String>) -> Result<(), Error> =
+        |table, warnings| app::deserialize::<A>(table, warnings).map(drop);
+    Arc::new(check)
 }

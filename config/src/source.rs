@@ -1,139 +1,49 @@
 //! Where settings came from, so that they can be loaded again.
 
-use std::path::{self, Path, PathBuf};
+use std::fmt::{self, Debug, Formatter};
+use std::panic::RefUnwindSafe;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-
-use crate::app;
-use crate::error::{Error, Place};
-use crate::keys::all::{find_key, keys};
-use crate::keys::key::APP;
-use crate::load::Layers;
-use crate::settings::Config;
+use crate::error::Error;
 use crate::tree::Node;
 
-/// It equals any other, as it is no setting. It is empty for settings that were made in code.
+/// Reads `[app]` as the program does, and adds to the warnings. Only the verdict is kept.
+// `RefUnwindSafe` lets a `Config` cross `catch_unwind`.
+pub(crate) type CheckApp =
+    Arc<dyn Fn(&mut Node, &mut Vec<String>) -> Result<(), Error> + Send + Sync + RefUnwindSafe>;
+
+/// What a `Config` remembers of its loading. Not a setting, so all sources compare equal.
 #[derive(Clone, Default)]
 pub(crate) struct Source(Option<Arc<Loaded>>);
 
 impl Source {
-    pub(crate) fn of_text(app: Node) -> Self {
-        Self(Some(Arc::new(Loaded {
-            recipe: None,
-            values: Vec::new(),
-            app,
-        })))
+    pub(crate) fn new(loaded: Loaded) -> Self {
+        Self(Some(Arc::new(loaded)))
+    }
+
+    /// `None` for settings that were made in code.
+    pub(crate) fn loaded(&self) -> Option<&Loaded> {
+        self.0.as_deref()
     }
 }
 
-struct Loaded {
-    /// Text has none.
-    recipe: Option<Recipe>,
-    /// Each key as it was loaded, which shows what the program has changed since. `None` for one
-    /// that it changed before an earlier reload, whatever the file has said since.
-    values: Vec<Option<String>>,
-    app: Node,
+pub(crate) struct Loaded {
+    /// `None` for settings that were parsed from text, which cannot be read again.
+    pub(crate) inputs: Option<Inputs>,
+    /// Each key's value as it was loaded, printed. A key whose value differs now was changed by the
+    /// program. `None` marks a key that the program had changed before an earlier reload.
+    pub(crate) values: Vec<Option<String>>,
+    pub(crate) app: Node,
 }
 
+/// The arguments of a load, which a reload uses again.
 #[derive(Clone)]
-pub(crate) struct Recipe {
-    file: Option<PathBuf>,
+pub(crate) struct Inputs {
+    pub(crate) file: Option<PathBuf>,
     /// Keys and their text, in the order to apply them.
-    flags: Vec<(&'static str, String)>,
-    /// Fails as the program's type for `[app]` would.
-    check_app: fn(&mut Layers) -> Result<Config, Error>,
-}
-
-impl Recipe {
-    pub(crate) fn new<A: DeserializeOwned>(
-        file: Option<&Path>,
-        flags: &[(&'static str, String)],
-    ) -> Self {
-        Self {
-            file: file.map(Into::into),
-            flags: flags.into(),
-            check_app: |layers| layers.finish::<A>().map(|(config, _)| config),
-        }
-    }
-
-    /// Returns the settings, and `[app]` as `A` understood it.
-    pub(crate) fn load<A: DeserializeOwned>(mut self) -> Result<(Config, A, Node), Error> {
-        let mut layers = self.layers()?;
-        let (mut config, app) = layers.finish()?;
-        // The program may change its directory before it reloads.
-        self.file = self.file.map(|file| path::absolute(&file).unwrap_or(file));
-        config.source = self.into_source(
-            keys()
-                .map(|key| Some((key.get)(&config).to_string()))
-                .collect(),
-            layers.app.clone(),
-        );
-        Ok((config, app, layers.app))
-    }
-
-    fn layers(&self) -> Result<Layers, Error> {
-        let mut layers = Layers::load(self.file.as_deref())?;
-        for (name, text) in &self.flags {
-            let key = find_key(name).expect("flags are named after keys");
-            layers.set(key, &Node::new(Place::Flag(name), name, text.as_str()))?;
-        }
-        Ok(layers)
-    }
-
-    fn into_source(self, values: Vec<Option<String>>, app: Node) -> Source {
-        Source(Some(Arc::new(Loaded {
-            recipe: Some(self),
-            values,
-            app,
-        })))
-    }
-}
-
-impl Config {
-    /// Loads these settings again: from the same file, variables and flags, and with the same type
-    /// for `[app]`. A key that the program has changed keeps that value. Settings that were not
-    /// loaded come back as they are.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Config::load_with`].
-    pub fn reload(&self) -> Result<Self, Error> {
-        let Some(Loaded {
-            recipe: Some(recipe),
-            values,
-            ..
-        }) = self.source.0.as_deref()
-        else {
-            return Ok(self.clone());
-        };
-        let mut layers = recipe.layers()?;
-        let mut config = (recipe.check_app)(&mut layers)?;
-        let mut reloaded = Vec::new();
-        for (key, loaded) in keys().zip(values) {
-            let present = (key.get)(self);
-            let follows_file = loaded.as_ref() == Some(&present.to_string());
-            reloaded.push(follows_file.then(|| (key.get)(&config).to_string()));
-            if !follows_file {
-                (key.set)(&mut config, &Node::built(key.path, present))?;
-            }
-        }
-        config.source = recipe.clone().into_source(reloaded, layers.app);
-        config.validate().map(|()| config)
-    }
-
-    /// The `[app]` table that was loaded with these settings, in your own type.
-    ///
-    /// # Errors
-    ///
-    /// If it does not fit `A`.
-    pub fn app<A: DeserializeOwned>(&self) -> Result<A, Error> {
-        let loaded = self.source.0.as_ref().map(|loaded| loaded.app.clone());
-        app::deserialize(
-            &mut loaded.unwrap_or(Node::empty_table(Place::Code, APP)),
-            &mut Vec::new(),
-        )
-    }
+    pub(crate) flags: Vec<(&'static str, String)>,
+    pub(crate) check_app: CheckApp,
 }
 
 impl PartialEq for Source {
@@ -144,12 +54,10 @@ impl PartialEq for Source {
 
 impl Eq for Source {}
 
-/// `[app]` may hold secrets.
-impl std::fmt::Debug for Source {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0
-            .as_ref()
-            .and_then(|loaded| loaded.recipe.as_ref()?.file.as_ref())
-            .fmt(f)
+/// Shows only the file's path, because `[app]` may hold secrets.
+impl Debug for Source {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let inputs = self.loaded().and_then(|loaded| loaded.inputs.as_ref());
+        inputs.and_then(|inputs| inputs.file.as_ref()).fmt(f)
     }
 }

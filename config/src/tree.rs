@@ -1,9 +1,10 @@
 //! Untyped values that remember where they were written: the common form of all sources.
 
-use std::fmt::Display;
+use std::fmt::{self, Display, Formatter};
 use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
+use toml_writer::{ToTomlKey, TomlWrite};
 
 use crate::error::{Error, Place, clip, quote};
 use crate::spelling::same;
@@ -44,7 +45,7 @@ impl Node {
     }
 
     /// A value that comes from the program.
-    pub(crate) fn built(key: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn from_code(key: &str, value: impl Into<Value>) -> Self {
         Self::new(Place::Code, key, value)
     }
 
@@ -163,14 +164,14 @@ impl Value {
         fields: impl IntoIterator<Item = (&'a str, Option<Self>)>,
     ) -> Self {
         let entries = fields.into_iter().filter_map(|(name, value)| {
-            Some((name.to_owned(), Node::built(&join(key, name), value?)))
+            Some((name.to_owned(), Node::from_code(&join(key, name), value?)))
         });
         Self::Table(entries.collect())
     }
 
     /// A list at `key` that comes from the program.
     pub(crate) fn list(key: &str, items: impl Iterator<Item = Self>) -> Self {
-        Self::List(items.map(|item| Node::built(key, item)).collect())
+        Self::List(items.map(|item| Node::from_code(key, item)).collect())
     }
 
     pub(crate) fn from_table(table: &DeTable, key: &str, locate: Locate) -> Self {
@@ -213,6 +214,26 @@ impl Value {
     }
 }
 
+/// Writes a value in its inline TOML form.
+impl Display for Value {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.value(text.as_str()),
+            Self::Integer(number) => f.value(number),
+            Self::Octal(number) => write!(f, "{number:#o}"),
+            Self::Float(number) => f.value(number),
+            Self::Bool(bool) => f.value(bool),
+            Self::List(items) => {
+                let items: Vec<_> = items.iter().map(|item| item.value.to_string()).collect();
+                write!(f, "[{}]", items.join(", "))
+            }
+            Self::Table(entries) => {
+                write!(f, "{{ {} }}", pairs(entries).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+}
+
 impl From<String> for Value {
     fn from(text: String) -> Self {
         Self::Text(text)
@@ -237,4 +258,13 @@ pub(crate) fn join(table: &str, name: &str) -> String {
         "" => name.to_owned(),
         _ => format!("{table}.{name}"),
     }
+}
+
+/// Each entry as `key = value`.
+pub(crate) fn pairs(entries: &Entries) -> impl Iterator<Item = String> {
+    entries.iter().map(|(name, node)| pair(name, &node.value))
+}
+
+pub(crate) fn pair(name: &str, value: &Value) -> String {
+    format!("{} = {value}", name.to_toml_key())
 }

@@ -124,3 +124,29 @@ fn values_that_cannot_work_are_refused() {
         assert!(text.parse::<Config>().is_err(), "{text}");
     }
 }
+
+#[cfg(feature = "clap")]
+#[test]
+fn the_programs_check_of_app_runs_at_the_load_and_at_each_reload() {
+    use clap::{Args, FromArgMatches};
+    use coreloop_config::Flags;
+
+    let file = File(TempDir::new().unwrap());
+    let path = file.write("app.greeting = 'hi'");
+    let command = Flags::augment_args(clap::Command::new("test"));
+    let matches = command.get_matches_from(["test", "--config", path.to_str().unwrap()]);
+    let flags = Flags::from_arg_matches(&matches).unwrap();
+    let load = || {
+        flags.load_checked(|app: &App| match app.greeting.len() {
+            0 => Err("say something".into()),
+            _ => Ok(()),
+        })
+    };
+    let config = load().unwrap().0.reload().unwrap();
+
+    file.write("\n[app]\ngreeting = ''");
+    for error in [config.reload().unwrap_err(), load().unwrap_err()] {
+        let error = error.to_string();
+        assert!(error.ends_with("a.toml:2: say something"), "{error}");
+    }
+}

@@ -59,7 +59,9 @@ impl Kind<Pin> for Pinning {
             Pin::Auto => "auto".into(),
             Pin::On => Value::Bool(true),
             Pin::Off => Value::Bool(false),
-            Pin::Cores(ids) => Value::List(ids.iter().map(|&id| Node::built("pin", id)).collect()),
+            Pin::Cores(ids) => {
+                Value::List(ids.iter().map(|&id| Node::from_code("pin", id)).collect())
+            }
         }
     }
 }

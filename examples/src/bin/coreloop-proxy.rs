@@ -21,6 +21,17 @@ impl Default for App {
     }
 }
 
+impl App {
+    fn check(&self) -> Result {
+        if self.upstream.is_empty() || self.check_interval.is_zero() {
+            return Err(
+                "[app] needs at least one upstream, and a check_interval above zero".into(),
+            );
+        }
+        Ok(())
+    }
+}
+
 /// Each worker has its own view of the upstreams.
 #[derive(Default)]
 struct Proxy {
@@ -142,11 +153,7 @@ impl Service for Proxy {
 
 impl Proxy {
     fn configure(&mut self, worker: &mut Worker<Self>, app: &App) -> Result {
-        if app.upstream.is_empty() || app.check_interval.is_zero() {
-            return Err(
-                "[app] needs at least one upstream, and a check_interval above zero".into(),
-            );
-        }
+        app.check()?;
         self.upstreams
             .iter_mut()
             .for_each(|upstream| upstream.is_listed = false);
@@ -215,7 +222,7 @@ impl Upstream {
 }
 
 fn main() -> Result {
-    let (config, app) = Config::from_args_with::<App>()?;
+    let (config, app) = Config::from_args_checked(App::check)?;
     Ok(Server::new(config).run(move |worker| {
         let mut proxy = Proxy::default();
         proxy.configure(worker, &app).map(|()| proxy)

@@ -2,5 +2,6 @@
 
 pub(crate) mod admin;
 pub(crate) mod builder;
+mod check;
 pub(crate) mod dispatcher;
 pub(crate) mod running;

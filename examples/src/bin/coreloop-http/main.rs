@@ -171,7 +171,7 @@ impl Http {
 }
 
 fn main() -> Result {
-    let (config, app) = Config::from_args_with::<App>()?;
+    let (config, app) = Config::from_args_checked(|app: &App| app.open_root().map(drop))?;
     let root = app.open_root()?;
     Ok(Server::new(config).run(move |_worker| {
         Ok(Http {
