@@ -55,6 +55,8 @@ pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;
 pub use shared::cores::unpinned;
+#[cfg(feature = "calendar")]
+pub use worker::schedule::Schedule;
 pub use worker::{CannotMove, Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
 
 pub use bytes::Bytes;

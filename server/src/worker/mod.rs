@@ -17,6 +17,8 @@ mod promise;
 mod reading;
 mod rebalancing;
 mod reloading;
+#[cfg(feature = "calendar")]
+pub(crate) mod schedule;
 mod service;
 mod shedding;
 mod stopping;
