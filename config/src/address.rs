@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV6};
 
 use crate::error::quote;
 
-/// An address in a form that is equal for equal addresses.
+/// An address in canonical form, so that two spellings of one address compare equal.
 #[derive(PartialEq)]
 pub(crate) struct Address {
     host: String,
@@ -13,7 +13,7 @@ pub(crate) struct Address {
 
 impl Address {
     /// The error says what is wrong with `text`, and how to fix it.
-    /// Its examples start with `prefix`, so that following one keeps the transport.
+    /// The examples in the error start with `prefix`, such as `udp:`, so they keep the transport.
     pub(crate) fn parse(text: &str, prefix: &str) -> Result<Self, String> {
         if let Some(rest) = text
             .strip_prefix("//")
@@ -32,7 +32,7 @@ impl Address {
         Ok(Self { host, port })
     }
 
-    /// Whether both can't be bound at once. Port 0 gets a new port each time.
+    /// Whether binding one address prevents binding the other. Port 0 gets a new port each time.
     pub(crate) fn clashes_with(&self, other: &Self) -> bool {
         self.port != 0 && self == other
     }

@@ -13,16 +13,16 @@ const PREFIX: &str = "CORELOOP_";
 const SEPARATOR: &str = "__";
 const RUST_LOG: &str = "RUST_LOG";
 
-/// What one variable asks for.
+/// What one variable sets.
 pub(crate) enum Variable {
     Setting(&'static Key, Node),
-    /// A value in `[app]`, and the keys that lead to it from there.
+    /// A value in `[app]`, with its nested keys within that table.
     App(Vec<String>, Node),
-    /// Only a warning, because Kubernetes injects names such as `CORELOOP_PORT`.
+    /// The text of a warning. This is no error, because Kubernetes injects names such as `CORELOOP_PORT`.
     Unknown(String),
 }
 
-/// Reads our variables in the order of their names, so that the shell's order does not matter.
+/// Reads the `CORELOOP_*` variables in the order of their names, so that the shell's order does not matter.
 pub(crate) fn read(
     variables: impl Iterator<Item = (OsString, OsString)>,
 ) -> Result<Vec<Variable>, Error> {
@@ -32,7 +32,9 @@ pub(crate) fn read(
         .filter(|(name, value)| name.starts_with(PREFIX) && !value.is_empty())
         .collect();
     ours.sort();
-    ours.iter().map(|(name, value)| one(name, value)).collect()
+    ours.iter()
+        .map(|(name, value)| parse_variable(name, value))
+        .collect()
 }
 
 /// `RUST_LOG` as a value of `log.level`, if the variable is set.
@@ -53,7 +55,7 @@ pub(crate) fn name_of(key: &str) -> String {
     PREFIX.to_owned() + &key.to_uppercase().replace('.', SEPARATOR).replace('-', "_")
 }
 
-fn one(name: &str, value: &OsString) -> Result<Variable, Error> {
+fn parse_variable(name: &str, value: &OsString) -> Result<Variable, Error> {
     let place = Place::Variable(clip(name).into());
     let path = name[PREFIX.len()..].to_lowercase().replace(SEPARATOR, ".");
     let node = || match value.to_str() {
@@ -67,18 +69,18 @@ fn one(name: &str, value: &OsString) -> Result<Variable, Error> {
         let keys = rest.split('.').map(str::to_owned).collect();
         return Ok(Variable::App(keys, node()?));
     }
-    let cure = intended(&path).map(|key| format!("; did you mean {}?", name_of(&key)));
-    let warning = format!("unknown variable, ignored{}", cure.unwrap_or_default());
+    let hint = intended_key(&path).map(|key| format!("; did you mean {}?", name_of(&key)));
+    let warning = format!("unknown variable, ignored{}", hint.unwrap_or_default());
     Ok(Variable::Unknown(place.error(warning).to_string()))
 }
 
 /// The key that an unknown variable was probably meant to set.
-fn intended(path: &str) -> Option<String> {
+fn intended_key(path: &str) -> Option<String> {
     if let Some((APP, rest)) = path.split_once('_') {
         return Some(format!("{APP}.{rest}"));
     }
     let paths: Vec<_> = keys().map(|key| key.path).collect();
-    // Other programs take a level from a variable of this name.
+    // `CORELOOP_LOG` suggests a level, as `RUST_LOG` does.
     let path = if path == "log" { LOG_LEVEL } else { path };
     nearest(path, &paths).map(str::to_owned)
 }

@@ -4,16 +4,16 @@ use std::fmt::{self, Debug, Display, Formatter};
 use std::path::Path;
 use std::sync::Arc;
 
-/// A setting that cannot be used. The message names the place, the key and the cure.
+/// A setting that cannot be used. The message names the place, the key and the fix.
 ///
 /// `Debug` prints the same as `Display`, so the error reads well when `main` returns it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(String);
 
 impl Error {
-    /// Adds one more cure to the message.
-    pub(crate) fn and(self, cure: impl Display) -> Self {
-        Self(format!("{self}; {cure}"))
+    /// Appends a hint on how to fix the error.
+    pub(crate) fn with_hint(self, hint: impl Display) -> Self {
+        Self(format!("{self}; {hint}"))
     }
 }
 
@@ -34,7 +34,7 @@ impl std::error::Error for Error {}
 /// Where a value was written.
 #[derive(Debug, Clone)]
 pub(crate) enum Place {
-    /// In the program, or nowhere.
+    /// Set by the program, or a default.
     Code,
     /// In a file as a whole.
     File(Arc<Path>),
@@ -58,7 +58,7 @@ impl Place {
     }
 }
 
-/// Keeps a message on one line and harmless to a terminal, whoever wrote its parts.
+/// Keeps a message on one line and harmless to a terminal, even where it quotes a file.
 fn escape_controls(message: &str) -> String {
     let mut escaped = String::new();
     for c in message.chars() {
@@ -76,6 +76,7 @@ pub(crate) fn quote(text: &str) -> String {
     format!("{:?}", clip(text))
 }
 
+/// Shortens `text` to 100 characters.
 pub(crate) fn clip(text: &str) -> String {
     match text.char_indices().nth(100) {
         Some((end, _)) => format!("{}...", &text[..end]),

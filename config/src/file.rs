@@ -1,4 +1,4 @@
-//! From a file to a tree.
+//! Reading a TOML file into a tree of values.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -28,7 +28,7 @@ pub(crate) fn read(path: &Path) -> Result<Node, Error> {
     parse(text, Some(path))
 }
 
-/// Stops one byte past the limit. Pipes and devices have no length to ask for.
+/// Reads at most one byte past the limit, because pipes and devices do not report their length.
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut file = File::open(path)?.take(MAX_BYTES as u64 + 1);
@@ -47,19 +47,19 @@ pub(crate) fn parse(text: &str, path: Option<Arc<Path>>) -> Result<Node, Error> 
             return whole.error(format_args!("invalid TOML: {}", why.message()));
         };
         let line = text.lines().nth(lines.at(span.start) - 1).unwrap_or("");
-        let cure = cure(line, text.get(span.clone()).unwrap_or(""));
+        let hint = hint(line, text.get(span.clone()).unwrap_or(""));
         let (line, problem) = (quote(line.trim()), why.message());
-        locate(span).error(format_args!("invalid TOML at {line}: {problem}{cure}"))
+        locate(span).error(format_args!("invalid TOML at {line}: {problem}{hint}"))
     })?;
     let root = Value::from_table(table.get_ref(), "", &locate);
     Ok(Node::new(whole, "", root))
 }
 
-/// Names the slips that are hard to see, or that the parser describes in its own terms.
-fn cure(line: &str, culprit: &str) -> String {
+/// A hint for the mistakes that are hard to see, or that the parser's message does not explain.
+fn hint(line: &str, bad_text: &str) -> String {
     if line.contains('\r') {
         "; save the file with LF or CRLF line ends".to_owned()
-    } else if let Some(c) = culprit
+    } else if let Some(c) = bad_text
         .chars()
         .find(|c| !c.is_ascii() && !c.is_alphabetic())
     {
@@ -73,7 +73,7 @@ fn cure(line: &str, culprit: &str) -> String {
     }
 }
 
-/// As in `mode = 0660`.
+/// Whether a number in `line` begins with a zero, as in `mode = 0660`.
 fn has_leading_zero(line: &str) -> bool {
     let mut values = line.split('=').skip(1).map(str::trim_start);
     values.any(|value| matches!(value.as_bytes(), [b'0', b'0'..=b'9', ..]))

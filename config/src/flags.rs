@@ -28,7 +28,7 @@ const THREADS: &str = "threads";
 /// `--config FILE`, `--listen ADDRESS`, `--threads N` and `--check`.
 ///
 /// A program with flags of its own adds these with `#[command(flatten)]` or
-/// [`Args::augment_args`]. For one without, [`Config::from_args`] is shorter.
+/// [`Args::augment_args`]. For a program with no others, [`Config::from_args`] is shorter.
 ///
 /// ```no_run
 /// use clap::{Args, Command, FromArgMatches, arg};
@@ -140,7 +140,7 @@ impl Config {
     /// Like [`Config::from_args_with`], with your own `check` of `[app]`.
     ///
     /// `check` runs now, so `--check` includes it, and again at each [reload](Config::reload).
-    /// It may read files, but should change nothing.
+    /// The function may read files, but should change nothing.
     ///
     /// ```no_run
     /// #[derive(serde::Deserialize)]

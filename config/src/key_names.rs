@@ -96,7 +96,7 @@ fn each_table(
 }
 
 fn unknown_key(table: &str, name: &str, known: &[&str]) -> String {
-    let cure = match (right_place(table, name), nearest(name, known)) {
+    let hint = match (right_place(table, name), nearest(name, known)) {
         (Some(place), Some(near)) => {
             format!("it belongs {place}, or did you mean {}?", quote(near))
         }
@@ -107,8 +107,8 @@ fn unknown_key(table: &str, name: &str, known: &[&str]) -> String {
         (None, _) => suggest(name, known),
     };
     match table {
-        "" => format!("unknown key {}; {cure}", quote(name)),
-        _ => format!("unknown key {} in {}; {cure}", quote(name), header(table)),
+        "" => format!("unknown key {}; {hint}", quote(name)),
+        _ => format!("unknown key {} in {}; {hint}", quote(name), header(table)),
     }
 }
 

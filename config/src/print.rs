@@ -15,16 +15,16 @@ impl Display for Config {
                 writeln!(f, "\n[{table}]")?;
                 current = table;
             }
-            Section(name, &(key.get)(self)).fmt(f)?;
+            Entry(name, &(key.get)(self)).fmt(f)?;
         }
         Ok(())
     }
 }
 
-/// A key and its value, where each table of a list gets a header of its own.
-struct Section<'a>(&'a str, &'a Value);
+/// A key and its value. A list of tables is written as one `[[key]]` section for each table.
+struct Entry<'a>(&'a str, &'a Value);
 
-impl Display for Section<'_> {
+impl Display for Entry<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self(name, value) = *self;
         if let Some(tables) = list_of_tables(value) {

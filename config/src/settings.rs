@@ -90,7 +90,7 @@ impl Default for Config {
     }
 }
 
-/// A list that equals any other, so that [`Config`] can derive its comparison.
+/// All lists of warnings compare equal, so that [`Config`] can derive an `==` that ignores them.
 #[derive(Debug, Clone, Default, Eq)]
 pub(crate) struct Warnings(pub(crate) Vec<String>);
 
@@ -128,12 +128,12 @@ pub enum Pin {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Dispatch {
-    /// The one with the fewest connections.
+    /// The worker with the fewest connections.
     #[default]
     LeastConnections,
-    /// Each in turn.
+    /// Each worker in turn.
     RoundRobin,
-    /// Always the same one for the same client address.
+    /// Always the same worker for the same client address.
     IpHash,
     /// The kernel chooses: each worker accepts on its own `SO_REUSEPORT` socket.
     Reuseport,
@@ -237,7 +237,7 @@ pub struct ListenTimeouts {
 pub struct Tls {
     /// The main certificate chain.
     pub cert: PathBuf,
-    /// Its private key.
+    /// The certificate's private key.
     pub key: PathBuf,
     /// Further certificates. A client gets the first that is valid for the name that it asks for,
     /// and otherwise the main one.
@@ -273,7 +273,7 @@ impl Tls {
 pub struct Identity {
     /// The certificate chain.
     pub cert: PathBuf,
-    /// Its private key.
+    /// The certificate's private key.
     pub key: PathBuf,
 }
 
@@ -290,10 +290,10 @@ impl Identity {
 /// Whether a client must show a certificate, on a listener with [`Tls::client_ca`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum ClientCert {
-    /// The handshake fails without one.
+    /// The handshake fails without a certificate.
     #[default]
     Required,
-    /// A client may show none. One that it shows must still be valid.
+    /// A client may show no certificate. One that it does show must be valid.
     Optional,
 }
 
@@ -343,7 +343,7 @@ impl Default for Limits {
     }
 }
 
-/// How long to wait for peers. `None` waits forever; only `drain` may be zero.
+/// How long to wait for each event. `None` waits forever; only `drain` may be zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timeouts {
@@ -454,7 +454,7 @@ pub enum Format {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Overflow {
-    /// Drop them and log their count later, so that the server keeps serving.
+    /// Drop the lines and log their count later, so that the server keeps serving.
     #[default]
     Count,
     /// Wait for room, so that no line is lost.

@@ -1,4 +1,4 @@
-//! Matching the words that people write to the words that we know.
+//! Matching the words that people write to the known keys and keywords.
 
 use crate::error::quote;
 
@@ -7,7 +7,8 @@ pub(crate) fn same(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
-/// The known word that `word` spells. An exact match wins, as known words may be [`same`].
+/// The known word that `word` spells. An exact match wins, because two known words may differ
+/// only in letter case.
 pub(crate) fn find<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let exact = known.iter().find(|known| **known == word);
     exact
@@ -29,7 +30,7 @@ pub(crate) fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     close.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(k, _)| k)
 }
 
-/// The cure for an unknown word: the nearest known one, or else all of them.
+/// The hint for an unknown word: the nearest known one, or else all of them.
 pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known) {
         Some(near) => format!("did you mean {}?", quote(near)),

@@ -12,7 +12,7 @@ use crate::error::{Error, Place, quote};
 
 const UDP: &str = "udp:";
 const UNIX: &str = "unix:";
-/// `sun_path`, less the NUL that ends a path or begins an abstract name.
+/// The size of `sun_path`, less the NUL that ends a path or begins an abstract name.
 const MAX_SOCKET_NAME: usize = 107;
 
 /// Where to listen or connect. Parsing checks the syntax, and resolves nothing.
@@ -44,8 +44,8 @@ impl Target {
         } else if let Some(address) = after(UDP, trimmed) {
             Address::parse(address, UDP).map(|_| Self::Udp(address.into()))
         } else if trimmed.starts_with(['/', '.', '@']) || trimmed.ends_with(".sock") {
-            let cure = quote(&format!("{UNIX}{trimmed}"));
-            Err(format!("looks like a Unix socket; write {cure}"))
+            let hint = quote(&format!("{UNIX}{trimmed}"));
+            Err(format!("looks like a Unix socket; write {hint}"))
         } else {
             Address::parse(trimmed, "").map(|_| Self::Tcp(trimmed.into()))
         };
@@ -65,14 +65,14 @@ impl Target {
         }
     }
 
-    /// Whether both can't be bound at once.
+    /// Whether binding one target prevents binding the other.
     pub(crate) fn clashes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tcp(a), Self::Tcp(b)) | (Self::Udp(a), Self::Udp(b)) => {
                 let both = (Address::parse(a, ""), Address::parse(b, ""));
                 matches!(both, (Ok(a), Ok(b)) if a.clashes_with(&b))
             }
-            // As paths, "@a" and "@a/" would be equal.
+            // Abstract names are compared as bytes: as paths, "@a" and "@a/" would be equal.
             (Self::Unix(a), Self::Unix(b)) if self.file().is_none() => {
                 a.as_os_str() == b.as_os_str()
             }

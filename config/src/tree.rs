@@ -32,7 +32,7 @@ pub(crate) enum Value {
 /// A table's keys and values, in the order written.
 pub(crate) type Entries = Vec<(String, Node)>;
 
-/// Tells the place of a range of bytes in TOML text.
+/// Finds the place of a range of bytes in TOML text.
 pub(crate) type Locate<'a> = &'a dyn Fn(Range<usize>) -> Place;
 
 impl Node {
@@ -84,7 +84,7 @@ impl Node {
     pub(crate) fn integer(&self) -> Option<i128> {
         match self.unquoted() {
             Value::Integer(number) | Value::Octal(number) => Some(number),
-            // TOML has no leading zeros.
+            // This reads text such as "007", which TOML refuses.
             _ => self.text()?.parse().ok(),
         }
     }
@@ -130,7 +130,7 @@ impl Node {
         entry.map(|(_, node)| node)
     }
 
-    /// The values of a table. Nothing else has any.
+    /// The values of a table. Empty for any other kind of value.
     pub(crate) fn into_children(self) -> Vec<Node> {
         match self.value {
             Value::Table(entries) => entries.into_iter().map(|(_, node)| node).collect(),
@@ -189,7 +189,8 @@ impl Value {
     fn from_toml(toml: &DeValue, key: &str, locate: Locate) -> Self {
         match toml {
             DeValue::String(text) => text.as_ref().into(),
-            // A number too large stays text, for its key to refuse with the range that it takes.
+            // A number that is too large stays text, so that its key's parser refuses it, and names
+            // the valid range.
             DeValue::Integer(number) => match i128::from_str_radix(number.as_str(), number.radix())
             {
                 Ok(value) if number.radix() == 8 => Self::Octal(value),

@@ -1,4 +1,4 @@
-//! What a wrong setting is told.
+//! The messages for wrong settings.
 
 use std::fs;
 use std::time::Duration;

@@ -33,7 +33,7 @@ impl File {
 #[test]
 fn changed_keys_follow_the_file_and_removed_ones_return_to_their_defaults() {
     let (file, config) = File::load("threads = 2\n[timeouts]\nidle = '1s'");
-    // The level keeps out a `RUST_LOG` that the tests may run under.
+    // The file sets a level, so that a `RUST_LOG` in the environment has no effect.
     let text = "threads = 3\nlog.level = 'warn'";
     file.write(text);
     assert_eq!(config.reload().unwrap(), text.parse().unwrap());

@@ -1,6 +1,6 @@
-//! The `[app]` table: the user's own settings, in the user's own type.
+//! The `[app]` table: the program's own settings, in the program's own type.
 
-mod failure;
+mod error;
 mod reader;
 mod variant;
 
@@ -13,10 +13,10 @@ use crate::error::Error;
 use crate::spelling::same;
 use crate::tree::{Node, Value, join};
 
-/// Serde recurses once for each level of a table.
+/// Bounds the stack, since serde recurses once for each level of a table.
 const MAX_DEPTH: usize = 32;
 
-/// Puts `node` into `table` where `keys` lead, and adds the tables on the way.
+/// Puts `node` into `table` under the nested `keys`, and creates the tables that are missing.
 pub(crate) fn insert(mut table: &mut Node, keys: &[String], node: Node) -> Result<(), Error> {
     if keys.len() > MAX_DEPTH {
         return Err(node.error(format_args!("nest at most {MAX_DEPTH} tables")));
@@ -39,7 +39,8 @@ pub(crate) fn insert(mut table: &mut Node, keys: &[String], node: Node) -> Resul
     Ok(())
 }
 
-/// Leaves `table` as `A` understood it, with known keys and typed values, ready to be printed.
+/// Reads `table` as an `A`. This also rewrites the table with `A`'s spelling of each key, and
+/// `A`'s type for each value.
 pub(crate) fn deserialize<A: DeserializeOwned>(
     table: &mut Node,
     warnings: &mut Vec<String>,

@@ -1,7 +1,7 @@
 //! A serde deserializer over the tree.
 //!
-//! The one in `toml` won't do: it knows nothing of variables, lets unknown keys pass, and can't
-//! take text for the number that the user's type asks for.
+//! The deserializer in `toml` does not fit: it knows nothing of variables, lets unknown keys pass, and can't
+//! take text for the number that the program's type asks for.
 
 use std::any::type_name;
 use std::cell::RefCell;
@@ -11,26 +11,26 @@ use std::slice::IterMut;
 use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::failure::Failure;
+use super::error::AppError;
 use super::variant::Variant;
 use crate::error::{Error, Place};
 use crate::key_names::normalize;
 use crate::spelling::{find, one_of};
 use crate::target::Target;
 use crate::tree::{Node, Value};
-use crate::value::{Delay, FilePath, Kind, anchor};
+use crate::value::{Delay, FilePath, Kind, resolve_path};
 
-type Result<T, E = Failure> = std::result::Result<T, E>;
+type Result<T, E = AppError> = std::result::Result<T, E>;
 type Warnings = RefCell<Vec<String>>;
 
-/// Deserializes `node`, and blames it for a failure that has no place yet.
+/// Deserializes `node`, and gives the node's place to an error that has none yet.
 pub(super) fn read<'de, S: DeserializeSeed<'de>>(
     seed: S,
     node: &mut Node,
     warnings: &Warnings,
 ) -> Result<S::Value, Error> {
     let result = seed.deserialize(Reader { node, warnings });
-    result.map_err(|failure| failure.at(node))
+    result.map_err(|error| error.at(node))
 }
 
 struct Reader<'a> {
@@ -39,7 +39,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Hands the value to `visitor` in the type that it has now.
+    /// Hands the value to `visitor` without converting it.
     fn visit<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &mut self.node.value {
             Value::Text(text) => visitor.visit_str(text),
@@ -88,10 +88,11 @@ macro_rules! converting {
 }
 
 impl<'de> Deserializer<'de> for Reader<'_> {
-    type Error = Failure;
+    type Error = AppError;
 
     converting! {
-        // With no type to go by, only a variable is guessed at: it has no other way to be a number.
+        // No type is asked for, so only a variable's text is read as TOML: a variable has no other
+        // way to hold a number.
         deserialize_any => |node| matches!(node.place, Place::Variable(_)).then(|| node.unquoted());
         deserialize_bool => |node| node.bool().map(Value::Bool);
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128
@@ -112,7 +113,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             && let Some(Ok(target)) = self.node.text().map(Target::parse)
             && let Some(file) = target.file()
         {
-            self.node.value = Target::Unix(anchor(file, self.node)?).to_string().into();
+            self.node.value = Target::Unix(resolve_path(file, self.node)?)
+                .to_string()
+                .into();
         }
         self.visit(visitor)
     }
@@ -158,7 +161,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             let parts = [duration.as_secs(), duration.subsec_nanos().into()];
             return visitor.visit_seq(SeqDeserializer::new(parts.into_iter()));
         }
-        // Some types ask for a struct and take a short form as well, so the rest is up to them.
+        // Some types ask for a struct but also take a short form, so any other value is passed on.
         if let Value::Table(_) = self.node.unquoted() {
             self.normalize_keys(fields)?;
         }
@@ -179,7 +182,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
                 let (word, node) = &mut entries[0];
                 visitor.visit_enum(Variant(respell(word), Reader { node, warnings }))
             }
-            _ => Err(Failure::Expected(one_of(variants))),
+            _ => Err(AppError::Expected(one_of(variants))),
         }
     }
 }
@@ -187,7 +190,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 struct List<'a>(IterMut<'a, Node>, &'a Warnings);
 
 impl<'de> SeqAccess<'de> for List<'_> {
-    type Error = Failure;
+    type Error = AppError;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let item = self.0.next().map(|item| read(seed, item, self.1));
@@ -203,13 +206,13 @@ struct Table<'a> {
 }
 
 impl<'de> MapAccess<'de> for Table<'_> {
-    type Error = Failure;
+    type Error = AppError;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((name, node)) = self.entries.next() else {
             return Ok(None);
         };
-        // As a node, a key can become a number or an enum too.
+        // Wrapped in a node, a key can become a number or an enum too.
         let mut key = node.with(name.as_str());
         self.value = Some(node);
         Ok(Some(read(seed, &mut key, self.warnings)?))

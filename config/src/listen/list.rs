@@ -31,18 +31,19 @@ impl Listeners {
 impl Kind<Vec<Listen>> for Listeners {
     fn parse(&self, node: &Node) -> Result<Vec<Listen>, Error> {
         let listeners: Result<_, _> = node.items().iter().map(from_table).collect();
-        check(listeners?, node)
+        check_list(listeners?, node)
     }
 
     fn update(&self, listeners: &mut Vec<Listen>, node: &Node) -> Result<(), Error> {
         let is_table = |item: &Node| matches!(item.value, Value::Table(_));
         let items = node.items();
-        // Variables and flags are text, so they can't drop a name that the service relies on.
+        // Only tables or `[]` replace the list. Variables and flags are text, and change only
+        // addresses, so they cannot drop a listener's name that the service relies on.
         *listeners = if node.text().is_none() && (items.is_empty() || items.iter().any(is_table)) {
             self.parse(node)?
         } else {
             check_count(items.len(), node)?;
-            check(replace_addresses(listeners, node)?, node)?
+            check_list(replace_addresses(listeners, node)?, node)?
         };
         Ok(())
     }
@@ -129,7 +130,7 @@ impl Kind<String> for StreamAddress {
     }
 }
 
-fn check(listeners: Vec<ParsedListener>, list: &Node) -> Result<Vec<Listen>, Error> {
+fn check_list(listeners: Vec<ParsedListener>, list: &Node) -> Result<Vec<Listen>, Error> {
     check_count(listeners.len(), list)?;
     for (i, new) in listeners.iter().enumerate() {
         if (listeners[..i].iter()).any(|seen| seen.target.clashes_with(&new.target)) {

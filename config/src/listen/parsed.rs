@@ -4,7 +4,7 @@ use crate::error::{Error, Place, quote};
 use crate::settings::Listen;
 use crate::target::Target;
 use crate::tree::Node;
-use crate::value::anchor;
+use crate::value::resolve_path;
 
 /// A listener, its parsed address, and the node that errors about the address point to.
 pub(super) struct ParsedListener {
@@ -19,11 +19,11 @@ impl ParsedListener {
         let parse = |text: &str| Target::parse(text).map_err(|problem| node.error(problem));
         let mut target = parse(text)?;
         if let Some(path) = target.file() {
-            let path = anchor(path, node)?;
+            let path = resolve_path(path, node)?;
             if path.to_str().is_none() {
                 return Err(node.error("this file's folder is not UTF-8; use an absolute path"));
             }
-            // The folder counts towards the length too.
+            // Parsed again, because the folder counts toward the limit on a socket path's length.
             target = parse(&Target::Unix(path).to_string())?;
         }
         let address = match node.place {
@@ -45,7 +45,7 @@ impl ParsedListener {
 }
 
 pub(super) fn name_text(node: &Node) -> Result<String, Error> {
-    // `=` and `,` would be taken apart in NAME=ADDRESS,NAME=ADDRESS.
+    // `=` and `,` are the separators in NAME=ADDRESS,NAME=ADDRESS.
     let is_reserved = |c: char| c.is_control() || c == '=' || c == ',';
     node.text()
         .filter(|text| !text.is_empty() && !text.contains(is_reserved))
@@ -54,7 +54,7 @@ pub(super) fn name_text(node: &Node) -> Result<String, Error> {
 }
 
 pub(super) fn address_text(node: &Node) -> Result<String, Error> {
-    // A bare port goes on, to get the advice that `Address` has for it.
+    // A bare port is passed on as text, since `Address` has a better error for it.
     let port = || node.integer().map(|port| port.to_string());
     let text = node.text().map(str::to_owned).or_else(port);
     text.ok_or_else(|| node.expected(r#"one address, such as "127.0.0.1:7000""#))

@@ -9,7 +9,7 @@ use crate::spelling::{find, one_of, suggest};
 use crate::target::Target;
 use crate::tree::Node;
 
-/// Gives each name that `node` mentions its new addresses. The other names keep theirs.
+/// Gives each name that `node` mentions its new addresses. Other listeners keep their addresses.
 pub(super) fn replace_addresses(old: &[Listen], node: &Node) -> Result<Vec<ParsedListener>, Error> {
     let mut names = Vec::new();
     for listener in old {
@@ -51,7 +51,7 @@ pub(super) fn replace_addresses(old: &[Listen], node: &Node) -> Result<Vec<Parse
 /// Reads `NAME=ADDRESS`, or just `ADDRESS` where there is at most one name.
 fn from_address(item: &Node, names: &[&str]) -> Result<ParsedListener, Error> {
     let text = address_text(item)?;
-    // A path may contain "=".
+    // In a Unix socket's path, "=" is no separator.
     let Some((name, address)) = text.split_once('=').filter(|_| !Target::is_unix(&text)) else {
         return match names {
             [] => ParsedListener::new(&Listen::default().name, &text, item),
@@ -67,8 +67,8 @@ fn from_address(item: &Node, names: &[&str]) -> Result<ParsedListener, Error> {
         return ParsedListener::new(&name_text(&item.with(name))?, address.trim(), item);
     }
     let known = find(name, names).ok_or_else(|| {
-        let cure = suggest(name, names);
-        item.error(format_args!("no listener is named {}; {cure}", quote(name)))
+        let hint = suggest(name, names);
+        item.error(format_args!("no listener is named {}; {hint}", quote(name)))
     })?;
     ParsedListener::new(known, address.trim(), item)
 }

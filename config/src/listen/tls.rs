@@ -89,7 +89,7 @@ fn identity(table: &Node) -> Result<Identity, Error> {
 }
 
 fn protocol(node: &Node) -> Result<String, Error> {
-    // The handshake gives each name's length in one byte.
+    // ALPN encodes each name's length in one byte.
     let name = node.text().filter(|name| (1..=255).contains(&name.len()));
     name.map(str::to_owned)
         .ok_or_else(|| node.expected(r#"a protocol name of 1 to 255 bytes, such as "h2""#))

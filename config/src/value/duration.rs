@@ -23,7 +23,7 @@ impl Kind<Duration> for Delay {
         let text = node.text().filter(|text| !text.is_empty());
         let mut rest = text.ok_or_else(invalid)?;
 
-        // Term by term, because humantime reads "1 5s" as 15 s and can panic on a huge sum.
+        // Each term is parsed alone, because humantime reads "1 5s" as 15 s and can panic on a huge sum.
         let mut total = Duration::ZERO;
         while !rest.is_empty() {
             let number = take(&mut rest, |c| c.is_ascii_digit() || c == '.');
@@ -70,7 +70,7 @@ fn take<'a>(rest: &mut &'a str, wanted: fn(char) -> bool) -> &'a str {
     taken
 }
 
-/// Covers the long names that humantime lacks.
+/// Abbreviates the names of units that humantime does not know.
 fn shorten(unit: &str) -> &str {
     match unit.trim_end_matches('s') {
         "millisecond" | "msec" => "ms",

@@ -1,15 +1,15 @@
-//! What all kinds of value have in common, and the words that stand for `None`.
+//! The `Kind` trait, and the wrappers that read `"auto"` or `"off"` as `None`.
 
 use crate::error::Error;
 use crate::tree::{Node, Value};
 
-/// A way of writing a `T`. What `print` gives, `parse` takes back, unless the value is invalid.
+/// The syntax of a `T` in the settings. `parse` reads back whatever `print` writes for a valid value.
 pub(crate) trait Kind<T> {
     fn parse(&self, node: &Node) -> Result<T, Error>;
 
     fn print(&self, value: &T) -> Value;
 
-    /// Lays `node` over the value from the layers below. Most kinds replace all of it.
+    /// Applies `node` to the value from the earlier layers. Most kinds replace the whole value.
     fn update(&self, value: &mut T, node: &Node) -> Result<(), Error> {
         *value = self.parse(node)?;
         Ok(())
@@ -25,7 +25,9 @@ impl<T, K: Kind<T>> Kind<Option<T>> for Auto<K> {
             return Ok(None);
         }
         let value = self.0.parse(node);
-        value.map(Some).map_err(|e| e.and(r#"or write "auto""#))
+        value
+            .map(Some)
+            .map_err(|e| e.with_hint(r#"or write "auto""#))
     }
 
     fn print(&self, value: &Option<T>) -> Value {
@@ -42,7 +44,9 @@ impl<T, K: Kind<T>> Kind<Option<T>> for Off<K> {
             return Ok(None);
         }
         let value = self.0.parse(node);
-        value.map(Some).map_err(|e| e.and(r#"or write "off""#))
+        value
+            .map(Some)
+            .map_err(|e| e.with_hint(r#"or write "off""#))
     }
 
     fn print(&self, value: &Option<T>) -> Value {

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use super::kind::Kind;
-use super::path::{FilePath, anchor, path_text};
+use super::path::{FilePath, path_text, resolve_path};
 use crate::error::Error;
 use crate::tree::{Node, Value};
 
 const STDERR: &str = "stderr";
 
-/// A path, or `"stderr"`, with which a variable can undo the file's choice.
+/// A path, or `"stderr"`, which lets a variable override a path in the settings file.
 pub(crate) struct LogFile;
 
 impl Kind<Option<PathBuf>> for LogFile {
@@ -22,7 +22,7 @@ impl Kind<Option<PathBuf>> for LogFile {
         if text.eq_ignore_ascii_case("stdout") || text == "-" {
             return Err(node.expected(format_args!(r#"a path, "/dev/stdout" or {STDERR:?}"#)));
         }
-        anchor(text.as_ref(), node).map(Some)
+        resolve_path(text.as_ref(), node).map(Some)
     }
 
     fn print(&self, file: &Option<PathBuf>) -> Value {

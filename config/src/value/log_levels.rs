@@ -1,7 +1,7 @@
 //! The log's level, and the levels of single targets: `info,mycrate=debug`.
 
 use super::kind::Kind;
-use super::word::{Vocabulary, Word};
+use super::word::{Keywords, Word};
 use crate::error::{Error, quote};
 use crate::settings::Level;
 use crate::spelling::nearest;
@@ -65,7 +65,7 @@ fn set(targets: &mut Vec<(String, Level)>, target: &str, level: Level) {
 fn lone_level(item: &Node) -> Result<Level, Error> {
     Word.parse(item).map_err(|error| match item.text() {
         Some(text) if !resembles_level(text) || text.contains(':') => {
-            error.and(format_args!("for one target, write {EXAMPLE}"))
+            error.with_hint(format_args!("for one target, write {EXAMPLE}"))
         }
         _ => error,
     })

@@ -17,7 +17,7 @@ pub(crate) use log_file::LogFile;
 pub(crate) use log_levels::LogLevels;
 pub(crate) use mode::Mode;
 pub(crate) use number::{Count, CountUpTo, Size};
-pub(crate) use path::{FilePath, anchor};
+pub(crate) use path::{FilePath, resolve_path};
 pub(crate) use rate::Rate;
 pub(crate) use word::{Switch, Word};
 pub(crate) use workers::{Pinning, ThreadCount};

@@ -26,7 +26,8 @@ impl Kind<u32> for Mode {
     }
 }
 
-/// 660 can only be digits, but 420 is also how JSON and generated files write `0o644`.
+/// Reads a mode that was written as a plain number. 660 can only be octal digits, but 420 is
+/// ambiguous: it is also how JSON and generated files write `0o644`.
 fn from_decimal(number: i128, node: &Node) -> Result<Option<u32>, Error> {
     let as_digits = from_digits(&number.to_string());
     let as_bits = u32::try_from(number).ok().filter(|&bits| bits <= ALL);

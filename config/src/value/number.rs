@@ -21,7 +21,7 @@ impl Kind<usize> for Count {
     }
 }
 
-/// A whole number from 1 to this one.
+/// A whole number from 1 to the given maximum.
 pub(crate) struct CountUpTo(pub(crate) usize);
 
 impl Kind<usize> for CountUpTo {

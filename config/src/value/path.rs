@@ -12,7 +12,7 @@ pub(crate) struct FilePath;
 impl Kind<PathBuf> for FilePath {
     fn parse(&self, node: &Node) -> Result<PathBuf, Error> {
         let text = path_text(node).ok_or_else(|| node.expected("a path"))?;
-        anchor(text.as_ref(), node)
+        resolve_path(text.as_ref(), node)
     }
 
     fn print(&self, path: &PathBuf) -> Value {
@@ -24,11 +24,11 @@ pub(super) fn path_text(node: &Node) -> Option<&str> {
     (node.text()).filter(|text| !text.is_empty() && !text.contains('\0'))
 }
 
-/// What `path` means in the place where `node` was written.
-pub(crate) fn anchor(path: &Path, node: &Node) -> Result<PathBuf, Error> {
+/// Resolves `path` against the settings file's folder, if `node` was written in a file.
+pub(crate) fn resolve_path(path: &Path, node: &Node) -> Result<PathBuf, Error> {
     let Place::Line(Some(settings), _) = &node.place else {
         return Ok(path.into());
     };
-    // Absolute, so that it still holds when printed, or reopened after a change of directory.
+    // The path is made absolute, so that it stays right when printed, or after a change of directory.
     path::absolute(settings.with_file_name(path)).map_err(|why| node.error(why))
 }

@@ -38,12 +38,13 @@ fn without_period(text: &str) -> &str {
     let is_second = |unit: &str| ["s", "sec", "second"].contains(&&*unit.trim().to_lowercase());
     match text.split_once('/') {
         Some((amount, unit)) if is_second(unit) => amount.trim_end(),
-        // A capital B alone tells "MBps" from "Mbps".
+        // Only the capital B distinguishes "MBps" (bytes) from "Mbps" (bits).
         _ if text.ends_with("Bps") => text.trim_end_matches("ps"),
         _ => text,
     }
 }
 
+/// `amount` without its unit of bits, if it has one.
 /// Sizes ignore letter case, but in a rate `Mb` usually means megabits.
 fn without_bit_unit(amount: &str) -> Option<&str> {
     let lower = amount.to_ascii_lowercase();

@@ -6,10 +6,10 @@ use crate::settings::{ClientCert, Dispatch, Format, Level, Overflow};
 use crate::spelling::{one_of, suggest};
 use crate::tree::{Node, Value};
 
-/// One of the words in a type's [`Vocabulary`].
+/// One of the words in a type's [`Keywords`].
 pub(crate) struct Word;
 
-impl<T: Vocabulary> Kind<T> for Word {
+impl<T: Keywords> Kind<T> for Word {
     fn parse(&self, node: &Node) -> Result<T, Error> {
         if let Some((_, value)) = T::WORDS.iter().find(|(word, _)| node.is(word)) {
             return Ok(*value);
@@ -18,8 +18,8 @@ impl<T: Vocabulary> Kind<T> for Word {
         words.dedup();
         Err(match node.text() {
             Some(text) => {
-                let cure = suggest(text, &words);
-                node.error(format_args!("unknown value {}; {cure}", quote(text)))
+                let hint = suggest(text, &words);
+                node.error(format_args!("unknown value {}; {hint}", quote(text)))
             }
             None => node.expected(one_of(&words)),
         })
@@ -30,7 +30,8 @@ impl<T: Vocabulary> Kind<T> for Word {
     }
 }
 
-pub(crate) trait Vocabulary: Copy + 'static {
+/// The words for an enum's variants.
+pub(crate) trait Keywords: Copy + 'static {
     /// Every word that is accepted.
     const WORDS: &[(&str, Self)];
 
@@ -38,10 +39,10 @@ pub(crate) trait Vocabulary: Copy + 'static {
     fn word(self) -> &'static str;
 }
 
-/// Builds a `match`, so that a variant without a word does not compile.
-macro_rules! vocabulary {
+/// Implements [`Keywords`] with a `match`, so that a variant without a word does not compile.
+macro_rules! keywords {
     ($type:ty { $($variant:ident = $word:literal $(| $alias:literal)*,)* }) => {
-        impl Vocabulary for $type {
+        impl Keywords for $type {
             const WORDS: &[(&str, Self)] =
                 &[$(($word, Self::$variant), $(($alias, Self::$variant),)*)*];
 
@@ -54,19 +55,19 @@ macro_rules! vocabulary {
     };
 }
 
-vocabulary!(Dispatch {
+keywords!(Dispatch {
     LeastConnections = "least-connections" | "least-conn",
     RoundRobin = "round-robin",
     IpHash = "ip-hash",
     Reuseport = "reuseport",
 });
 
-vocabulary!(ClientCert {
+keywords!(ClientCert {
     Required = "required" | "require",
     Optional = "optional",
 });
 
-vocabulary!(Level {
+keywords!(Level {
     Off = "off" | "none",
     Error = "error",
     Warn = "warn" | "warning",
@@ -75,12 +76,12 @@ vocabulary!(Level {
     Trace = "trace",
 });
 
-vocabulary!(Format {
+keywords!(Format {
     Text = "text",
     Json = "json",
 });
 
-vocabulary!(Overflow {
+keywords!(Overflow {
     Count = "count",
     Wait = "wait",
 });

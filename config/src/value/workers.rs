@@ -41,7 +41,7 @@ impl Kind<Pin> for Pinning {
         if let Some(on) = node.bool() {
             return Ok(if on { Pin::On } else { Pin::Off });
         }
-        // A lone 1 may mean "yes", "one core" or "core 1".
+        // A lone number is refused: 1 may mean "yes", "one core" or "core 1".
         let items = node.items();
         if node.integer().is_some() || items.first().and_then(Node::integer).is_none() {
             return Err(node.expected(r#""auto", true, false or a list of cores, such as [2, 3]"#));

@@ -1,4 +1,4 @@
-//! Serde's complaints, in the words of our other errors.
+//! Serde's errors, reworded to match the other errors of this crate.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -9,16 +9,17 @@ use crate::error::{Error, quote};
 use crate::spelling::suggest;
 use crate::tree::{Node, join};
 
-/// Serde raises errors without a place. The innermost node on their way out gives them one.
+/// Serde raises errors without a place. An error gets the place of the innermost node that was being
+/// read.
 #[derive(Debug)]
-pub(super) enum Failure {
+pub(super) enum AppError {
     Located(Error),
     Expected(String),
     Missing(&'static str),
     Other(String),
 }
 
-impl Failure {
+impl AppError {
     pub(super) fn at(self, node: &Node) -> Error {
         match self {
             Self::Located(error) => error,
@@ -33,13 +34,13 @@ impl Failure {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for AppError {
     fn from(error: Error) -> Self {
         Self::Located(error)
     }
 }
 
-impl de::Error for Failure {
+impl de::Error for AppError {
     fn custom<T: Display>(problem: T) -> Self {
         Self::Other(problem.to_string())
     }
@@ -73,8 +74,8 @@ impl de::Error for Failure {
     }
 }
 
-/// Only seen where the user's `Deserialize` puts the failure into a message of its own.
-impl Display for Failure {
+/// Only seen where the program's `Deserialize` puts the error into a message of its own.
+impl Display for AppError {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Located(error) => error.fmt(f),
@@ -85,9 +86,9 @@ impl Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for AppError {}
 
-/// Whoever edits the file need not know Rust's types.
+/// Describes a Rust type for a reader of the settings file, who may not know Rust.
 fn in_plain_words(expected: &str) -> &str {
     match expected {
         "u8" => "a whole number from 0 to 255",
