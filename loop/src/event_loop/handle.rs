@@ -111,7 +111,7 @@ impl<H: Handler> Handle<H> {
     /// Like [`Loop::stop`]. Needs no room.
     pub fn stop(&self) {
         if self.shared.gate.close() {
-            self.shared.bell.ring();
+            self.shared.bell.wake();
         }
     }
 
@@ -128,7 +128,7 @@ impl<H: Handler> Handle<H> {
             other => other,
         };
         if self.shared.gate.enter(posts, when_full, value, add)? {
-            self.shared.bell.ring();
+            self.shared.bell.wake();
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The fourth phase: idle work.
 
 use super::{Handler, Loop};
-use crate::idle::{Idle, IdleId};
+use crate::idle::{Entry, Idle, IdleId};
 use std::ops::ControlFlow;
 
 const ENTRIES_PER_TURN: usize = 64;
@@ -29,11 +29,30 @@ impl<H: Handler> Loop<H> {
             return;
         }
         self.idle.collect(self.now, loop_is_idle, ENTRIES_PER_TURN);
-        while let Some((id, mut entry)) = self.idle.take() {
-            if (entry.work)(handler, self).is_break() {
-                self.idle.remove(id);
+        while let Some((id, entry)) = self.idle.take() {
+            let mut run = RequeueOnDrop {
+                lp: self,
+                id,
+                entry: None,
+            };
+            if (run.entry.insert(entry).work)(handler, run.lp).is_break() {
+                run.lp.idle.remove(id);
             }
-            self.idle.finish(id, entry, self.clock.now());
+        }
+    }
+}
+
+/// Gives an entry back to the idle list when its callback ends, whether that returns or panics.
+struct RequeueOnDrop<'a, H: Handler> {
+    lp: &'a mut Loop<H>,
+    id: IdleId,
+    entry: Option<Entry<Work<H>>>,
+}
+
+impl<H: Handler> Drop for RequeueOnDrop<'_, H> {
+    fn drop(&mut self) {
+        if let Some(entry) = self.entry.take() {
+            self.lp.idle.finish(self.id, entry, self.lp.clock.now());
         }
     }
 }

@@ -84,17 +84,24 @@ impl<H: Handler> Loop<H> {
     ///
     /// What a phase adds to itself waits for the next turn, so none can starve another.
     /// A turn may find nothing: after a signal, or once for a deadline that no longer holds.
+    ///
+    /// A panic in a callback ends the turn and reaches the caller, who may turn again. Only that
+    /// one call is lost: a repeating timer or an idle entry goes on, and the next turn does what
+    /// was left without waiting.
     pub fn turn(&mut self, handler: &mut H, max_wait: Duration) -> io::Result<()> {
         let _turning = handle::Turning::begin();
         let mut busy = mem::take(&mut self.stay_awake);
         self.wait(if busy { Duration::ZERO } else { max_wait })?;
         self.now = self.clock.now();
 
+        let guard = StayAwakeOnPanic(self);
+        let lp = &mut *guard.0;
         // Input comes before timers, so that no timeout hits a peer whose bytes have arrived.
-        busy |= self.report_ready(handler);
-        busy |= self.deliver_mail(handler, busy);
-        busy |= self.fire_timers(handler);
-        self.run_idle(handler, !busy && !self.stay_awake);
+        busy |= lp.report_ready(handler);
+        busy |= lp.deliver_mail(handler, busy);
+        busy |= lp.fire_timers(handler);
+        lp.run_idle(handler, !busy && !lp.stay_awake);
+        mem::forget(guard);
         handler.on_turn_end(self);
         Ok(())
     }
@@ -165,6 +172,16 @@ impl<H: Handler> Loop<H> {
         let result = self.poller.wait(until);
         gate.woke();
         result
+    }
+}
+
+/// Dropped only by a panic, which skips [`Handler::on_turn_end`]. The next turn must then not
+/// sleep on what earlier callbacks have batched.
+struct StayAwakeOnPanic<'a, H: Handler>(&'a mut Loop<H>);
+
+impl<H: Handler> Drop for StayAwakeOnPanic<'_, H> {
+    fn drop(&mut self) {
+        self.0.stay_awake();
     }
 }
 

@@ -167,8 +167,31 @@ where
         if state.interval.times == 0 {
             lp.timers.cancel(state.remote.unwrap_or(due.id));
         }
-        (state.f)(handler, lp);
-        let next = state.interval.next_tick(due.deadline, lp.now);
-        lp.timers.queue.restore(due.id, next, repeat(state));
+        let mut tick = RearmOnDrop {
+            lp,
+            due,
+            state: None,
+        };
+        (tick.state.insert(state).f)(handler, tick.lp);
     })
+}
+
+/// Sets a repeating timer's next tick when the callback ends, whether it returns or panics.
+struct RearmOnDrop<'a, H: Handler, F: FnMut(&mut H, &mut Loop<H>) + 'static> {
+    lp: &'a mut Loop<H>,
+    due: Due,
+    state: Option<Box<Repeat<F>>>,
+}
+
+impl<H: Handler, F: FnMut(&mut H, &mut Loop<H>) + 'static> Drop for RearmOnDrop<'_, H, F> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(state) = self.state.take() {
+            let next = state.interval.next_tick(self.due.deadline, self.lp.now);
+            self.lp
+                .timers
+                .queue
+                .restore(self.due.id, next, repeat(state));
+        }
+    }
 }

@@ -1,20 +1,22 @@
-use super::own;
+use rustix::event::{EventfdFlags, eventfd};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-/// A doorbell. Watched edge-triggered, each ring is an event, so it is never read.
+/// Wakes a loop from another thread. The loop watches the descriptor edge-triggered, so each write
+/// is an event and the counter is never read.
 pub(crate) struct EventFd(OwnedFd);
 
 impl EventFd {
     pub(crate) fn new() -> io::Result<Self> {
-        // SAFETY: the call takes no pointer and returns a new descriptor.
-        unsafe { own(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }.map(Self)
+        Ok(Self(eventfd(
+            0,
+            EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK,
+        )?))
     }
 
-    /// Cannot fail before the counter overflows, which takes 2^64 rings.
-    pub(crate) fn ring(&self) {
-        // SAFETY: the descriptor is open, and the call takes no pointer.
-        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+    pub(crate) fn wake(&self) {
+        // The write fails only when the counter overflows, after 2^64 calls.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }
 

@@ -75,7 +75,7 @@ impl<A, B> Tasks<A, B> {
         };
         let start = match self.writing {
             Some((last, start)) if ptr::eq(last, kind) => start,
-            _ => self.begin(Run { kind, count: 0 }),
+            _ => self.begin(Run { kind, count: 0 }, kind.words),
         };
         self.words.reserve(kind.words);
         let end = self.words.len();
@@ -90,9 +90,11 @@ impl<A, B> Tasks<A, B> {
         self.len += 1;
     }
 
-    /// Adds a header, and returns where it is.
+    /// Adds a header, and returns its index. Room for the `following` words is reserved first, so
+    /// that a failure to grow cannot leave a header without its closures.
     #[inline]
-    fn begin(&mut self, run: Run<A, B>) -> usize {
+    fn begin(&mut self, run: Run<A, B>, following: usize) -> usize {
+        self.words.reserve(words_for::<Run<A, B>>() + following);
         let start = self.words.len();
         self.words
             .resize(start + words_for::<Run<A, B>>(), Word::uninit());
@@ -110,8 +112,9 @@ impl<A, B> Tasks<A, B> {
 
     /// Moves all of `other` to the end.
     pub(crate) fn append(&mut self, other: &mut Self) {
-        if let Some(rest) = other.reading.take() {
-            self.begin(rest);
+        if let Some(Run { kind, count }) = other.reading {
+            self.begin(Run { kind, count }, other.words.len() - other.front);
+            other.reading = None;
         }
         self.words.extend_from_slice(&other.words[other.front..]);
         (self.len, self.writing) = (self.len + other.len, None);

@@ -66,6 +66,20 @@ fn an_entry_ends_by_breaking_or_by_id_even_from_inside() {
 }
 
 #[test]
+fn an_entry_that_panics_loses_one_run() {
+    let (mut stepped, mut runs) = (Stepped::new(), 0);
+    let how = Idle::times(2).pause(MS).max_delay(MS);
+    let id = stepped.lp.idle(how, move |diary, lp| {
+        runs += 1;
+        assert_ne!(runs, 1, "on purpose");
+        work(runs)(diary, lp)
+    });
+    stepped.step_into_panic(MS);
+    assert_eq!([HOUR; 2].map(|time| stepped.step(time)), [vec![2], vec![]]);
+    assert!(!stepped.lp.cancel_idle(id));
+}
+
+#[test]
 fn more_entries_than_fit_in_a_turn_take_turns() {
     let mut stepped = Stepped::new();
     for n in 0..200 {

@@ -4,8 +4,6 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-const PATIENCE: Duration = Duration::from_secs(30);
-
 fn spawn(limit: usize) -> (Handle<Diary>, thread::JoinHandle<Diary>) {
     let mailbox = Mailbox::new(limit, Clock::system()).unwrap();
     let handle = mailbox.handle();
@@ -189,7 +187,7 @@ fn posts_behind_one_that_panics_are_delivered() {
     handle.post(|_, _| panic!("on purpose")).unwrap();
     handle.send(1).unwrap();
     handle.stop();
-    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| stepped.step(MS))).is_err());
+    stepped.step_into_panic(MS);
     assert!(!stepped.lp.is_stopped());
     assert_eq!(stepped.step(MS), [1]);
 }

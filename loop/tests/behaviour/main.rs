@@ -7,10 +7,13 @@ mod timers;
 
 use coreloop_loop::{Clock, Handler, Loop, Mailbox, Ready};
 use nix::time::ClockId;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 const MS: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
+/// Only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Writes down what the loop does.
 #[derive(Default)]
@@ -64,6 +67,12 @@ impl Stepped {
         self.clock.advance(time);
         self.lp.turn(&mut self.diary, Duration::ZERO).unwrap();
         std::mem::take(&mut self.diary.notes)
+    }
+
+    /// Like `step`, for a turn in which a callback must panic.
+    #[track_caller]
+    fn step_into_panic(&mut self, time: Duration) {
+        assert!(catch_unwind(AssertUnwindSafe(|| self.step(time))).is_err());
     }
 }
 

@@ -1,9 +1,13 @@
 use super::*;
 use coreloop_loop::{Interest, Interval, Time};
+use nix::sys::pthread::{pthread_kill, pthread_self};
+use nix::sys::signal::Signal;
 use std::cell::Cell;
+use std::io::Read;
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
@@ -191,29 +195,91 @@ fn a_panic_in_one_timer_leaves_the_others_for_the_next_turn() {
         .lp
         .after(MS, |_, _| std::panic::resume_unwind(Box::new(())));
     stepped.lp.after(MS, note(1));
-    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| stepped.step(MS))).is_err());
+    stepped.step_into_panic(MS);
     assert_eq!(stepped.step(Duration::ZERO), [1]);
 }
 
 #[test]
-fn signals_that_interrupt_the_wait_move_no_deadline() {
-    use nix::sys::pthread::{pthread_kill, pthread_self};
-    use nix::sys::signal::Signal::SIGUSR1;
+fn a_repeating_timer_that_panics_loses_one_tick() {
+    for through_handle in [false, true] {
+        let (mut stepped, mut ticks) = (Stepped::new(), 0);
+        let tick = move |diary: &mut Diary, _: &mut Loop<Diary>| {
+            ticks += 1;
+            assert_ne!(ticks, 1, "on purpose");
+            diary.notes.push(ticks);
+        };
+        let thrice = Interval::new(MS).times(3);
+        let id = match through_handle {
+            true => stepped.lp.handle().every(thrice, tick).unwrap(),
+            false => stepped.lp.every(thrice, tick),
+        };
+        stepped.step_into_panic(MS);
+        assert_eq!(
+            [MS; 3].map(|time| stepped.step(time)),
+            [vec![2], vec![3], vec![]]
+        );
+        assert!(!stepped.lp.is_set(id));
+    }
+}
 
-    signal_hook::flag::register(SIGUSR1 as i32, Arc::new(AtomicBool::new(false))).unwrap();
+#[test]
+fn a_turn_that_a_panic_cut_short_is_ended_without_a_wait() {
+    let mut stepped = Stepped::new();
+    stepped.lp.after(MS, |_, _| panic!("on purpose"));
+    stepped.step_into_panic(MS);
+    assert_eq!(
+        (stepped.diary.turns, stepped.lp.next_due()),
+        (0, stepped.lp.now())
+    );
+    stepped.step(Duration::ZERO);
+    assert_eq!(
+        (stepped.diary.turns, stepped.lp.next_due()),
+        (1, Time::NEVER)
+    );
+}
+
+/// Sends `signal` to this thread each millisecond while `test` runs. Nothing else wakes the loop.
+/// Fails if `test` ends only after the signals have.
+fn amid_signals(signal: Signal, test: impl FnOnce()) {
     let (target, began) = (pthread_self(), Instant::now());
-    let diary = thread::scope(|scope| {
-        run(|lp| {
-            let handle = lp.handle();
-            lp.after(300 * MS, |_, lp| lp.stop());
-            // It goes on until the timer has fired, so a wait that started anew would never end.
-            scope.spawn(move || {
-                while handle.post(|_, _| ()).is_ok() && began.elapsed() < 20_000 * MS {
-                    pthread_kill(target, SIGUSR1).unwrap();
-                    thread::sleep(MS);
-                }
-            });
-        })
+    thread::scope(|scope| {
+        let (running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(MS) == Err(RecvTimeoutError::Timeout) {
+                assert!(began.elapsed() < PATIENCE, "the signals hold up the loop");
+                pthread_kill(target, signal).unwrap();
+            }
+        });
+        test();
+        drop(running);
     });
-    assert!((300 * MS..20_000 * MS).contains(&began.elapsed()) && diary.turns > 1);
+}
+
+#[test]
+fn a_signal_ends_the_wait_and_moves_no_deadline() {
+    signal_hook::flag::register(Signal::SIGUSR1 as i32, Arc::default()).unwrap();
+    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+    amid_signals(Signal::SIGUSR1, || {
+        // A wait that began anew after each signal would outlast them all.
+        lp.turn(&mut diary, PATIENCE + 1000 * MS).unwrap();
+        let due = Instant::now() + 100 * MS;
+        lp.after(due, |_, lp| lp.stop());
+        lp.run(&mut diary).unwrap();
+        assert!(Instant::now() >= due);
+    });
+}
+
+#[test]
+fn input_that_arrives_during_an_interruption_is_reported_in_the_same_turn() {
+    let (mut input, output) = UnixStream::pair().unwrap();
+    signal_hook::low_level::pipe::register(Signal::SIGUSR2 as i32, output).unwrap();
+    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+    lp.watch(&input, 0, Interest::READ).unwrap();
+    amid_signals(Signal::SIGUSR2, || {
+        for turns in 1..=20 {
+            lp.turn(&mut diary, PATIENCE).unwrap();
+            assert_eq!(diary.ready.len(), turns);
+            input.read_exact(&mut [0]).unwrap();
+        }
+    });
 }
