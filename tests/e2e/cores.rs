@@ -19,6 +19,17 @@ fn workers(server: &Process) -> Vec<(String, String)> {
     threads
 }
 
+/// Runs `start` on a thread that may use only `core`. A child process inherits that mask.
+fn on_core(core: usize, start: impl FnOnce() -> Process + Send) -> Process {
+    let confined = || {
+        let mut mask = CpuSet::new();
+        mask.set(core);
+        sched_setaffinity(None, &mask).unwrap();
+        start()
+    };
+    thread::scope(|scope| scope.spawn(confined).join().unwrap())
+}
+
 #[test]
 fn two_threads_are_two_named_workers_on_two_cores() {
     let server = Program::new(ECHO).serve("threads = 2");
@@ -38,20 +49,40 @@ fn two_threads_are_two_named_workers_on_two_cores() {
 fn every_thread_stays_inside_the_inherited_mask() {
     let core = allowed_cores().pop().unwrap();
     for (toml, count) in [("", 1), ("threads = 3\npin = true", 3)] {
-        // A child inherits the mask of the thread that starts it.
-        let start = thread::spawn(move || {
-            let mut mask = CpuSet::new();
-            mask.set(core);
-            sched_setaffinity(None, &mask).unwrap();
-            Process::probe(toml)
-        });
-        let server = start.join().unwrap();
+        let server = on_core(core, || Process::probe(toml));
         server.connect().ping();
         assert_eq!(workers(&server).len(), count);
         for (name, mask) in server.threads("status", "Cpus_allowed_list") {
             assert_eq!(mask, core.to_string(), "{name}");
         }
     }
+}
+
+#[test]
+fn a_listed_core_may_lie_outside_the_inherited_mask() {
+    let [inherited, listed, ..] = allowed_cores()[..] else {
+        return skip("pinning outside the mask", "there is only one core");
+    };
+    let server = on_core(inherited, || Process::probe(&format!("pin = [{listed}]")));
+    server.connect().ping();
+    for (name, mask) in server.threads("status", "Cpus_allowed_list") {
+        let core = if name == "worker-0" {
+            listed
+        } else {
+            inherited
+        };
+        assert_eq!(mask, core.to_string(), "{name}");
+    }
+}
+
+#[test]
+fn a_core_that_the_kernel_refuses_stops_start_up() {
+    if Path::new("/sys/devices/system/cpu/cpu1023").exists() {
+        return skip("pinning to a missing core", "core 1023 exists");
+    }
+    let mut server = Program::new(PROBE).listening("pin = [1023]").spawn();
+    assert_eq!(server.exit_code(), Some(1));
+    assert_contains(&server.log(), "core 1023: \"pin\" must choose among [");
 }
 
 /// A child of this process's cgroup, with a CPU quota.

@@ -8,8 +8,8 @@ use std::net::{SocketAddr, UdpSocket};
 
 const LISTEN: &str = "listen = ['udp:127.0.0.1:0']";
 
-/// It hears only from `server`.
-fn client(server: SocketAddr) -> UdpSocket {
+/// A socket that receives only from `server`.
+pub(crate) fn client(server: SocketAddr) -> UdpSocket {
     let socket = UdpSocket::bind(if server.is_ipv4() {
         "127.0.0.1:0"
     } else {
@@ -22,7 +22,7 @@ fn client(server: SocketAddr) -> UdpSocket {
 }
 
 #[track_caller]
-fn receive(socket: &UdpSocket) -> Vec<u8> {
+pub(crate) fn receive(socket: &UdpSocket) -> Vec<u8> {
     let mut bytes = vec![0; 1 << 16];
     let len = socket.recv(&mut bytes).unwrap();
     bytes.truncate(len);
@@ -30,7 +30,7 @@ fn receive(socket: &UdpSocket) -> Vec<u8> {
 }
 
 #[track_caller]
-fn expect_echo(socket: &UdpSocket, len: usize) {
+pub(crate) fn expect_echo(socket: &UdpSocket, len: usize) {
     socket.send(&pattern(len)).unwrap();
     assert!(receive(socket) == pattern(len), "{len} bytes differ");
 }
@@ -88,7 +88,7 @@ fn datagrams_of_one_turn_arrive_separately_and_in_order() {
     let socket = client(server.address());
     expect_echo(&socket, 1);
     let (_, peer) = server.journal().datagrams[0];
-    let runs = [
+    let repeated = [
         [64; 60].as_slice(),
         &[0; 3],
         &[1200; 5],
@@ -96,7 +96,7 @@ fn datagrams_of_one_turn_arrive_separately_and_in_order() {
         &[1; 2],
     ]
     .concat();
-    for lengths in [runs, Vec::from_iter(0..80)] {
+    for lengths in [repeated, Vec::from_iter(0..80)] {
         let datagrams = Vec::from_iter(lengths.into_iter().zip(0..).map(|(len, n)| vec![n; len]));
         let copy = datagrams.clone();
         server
@@ -139,6 +139,22 @@ fn every_worker_serves_and_can_answer_any_peer() {
         })
         .unwrap();
     assert_eq!(receive(&sockets[0]), b"later");
+}
+
+#[test]
+fn a_broadcast_is_delivered_once_however_many_workers_there_are() {
+    for host in ["0.0.0.0", "127.255.255.255"] {
+        let server = Embedded::start(&format!("threads = 3\nlisten = ['udp:{host}:0']"));
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        socket.set_broadcast(true).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        for n in 0..20 {
+            let everybody = ("127.255.255.255", server.address().port());
+            socket.send_to(&[n], everybody).unwrap();
+            assert_eq!(receive(&socket), [n], "on {host}");
+        }
+        assert_eq!(server.journal().datagrams.len(), 20);
+    }
 }
 
 #[test]

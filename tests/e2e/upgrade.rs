@@ -2,11 +2,13 @@
 
 use crate::harness::web::HTTP;
 use crate::harness::*;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use std::fs;
 use std::io::Read;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 
 /// A client that connects for each request, and one that stays until it is told to leave.
 fn web_load(address: SocketAddr) -> Load {
@@ -135,6 +137,41 @@ fn a_moved_link_leads_to_the_new_program() {
         server.upgrade();
         assert_eq!(server.connect().ask("echo hi"), answer);
     }
+}
+
+/// Before Linux 6.4 there is no `PR_GET_AUXV`. A process may not open its own `/proc/self/auxv`
+/// if its file has capabilities or, as here, if its user may not read that file.
+#[test]
+fn a_program_that_cannot_ask_the_kernel_for_its_auxiliary_vector_starts() {
+    let Ok(architecture) = std::env::consts::ARCH.try_into() else {
+        return skip(
+            "a kernel without PR_GET_AUXV",
+            "seccompiler lacks this architecture",
+        );
+    };
+    let mut program = Program::after_script("true", "./probe");
+    // A copy made by this process could still be open in another test's child, and so be busy.
+    let copy = program.path("probe").display().to_string();
+    Program::new("/usr/bin/install")
+        .args(&["-m", "111", PROBE, &copy])
+        .output("");
+    fs::set_permissions(program.path(""), fs::Permissions::from_mode(0o755)).unwrap();
+    if rustix::process::geteuid().is_root() {
+        program.command.uid(65_534);
+    }
+    let without_prctl = move || {
+        let (calls, refuse) = (
+            [(libc::SYS_prctl, Vec::new())],
+            SeccompAction::Errno(libc::EINVAL as u32),
+        );
+        let filter = SeccompFilter::new(calls.into(), SeccompAction::Allow, refuse, architecture);
+        // The filter holds for this thread and its children only.
+        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+        program.serve("threads = 1")
+    };
+    let mut server = std::thread::spawn(without_prctl).join().unwrap();
+    server.connect().ping();
+    server.terminate();
 }
 
 #[test]

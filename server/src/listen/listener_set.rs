@@ -4,10 +4,12 @@ use super::acceptor::Listener;
 use super::inherited::{self, Inherited, Origin};
 use super::socket_file::SocketFile;
 use crate::error::Error;
+use crate::net::activated::{self, EarlyClients};
 use crate::net::address::Address;
 use crate::net::listener_id::ListenerId;
 use crate::net::sockets;
-use crate::net::udp::UdpSocket;
+use crate::net::udp::{Reads, UdpSocket};
+use crate::sys;
 use coreloop_config::{Config, Listen, Target};
 use socket2::Socket;
 use std::io;
@@ -16,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
+use tracing::warn;
 
 /// What the admin endpoint is called among the listeners, as by systemd.
 const ADMIN: &str = "admin";
@@ -120,12 +123,16 @@ impl ListenerSet {
             ..
         }: Inherited,
     ) -> io::Result<()> {
-        sockets::prepare_listener(&socket, &address)?;
-        match self
-            .groups
-            .iter_mut()
-            .find(|group| group.address == address)
-        {
+        match origin {
+            Origin::Systemd => activated::prepare(&socket, &address)?,
+            _ => sockets::prepare_listener(&socket, &address)?,
+        }
+        // Sockets on different devices can have the same address, yet each has its own clients.
+        let device = socket.device().ok();
+        let is_its_group = |group: &&mut Group| {
+            group.address == address && group.sockets[0].device().ok() == device
+        };
+        match self.groups.iter_mut().find(is_its_group) {
             Some(group) => group.sockets.push(socket.into()),
             None => self.groups.push(Group {
                 entry,
@@ -138,33 +145,33 @@ impl ListenerSet {
         Ok(())
     }
 
-    /// Gives each who accepts, or reads datagrams, a socket of its own where it can; the others
-    /// share one. This waits until the start is sure to succeed, since the kernel sends clients to
-    /// a new socket at once, and those are lost if it closes.
+    /// Adds sockets until each acceptor and each reader of datagrams has its own, where the kernel
+    /// allows. Call this only when the start is sure to succeed: the kernel sends clients to a new
+    /// socket at once, and those are lost if the socket closes.
     pub(crate) fn complete(&mut self, acceptors: usize, workers: usize) {
-        for Group {
-            entry,
-            address,
-            sockets,
-            origin,
-            file,
-        } in &mut self.groups
-        {
-            let wanted = match address {
-                Address::Unix(path) => {
-                    if *origin == Origin::Predecessor {
-                        *file = SocketFile::adopt(path, self.entries[*entry].mode).ok();
-                    }
-                    continue;
+        for group in &mut self.groups {
+            match group.address {
+                Address::Unix(ref path) if group.origin == Origin::Predecessor => {
+                    group.file = SocketFile::adopt(path, self.entries[group.entry].mode).ok();
                 }
-                _ if self.admin == Some(*entry) => continue,
-                Address::Tcp(_) => acceptors,
-                Address::Udp(_) => workers,
-            };
-            if sockets.len() < wanted && sockets[0].set_reuse_port(true).is_ok() {
-                let more =
-                    (sockets.len()..wanted).map_while(|_| sockets::listen(address, true).ok());
-                sockets.extend(more.map(Arc::new));
+                Address::Unix(_) => {}
+                _ if self.admin == Some(group.entry) => {}
+                // Workers that share a TCP listener all accept from it, so a failure costs little.
+                Address::Tcp(_) => _ = group.grow(acceptors),
+                // Every socket on such an address would get a copy of every datagram.
+                Address::Udp(address) if sys::is_group_address(address.ip()) => {
+                    group.sockets.truncate(1)
+                }
+                Address::Udp(_) => {
+                    if let Err(error) = group.grow(workers) {
+                        let cure = (group.origin == Origin::Systemd)
+                            .then_some("leave the address out of the socket unit");
+                        warn!(
+                            address = %group.address, readers = group.sockets.len(), %error, cure,
+                            "not every worker reads this UDP address, as it can get no more sockets"
+                        );
+                    }
+                }
             }
         }
     }
@@ -183,11 +190,18 @@ impl ListenerSet {
             .own()
             .filter(|group| !matches!(group.address, Address::Udp(_)));
         let listeners = |group: &Group| {
-            let entrance = group.entry as u8;
+            let (entrance, origin) = (group.entry as u8, group.origin);
             group
                 .share(acceptor, count)
                 .into_iter()
-                .map(move |socket| Listener { socket, entrance })
+                .map(move |socket| Listener {
+                    early_clients: match origin {
+                        Origin::Systemd => EarlyClients::of(&socket),
+                        _ => EarlyClients::default(),
+                    },
+                    socket,
+                    entrance,
+                })
         };
         streams.flat_map(listeners).collect()
     }
@@ -198,6 +212,7 @@ impl ListenerSet {
             .map(|socket| Listener {
                 socket,
                 entrance: 0,
+                early_clients: EarlyClients::default(),
             })
             .collect()
     }
@@ -212,7 +227,16 @@ impl ListenerSet {
         let mut ranked = Vec::new();
         for ((group, address), route) in groups.zip(0..) {
             let listener = ListenerId::of(&self.entries, group.entry);
-            let make = |socket| UdpSocket::new(socket, listener, address, route);
+            let make = |socket| {
+                let reads = if worker >= group.sockets.len() {
+                    Reads::Nothing
+                } else if Arc::ptr_eq(&socket, &group.sockets[0]) {
+                    Reads::All
+                } else {
+                    Reads::Unicast
+                };
+                UdpSocket::new(socket, listener, address, route, reads)
+            };
             ranked.extend(group.share(worker, count).into_iter().map(make).enumerate());
         }
         ranked.sort_by_key(|&(rank, _)| rank);
@@ -276,6 +300,28 @@ impl ListenerSet {
 }
 
 impl Group {
+    /// Adds sockets to the `SO_REUSEPORT` group until it has `wanted`.
+    fn grow(&mut self, wanted: usize) -> io::Result<()> {
+        if self.sockets.len() >= wanted {
+            return Ok(());
+        }
+        let first = self.sockets[0].clone();
+        let was_reusable = first.reuse_port()?;
+        first.set_reuse_port(true)?;
+        let grown = (self.sockets.len()..wanted).try_for_each(|_| {
+            let socket = match self.origin {
+                Origin::Systemd => activated::sibling(&first)?,
+                _ => sockets::listen(&self.address, true)?,
+            };
+            self.sockets.push(socket.into());
+            Ok(())
+        });
+        if self.sockets.len() == 1 {
+            first.set_reuse_port(was_reusable)?; // Or another program could still join.
+        }
+        grown
+    }
+
     /// Every socket is in some share, as closing one would reset its queue, and no share is empty.
     fn share(&self, index: usize, count: usize) -> Vec<Arc<Socket>> {
         self.sockets

@@ -1,5 +1,6 @@
 //! Addresses, sockets and TLS. Nothing here knows about connections or workers.
 
+pub(crate) mod activated;
 pub(crate) mod address;
 pub(crate) mod endpoint;
 pub(crate) mod listener_id;

@@ -1,24 +1,27 @@
 //! Making sockets, with the options that all of a server's have.
 
 use crate::net::address::Address;
-use crate::sys;
-use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use crate::sys::IntOption;
+use socket2::{SockAddr, Socket, Type};
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
 
-/// Finds a vanished peer in about two minutes.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(60))
-    .with_interval(Duration::from_secs(10))
-    .with_retries(6);
+/// The seconds of silence before the first probe, the seconds between probes, and their number.
+/// Together they find a vanished peer in about two minutes.
+pub(super) const KEEPALIVE: [(IntOption, i32); 3] = [
+    (IntOption::TCP_KEEPIDLE, 60),
+    (IntOption::TCP_KEEPINTVL, 10),
+    (IntOption::TCP_KEEPCNT, 6),
+];
 
-/// The kernel lowers both to its maximum.
+/// The kernel lowers this to `net.core.somaxconn`.
 pub(crate) const BACKLOG: i32 = i32::MAX;
-const UDP_BUFFER: usize = 4 << 20;
+/// The kernel lowers this to `net.core.rmem_max`.
+pub(super) const UDP_BUFFER: usize = 4 << 20;
 
 /// A leading `@` makes it abstract.
 pub(crate) fn unix_address(path: &Path) -> io::Result<SockAddr> {
@@ -40,7 +43,10 @@ pub(crate) fn stream(address: &SockAddr) -> io::Result<Socket> {
 /// The sockets that a listener accepts inherit them.
 fn set_tcp_options(socket: &Socket) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)
+    socket.set_keepalive(true)?;
+    KEEPALIVE
+        .iter()
+        .try_for_each(|(option, value)| option.set(socket, *value))
 }
 
 /// For TCP or UDP.
@@ -65,18 +71,28 @@ pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> 
     Ok(socket)
 }
 
-/// Sets what a socket needs, whoever has bound it.
+/// Sets the options of a listener that this process or an earlier one has made.
 pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result<()> {
     socket.set_nonblocking(true)?;
     match address {
         Address::Tcp(_) => set_tcp_options(socket),
-        Address::Udp(address) if address.ip().is_unspecified() => {
-            sys::report_destinations(socket, address.is_ipv6())?;
+        Address::Udp(address) => {
+            report_destinations(socket, *address)?;
             socket.set_recv_buffer_size(UDP_BUFFER)
         }
-        Address::Udp(_) => socket.set_recv_buffer_size(UDP_BUFFER),
         Address::Unix(_) => Ok(()),
     }
+}
+
+/// Has a UDP socket on a wildcard address say which local address each datagram was sent to.
+pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::Result<()> {
+    if !address.ip().to_canonical().is_unspecified() {
+        return Ok(());
+    }
+    if address.is_ipv6() {
+        IntOption::IPV6_RECVPKTINFO.set(socket, 1)?;
+    }
+    IntOption::IP_PKTINFO.set(socket, 1) // A dual-stack socket needs both options.
 }
 
 /// Makes a TCP listener refuse new clients, while those in its queue can still be accepted.

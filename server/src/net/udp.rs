@@ -1,11 +1,11 @@
 //! One worker's UDP socket, and the datagrams that wait to leave it.
 
 use crate::net::listener_id::ListenerId;
-use crate::sys::{self, BATCH, Ends, Outgoing};
+use crate::sys::{self, BATCH, Ends, Inbox, IntOption, Outgoing};
 use socket2::Socket;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
 /// Most that waits for room in the kernel, counting `OVERHEAD` for each datagram.
@@ -45,17 +45,30 @@ struct Run {
     count: usize,
 }
 
+/// Which datagrams a worker takes from a socket, so that each reaches exactly one worker.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reads {
+    All,
+    /// The kernel copies a broadcast or multicast to every socket of a `SO_REUSEPORT` group, so all
+    /// but the first socket ignore those.
+    Unicast,
+    /// Another worker reads the socket, and this one only sends through it.
+    Nothing,
+}
+
 pub(crate) struct UdpSocket {
-    pub(crate) socket: Arc<Socket>,
-    /// The index of the socket that answers its peers.
-    pub(crate) route: u16,
-    pub(crate) listener: ListenerId,
-    pub(crate) address: SocketAddr,
+    socket: Arc<Socket>,
+    /// The index of the socket that answers this one's peers, which is the same on all workers.
+    route: u16,
+    listener: ListenerId,
+    address: SocketAddr,
+    is_dual_stack: bool,
+    reads: Reads,
     runs: VecDeque<Run>,
-    /// Those of `runs`, from `sent` on.
+    /// The payloads of `runs`, from the offset `sent` on.
     bytes: Vec<u8>,
     sent: usize,
-    /// False once the kernel or a device has refused a run.
+    /// False if the kernel or a device cannot cut a packet into datagrams.
     can_segment: bool,
 }
 
@@ -65,18 +78,70 @@ impl UdpSocket {
         listener: ListenerId,
         address: SocketAddr,
         route: u16,
+        reads: Reads,
     ) -> Self {
-        let can_segment = sys::can_segment(&socket);
         Self {
+            // A kernel that lacks the option would send a whole run as one datagram. Zero also
+            // clears a size that the socket's owner has set, which would cut the server's datagrams.
+            can_segment: IntOption::UDP_SEGMENT.set(&socket, 0).is_ok(),
+            is_dual_stack: address.ip() == Ipv6Addr::UNSPECIFIED
+                && socket.only_v6().is_ok_and(|only| !only),
             socket,
             route,
             listener,
             address,
+            reads,
             runs: VecDeque::new(),
             bytes: Vec::new(),
             sent: 0,
-            can_segment,
         }
+    }
+
+    pub(crate) fn socket(&self) -> &Socket {
+        &self.socket
+    }
+
+    pub(crate) fn listener(&self) -> ListenerId {
+        self.listener
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// False if another worker reads the socket. This worker must then only send through it.
+    pub(crate) fn is_read_here(&self) -> bool {
+        self.reads != Reads::Nothing
+    }
+
+    /// Whether the socket has the IP version of `peer`.
+    pub(crate) fn can_reach(&self, peer: SocketAddr) -> bool {
+        self.is_dual_stack || self.address.is_ipv4() == peer.is_ipv4()
+    }
+
+    /// Goes on with the socket of `other`, which has the same address. Queued datagrams stay.
+    pub(crate) fn switch_to(&mut self, other: Self) {
+        (self.socket, self.reads) = (other.socket, other.reads);
+    }
+
+    /// Reads one batch into `inbox`.
+    pub(crate) fn receive<'a>(
+        &self,
+        inbox: &'a mut Inbox,
+    ) -> io::Result<impl Iterator<Item = (UdpPeer, &'a [u8])> + use<'a>> {
+        inbox.receive(&self.socket, self.reads == Reads::All)?;
+        let (listener, socket) = (self.listener, self.route);
+        let with_peer = move |(ends, bytes)| {
+            (
+                UdpPeer {
+                    ends,
+                    listener,
+                    socket,
+                },
+                bytes,
+            )
+        };
+        Ok(inbox.datagrams().map(with_peer))
     }
 
     pub(crate) fn has_output(&self) -> bool {

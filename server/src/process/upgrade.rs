@@ -6,25 +6,21 @@
 
 use crate::error::Result;
 use crate::listen::{Inherited, Origin};
-use crate::sys;
+use crate::sys::{self, UPGRADE_VARIABLE};
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::Socket;
-use std::ffi::OsStr;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, parent_id};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-/// Without the prefix of settings, which would be warned of.
-const VARIABLE: &str = "_CORELOOP_UPGRADE";
 const READY: &str = "\0";
 const FROM_SYSTEMD: &str = "systemd";
 /// Longer than any error.
@@ -42,7 +38,7 @@ pub(crate) struct Program {
 impl Program {
     /// By the path that it was started with, as that may be a link which a deployment moves.
     pub(crate) fn this() -> io::Result<Self> {
-        let given = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+        let given = sys::exec_path().unwrap_or_default();
         let directory = env::current_dir()?;
         let is_descriptor = given.starts_with("/dev/fd") || given.starts_with("/proc");
         let path = Some(directory.join(given)).filter(|path| !is_descriptor && path.is_file());
@@ -70,7 +66,7 @@ pub(crate) struct Attempt {
     sockets: Vec<(Arc<Socket>, String, Origin)>,
     timeout: Option<Duration>,
     ours: UnixStream,
-    theirs: UnixStream,
+    theirs: Arc<Socket>,
     under_way: mpsc::Sender<()>,
 }
 
@@ -92,7 +88,7 @@ impl Upgrade {
                 sockets,
                 timeout,
                 ours,
-                theirs,
+                theirs: Arc::new(theirs.into()),
                 under_way,
             },
         ))
@@ -195,12 +191,15 @@ impl Attempt {
             .arg0(args.next().unwrap_or_default())
             .args(args)
             .current_dir(&self.program.directory);
-        command.env(VARIABLE, description);
+        command.env(UPGRADE_VARIABLE, description);
         for of_this_process in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
             command.env_remove(of_this_process);
         }
-        let fds = self.sockets.iter().map(|(socket, ..)| socket.as_raw_fd());
-        sys::pass_on(&mut command, fds.chain([self.theirs.as_raw_fd()]).collect());
+        let sockets = self.sockets.iter().map(|(socket, ..)| socket);
+        sys::pass_on(
+            &mut command,
+            sockets.chain([&self.theirs]).cloned().collect(),
+        );
         command
     }
 }
@@ -213,7 +212,7 @@ impl Predecessor {
     /// With its sockets. Only its own child finds it, and only once.
     pub(crate) fn find() -> Result<(Option<Self>, Vec<Inherited>)> {
         static FOUND: AtomicBool = AtomicBool::new(false);
-        let description = env::var(VARIABLE).unwrap_or_default();
+        let description = env::var(UPGRADE_VARIABLE).unwrap_or_default();
         let mut parts = description.split(',');
         if parts.next() != Some(&parent_id().to_string()) || FOUND.swap(true, Ordering::Relaxed) {
             return Ok((None, Vec::new()));
@@ -223,7 +222,7 @@ impl Predecessor {
         let sockets = parts.map(|part| match part.splitn(3, '=').collect::<Vec<_>>()[..] {
             [fd, FROM_SYSTEMD, name] => Ok(Inherited::new(take(fd)?, name, Origin::Systemd)?),
             [fd, _, name] => Ok(Inherited::new(take(fd)?, name, Origin::Predecessor)?),
-            _ => Err(format!("{VARIABLE} is malformed").into()),
+            _ => Err(format!("{UPGRADE_VARIABLE} is malformed").into()),
         });
         Ok((
             Some(Self(Arc::new(Some(channel).into()))),

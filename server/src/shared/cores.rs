@@ -1,11 +1,11 @@
 //! How many workers there are, and the core of each.
 
 use crate::error::Error;
-use crate::sys;
 use coreloop_config::{Pin, Threads};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use std::cell::Cell;
 use std::collections::HashMap;
+use std::panic::resume_unwind;
 use std::{fs, io, thread};
 
 /// The cores that this process may use.
@@ -14,31 +14,23 @@ pub(crate) struct Machine {
     allowed: Vec<(usize, String)>,
     /// How many of them the cgroup's quota pays for.
     quota: usize,
-    current: Option<usize>,
+    current: usize,
 }
 
 impl Machine {
     /// Reads the calling thread's mask, so this must come before any pinning.
     pub(crate) fn inspect() -> Self {
-        let with_family = |core: core_affinity::CoreId| {
-            let siblings = format!(
-                "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list",
-                core.id
-            );
+        let with_siblings = |core: usize| {
+            let file = format!("/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list");
             (
-                core.id,
-                fs::read_to_string(siblings).unwrap_or_else(|_| core.id.to_string()),
+                core,
+                fs::read_to_string(file).unwrap_or_else(|_| core.to_string()),
             )
         };
-        let allowed = core_affinity::get_core_ids()
-            .unwrap_or_default()
-            .into_iter()
-            .map(with_family)
-            .collect();
         Self {
-            allowed,
+            allowed: own_cores().into_iter().map(with_siblings).collect(),
             quota: thread::available_parallelism().map_or(1, usize::from),
-            current: sys::current_core(),
+            current: sched_getcpu(),
         }
     }
 
@@ -56,7 +48,7 @@ impl Machine {
             Pin::Auto | Pin::On => self.best_first(workers),
             Pin::Cores(cores) => cores
                 .iter()
-                .map(|&core| self.permit(core))
+                .map(|&core| self.check_listed(core))
                 .collect::<Result<_, _>>()?,
         };
         let mut wrapping = cores.into_iter().cycle();
@@ -69,16 +61,16 @@ impl Machine {
         let here = self
             .allowed
             .iter()
-            .position(|&(core, _)| Some(core) == self.current);
+            .position(|&(core, _)| core == self.current);
         let (before, from_here) = self
             .allowed
             .split_at(here.filter(|_| workers < self.allowed.len()).unwrap_or(0));
         let mut siblings_seen = HashMap::new();
         let mut ranked = Vec::new();
-        for (core, family) in from_here.iter().chain(before) {
+        for (core, siblings) in from_here.iter().chain(before) {
             ranked.push((
                 *siblings_seen
-                    .entry(family)
+                    .entry(siblings)
                     .and_modify(|seen| *seen += 1)
                     .or_insert(0),
                 *core,
@@ -88,18 +80,47 @@ impl Machine {
         ranked.into_iter().map(|(_, core)| core).collect()
     }
 
-    fn permit(&self, core: usize) -> Result<usize, Error> {
-        let allowed: Vec<_> = self.allowed.iter().map(|&(core, _)| core).collect();
-        if allowed.contains(&core) {
+    /// A listed core need not be in the inherited mask, which never has those of `isolcpus=`.
+    fn check_listed(&self, core: usize) -> Result<usize, Error> {
+        if self.allowed.iter().any(|&(allowed, _)| allowed == core) {
             return Ok(core);
         }
-        let cause = io::Error::other(format!(
-            "\"pin\" must choose among {allowed:?}, which this process may use"
-        ));
+        let cause = match reachable_cores() {
+            Ok(reachable) if reachable.contains(&core) => return Ok(core),
+            Ok(reachable) => io::Error::other(format!(
+                "\"pin\" must choose among {reachable:?}, which are online and in this process's cpuset"
+            )),
+            Err(error) => error,
+        };
         Err(Error::cannot(format_args!("pin a worker to core {core}"))(
             cause,
         ))
     }
+}
+
+/// The cores in the calling thread's mask.
+fn own_cores() -> Vec<usize> {
+    let mask = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&core| mask.is_set(core))
+        .collect()
+}
+
+/// The cores that the kernel grants to a thread which asks for all. A short-lived thread asks, so
+/// that the caller's mask stays as it is.
+fn reachable_cores() -> io::Result<Vec<usize>> {
+    let ask = || {
+        sched_setaffinity(None, &mask_of(0..CpuSet::MAX_CPU))?;
+        Ok(own_cores())
+    };
+    let asker = thread::Builder::new().spawn(ask)?;
+    asker.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+fn mask_of(cores: impl IntoIterator<Item = usize>) -> CpuSet {
+    let mut mask = CpuSet::new();
+    cores.into_iter().for_each(|core| mask.set(core));
+    mask
 }
 
 thread_local! {
@@ -135,13 +156,8 @@ pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {
 /// Pins the calling thread.
 pub(crate) fn pin(core: usize) -> Result<(), String> {
     ORIGINAL.set(sched_getaffinity(None).ok());
-    match core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
-        true => Ok(()),
-        false => Err(format!(
-            "cannot pin to core {core}: {}; set pin = false",
-            io::Error::last_os_error()
-        )),
-    }
+    sched_setaffinity(None, &mask_of([core]))
+        .map_err(|error| format!("cannot pin to core {core}: {error}; set pin = false"))
 }
 
 #[cfg(test)]
@@ -156,7 +172,7 @@ mod tests {
         Machine {
             allowed,
             quota,
-            current: Some(5),
+            current: 5,
         }
         .plan(threads, &pin)
         .unwrap()

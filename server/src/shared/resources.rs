@@ -1,8 +1,8 @@
 //! The limits that are "auto": what the process's descriptors and memory allow.
 
 use crate::conn::ConnId;
-use crate::sys;
 use coreloop_config::Limits;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::path::Path;
 use std::{fs, io};
 use tracing::warn;
@@ -20,19 +20,21 @@ pub(crate) struct Resources {
 
 impl Resources {
     /// The process will open `more_files` besides those it has.
-    pub(crate) fn inspect(more_files: usize) -> io::Result<Self> {
-        let file_limit = sys::open_file_limit()?;
+    pub(crate) fn inspect(more_files: usize) -> Self {
+        let file_limit = getrlimit(Resource::Nofile).current;
+        let file_limit = file_limit
+            .and_then(|limit| limit.try_into().ok())
+            .unwrap_or(usize::MAX);
         let open = fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
         let reserve = (file_limit / 8).clamp(RESERVE.0, RESERVE.1);
         let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        Ok(Self {
+        Self {
             file_limit,
             connections: file_limit
                 .saturating_sub(open + more_files + reserve)
                 .clamp(1, ConnId::SLOTS / 2),
-            memory: cgroup_memory(&groups, Path::new("/sys/fs/cgroup"))
-                .min(sys::physical_memory()?),
-        })
+            memory: cgroup_memory(&groups, Path::new("/sys/fs/cgroup")).min(physical_memory()),
+        }
     }
 
     pub(crate) fn max_connections(self, limits: &Limits) -> usize {
@@ -55,6 +57,18 @@ impl Resources {
     pub(crate) fn max_buffered(self, limits: &Limits) -> usize {
         limits.max_buffered.unwrap_or(self.memory / 4)
     }
+}
+
+/// Raises the soft limit to the hard one.
+pub(crate) fn raise_open_file_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}
+
+fn physical_memory() -> usize {
+    let system = rustix::system::sysinfo();
+    (system.totalram as usize).saturating_mul(system.mem_unit as usize)
 }
 
 /// The lowest memory limit of the process's groups and their parents, in either cgroup version.

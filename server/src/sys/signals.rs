@@ -4,7 +4,7 @@ use rustix::io::Errno;
 use std::mem::MaybeUninit;
 use std::{mem, ptr};
 
-/// Keeps all signals away from this thread. A write to a broken pipe then only fails.
+/// Keeps all signals away from this thread. A write to a broken pipe then fails with `EPIPE`.
 pub(crate) fn block_signals() {
     let mut all = MaybeUninit::uninit();
     // SAFETY: the first call initialises the set that the second reads; the last may be null.
@@ -14,8 +14,8 @@ pub(crate) fn block_signals() {
     }
 }
 
-/// Runs `send`, which tries to send `len` bytes and has no flag against SIGPIPE. The mask is put
-/// back, since child processes would inherit it.
+/// Runs `send`, which tries to send `len` bytes with a call that has no `MSG_NOSIGNAL`. SIGPIPE is
+/// blocked only meanwhile, since child processes inherit the mask.
 pub(crate) fn without_sigpipe(
     len: usize,
     send: impl FnOnce() -> Result<usize, Errno>,
@@ -28,7 +28,7 @@ pub(crate) fn without_sigpipe(
         (pipe, before)
     };
     let sent = send();
-    // SAFETY: as above, and all zeros is a timeout of none.
+    // SAFETY: as above, and all zeros is a timeout that doesn't wait.
     unsafe {
         // A call that broke half-way raises the signal, and still returns a count.
         if sent != Ok(len) && sent != Err(Errno::AGAIN) {
