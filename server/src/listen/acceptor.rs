@@ -1,6 +1,7 @@
 //! Accepting, and pausing it when there is no room. The dispatcher or each worker has one of these.
 
 use super::limiter::ConnLimiter;
+use crate::net::activated::EarlyClients;
 use crate::net::address::PackedAddress;
 use crate::net::socket::Channel;
 use crate::observe::log::Throttle;
@@ -21,6 +22,7 @@ pub(crate) struct Listener {
     pub(super) socket: Arc<Socket>,
     /// The index of its settings.
     pub(super) entrance: u8,
+    pub(super) early_clients: EarlyClients,
 }
 
 /// A socket that has a seat.
@@ -66,6 +68,7 @@ impl Acceptor {
         let accepted = listener
             .socket
             .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+            .inspect(|(socket, _)| listener.early_clients.prepare(socket))
             .map(|(socket, peer)| Accepted {
                 channel: Channel::Socket(socket),
                 peer: PackedAddress::new(&peer),

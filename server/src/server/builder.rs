@@ -8,7 +8,7 @@ use crate::process::upgrade::Predecessor;
 use crate::server::dispatcher::{Launch, Process};
 use crate::server::running::Running;
 use crate::shared::environment::Environment;
-use crate::sys;
+use crate::shared::resources;
 use crate::worker::{Service, Stateless, Worker};
 use coreloop_config::Config;
 use std::io;
@@ -61,7 +61,7 @@ impl Server {
         self.config.validate()?;
         let log = log::install_unless_subscribed(&self.config.log)?;
         panics::install_hook();
-        if let Err(error) = sys::raise_open_file_limit() {
+        if let Err(error) = resources::raise_open_file_limit() {
             tracing::warn!(%error, "cannot raise the open-file limit");
         }
         let process = Process::take_over(log, predecessor, sockets)?;

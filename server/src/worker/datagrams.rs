@@ -5,7 +5,7 @@ use crate::net::listener_id::ListenerId;
 use crate::net::udp::{UdpPeer, UdpSocket};
 use crate::observe::log::Throttle;
 use crate::observe::metrics::Activity;
-use crate::sys::{BATCH, Ends, Inbox};
+use crate::sys::{Ends, Inbox};
 use coreloop_loop::{Handler, Interest, Loop, Time};
 use std::io;
 use std::net::SocketAddr;
@@ -51,8 +51,9 @@ impl Datagrams {
         for (udp, index) in sockets.into_iter().zip(0..) {
             match self.sockets.get_mut(index) {
                 Some(early) => {
-                    let _ = lp.unwatch(&early.udp.socket, FIRST_TOKEN + index as u64);
-                    (early.udp.socket, early.interest) = (udp.socket, None);
+                    let _ = lp.unwatch(early.udp.socket(), FIRST_TOKEN + index as u64);
+                    early.udp.switch_to(udp);
+                    early.interest = None;
                 }
                 None => self.sockets.push(Watched {
                     udp,
@@ -83,18 +84,18 @@ impl Datagrams {
             let wanted = udp
                 .has_output()
                 .then_some(Interest::WRITE)
-                .or(self.is_reading.then_some(Interest::READ));
+                .or((self.is_reading && udp.is_read_here()).then_some(Interest::READ));
             let changed = match wanted {
                 _ if wanted == *interest => continue,
-                Some(wanted) => lp.watch(&udp.socket, token, wanted),
-                None => lp.unwatch(&udp.socket, token),
+                Some(wanted) => lp.watch(udp.socket(), token, wanted),
+                None => lp.unwatch(udp.socket(), token),
             };
             match changed {
                 Ok(()) => *interest = wanted,
                 Err(error) => complain(
                     &mut self.warnings,
                     lp.now(),
-                    udp.address,
+                    udp.address(),
                     &error,
                     "cannot watch a UDP socket",
                 ),
@@ -152,9 +153,8 @@ impl<S: Service> Worker<'_, S> {
 
     /// A peer that has not spoken first. `None` if `listener` has no UDP address of its IP version.
     pub fn udp_peer(&self, listener: ListenerId, address: SocketAddr) -> Option<UdpPeer> {
-        let suits = |Watched { udp, .. }: &Watched| {
-            udp.listener == listener && udp.address.is_ipv4() == address.is_ipv4()
-        };
+        let suits =
+            |Watched { udp, .. }: &Watched| udp.listener() == listener && udp.can_reach(address);
         let socket = self.core.datagrams.sockets.iter().position(suits)? as u16;
         Some(UdpPeer {
             ends: Ends {
@@ -179,7 +179,9 @@ impl<S: Service> Host<S> {
     /// Delivers what has arrived, and no more. Answers can still be sent.
     pub(super) fn stop_reading_datagrams(&mut self, lp: &mut Loop<Self>) {
         for index in 0..self.core.datagrams.sockets.len() {
-            self.read_datagrams(lp, index, BATCHES_AT_CLOSE);
+            if self.core.datagrams.sockets[index].udp.is_read_here() {
+                self.read_datagrams(lp, index, BATCHES_AT_CLOSE);
+            }
         }
         self.core.datagrams.is_reading = false;
     }
@@ -187,23 +189,11 @@ impl<S: Service> Host<S> {
     fn read_datagrams(&mut self, lp: &mut Loop<Self>, index: usize, batches: usize) {
         let mut inbox = self.core.datagrams.inbox.take().unwrap_or_else(Inbox::new);
         for _ in 0..batches {
-            let UdpSocket {
-                ref socket,
-                listener,
-                route,
-                ..
-            } = self.core.datagrams.sockets[index].udp;
             // Any error but "nothing there" belongs to one datagram, and epoll reports the next.
-            let Ok(batch) = inbox.receive(socket) else {
+            let Ok(batch) = self.core.datagrams.sockets[index].udp.receive(&mut inbox) else {
                 break;
             };
-            let is_last = batch.len() < BATCH;
-            for (ends, bytes) in batch {
-                let peer = UdpPeer {
-                    ends,
-                    listener,
-                    socket: route,
-                };
+            for (peer, bytes) in batch {
                 self.core.vitals.datagrams.add(1);
                 self.table.common.received += bytes.len() as u64;
                 if let Some(Err(error)) = self.call(lp, Activity::Datagram, |service, worker| {
@@ -212,13 +202,13 @@ impl<S: Service> Host<S> {
                     complain(
                         &mut self.core.datagrams.warnings,
                         lp.now(),
-                        ends.peer,
+                        peer.address(),
                         &*error,
                         "dropped a datagram",
                     );
                 }
             }
-            if is_last {
+            if !inbox.was_filled() {
                 break;
             }
         }

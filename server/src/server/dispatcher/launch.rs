@@ -54,8 +54,7 @@ impl<S: Service> Launch<S> {
             false => ListenerSet::default(),
         };
 
-        let resources = Resources::inspect(files_to_come(config, cores.len(), &bound.addresses()))
-            .map_err(Error::cannot("read the process's limits"))?;
+        let resources = Resources::inspect(files_to_come(config, cores.len(), &bound.addresses()));
         crew.set_limits(&config.limits, resources);
         let log = process.as_ref().and_then(|process| process.log.clone());
         let reloader = Arc::new(Reloader::new(&crew, home, resources, log));

@@ -2,25 +2,19 @@
 
 use super::{Dispatcher, Stage};
 use crate::error::Error;
-use crate::listen::{Inherited, Origin};
-use crate::net::sockets;
+use crate::listen::Inherited;
 use crate::observe::log::{self, LogLayer};
 use crate::process::signals::{Signal, Signals};
+use crate::process::systemd::{activated_sockets, send_notice};
 use crate::process::upgrade::{Predecessor, Program, Upgrade};
-use crate::sys;
 use crate::worker::Service;
 use coreloop_loop::{Interest, Loop};
 use sd_notify::NotifyState;
-use socket2::{Domain, Socket, Type};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-use std::{env, io, mem};
+use std::{io, mem};
 use tracing::{error, warn};
 
 /// Listeners take the low tokens.
 pub(super) const SIGNALS: u64 = 1 << 32;
-/// A lost notice may get the server killed, but nobody is accepted during this wait.
-const NOTICE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Process {
     pub(super) log: Option<LogLayer>,
@@ -57,29 +51,6 @@ impl Process {
     pub(super) fn take_sockets(&mut self) -> Vec<Inherited> {
         mem::take(&mut self.sockets)
     }
-}
-
-fn activated_sockets() -> io::Result<Vec<Inherited>> {
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    if TAKEN.swap(true, Ordering::Relaxed) {
-        return Ok(Vec::new());
-    }
-    let inherit =
-        |(fd, name): (_, String)| Inherited::new(sys::inherit(fd)?.into(), &name, Origin::Systemd);
-    sd_notify::listen_fds_with_names()?.map(inherit).collect()
-}
-
-/// `sd_notify::notify` knows no abstract socket, and would wait for ever for room in the queue.
-fn send_notice(states: &[NotifyState]) -> io::Result<()> {
-    let Some(path) = env::var_os("NOTIFY_SOCKET") else {
-        return Ok(());
-    };
-    let notice: String = states.iter().map(|state| format!("{state}\n")).collect();
-    let socket = Socket::new(Domain::UNIX, Type::DGRAM, None)?;
-    socket.set_write_timeout(Some(NOTICE_PATIENCE))?;
-    socket
-        .send_to(notice.as_bytes(), &sockets::unix_address(path.as_ref())?)
-        .map(drop)
 }
 
 impl<S: Service> Dispatcher<S> {
