@@ -26,7 +26,7 @@ impl Idle {
         Self::times(u64::MAX)
     }
 
-    /// Runs at most this often.
+    /// Runs at most this many times.
     pub fn times(times: u64) -> Self {
         let pause = Duration::from_millis(10);
         Self {
@@ -68,14 +68,14 @@ pub struct IdleId(TimerId);
 pub(crate) struct Entry<T> {
     pub(crate) work: T,
     how: Idle,
-    /// Its place in `overdue`.
-    patience: TimerId,
+    /// The entry's id in `overdue`.
+    overdue_id: TimerId,
 }
 
 pub(crate) struct IdleList<T> {
     /// Entries, by the time from which they may run.
     ready: Queue<Entry<T>>,
-    /// Ids in `ready`, by the time at which they must.
+    /// The ids of the entries in `ready`, by the time at which they must run.
     overdue: Queue<TimerId>,
 }
 
@@ -96,7 +96,7 @@ impl<T> IdleList<T> {
             Entry {
                 work,
                 how,
-                patience: TimerId::GONE,
+                overdue_id: TimerId::GONE,
             },
         );
         self.limit_delay(id, from);
@@ -105,7 +105,7 @@ impl<T> IdleList<T> {
 
     pub(crate) fn remove(&mut self, IdleId(id): IdleId) -> bool {
         if let Some(entry) = self.ready.get_mut(id) {
-            self.overdue.remove(entry.patience);
+            self.overdue.remove(entry.overdue_id);
         }
         self.ready.remove(id)
     }
@@ -116,7 +116,7 @@ impl<T> IdleList<T> {
         self.ready.earliest()
     }
 
-    /// Lines up the entries to run in this turn, longest waiting first.
+    /// Selects the entries to run in this turn, longest waiting first.
     pub(crate) fn collect(&mut self, now: Time, loop_is_idle: bool, steps: usize) {
         if loop_is_idle {
             self.ready.collect_due(now, steps);
@@ -128,10 +128,10 @@ impl<T> IdleList<T> {
         }
     }
 
-    /// The next entry in line. Give it back with [`finish`](Self::finish).
+    /// The next selected entry, which the caller must give back with [`finish`](Self::finish).
     pub(crate) fn take(&mut self) -> Option<(IdleId, Entry<T>)> {
         let (due, entry) = self.ready.take_due()?;
-        self.overdue.remove(entry.patience);
+        self.overdue.remove(entry.overdue_id);
         Some((IdleId(due.id), entry))
     }
 
@@ -149,7 +149,7 @@ impl<T> IdleList<T> {
 
     fn limit_delay(&mut self, id: TimerId, from: Time) {
         if let Some(entry) = self.ready.get_mut(id) {
-            entry.patience = self.overdue.insert(from + entry.how.max_delay, id);
+            entry.overdue_id = self.overdue.insert(from + entry.how.max_delay, id);
         }
     }
 }

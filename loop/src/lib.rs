@@ -30,8 +30,8 @@
 //! ```
 
 mod event_loop;
-mod gate;
 mod idle;
+mod mailbox_state;
 mod poller;
 mod readiness;
 mod refused;
@@ -39,7 +39,7 @@ mod sys;
 mod time;
 mod timer;
 
-// The gate takes its primitives from here, so that a test can swap in loom's.
+// `MailboxState` takes its primitives from here, so that a test can swap in loom's.
 use std::sync;
 
 pub use event_loop::{Batch, Handle, Handler, Loop, Mailbox};

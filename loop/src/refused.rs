@@ -38,7 +38,8 @@ impl<T> fmt::Display for Refused<T> {
     }
 }
 
-// As a message, for `main` and `unwrap`, and because the value may be a closure.
+// Prints the message, which suits `main` and `unwrap`. The value may be a closure, and has no
+// `Debug` then.
 impl<T> fmt::Debug for Refused<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 
 /// A point on a monotonic [`Clock`], to the nanosecond.
 ///
-/// Unlike an [`Instant`], it takes 8 bytes, follows a manual clock in tests, and saturates:
+/// Unlike an [`Instant`], a `Time` takes 8 bytes, follows a manual clock in tests, and saturates:
 /// `time + Duration::MAX` is [`Time::NEVER`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub(crate) u64);
 
 impl Time {
     /// Later than any clock will read.
-    pub const NEVER: Self = Self(u64::MAX - 1); // The timer queue keeps the last value as a mark.
+    pub const NEVER: Self = Self(u64::MAX - 1); // `u64::MAX` marks a timer that is not queued.
 }
 
 #[inline]
@@ -31,7 +31,7 @@ impl Add<Duration> for Time {
 
     #[inline]
     fn add(self, duration: Duration) -> Self {
-        // Below a century each, the sum needs no care.
+        // If both are below about a century, the sum cannot overflow.
         if duration.as_secs() >> 32 | self.0 >> 62 == 0 {
             return Self(self.0 + duration.as_nanos() as u64);
         }
@@ -109,7 +109,7 @@ impl Clock {
 
     /// A clock for tests, which moves only by [`advance`](Self::advance).
     ///
-    /// It wakes no loop: step the loop with [`turn`](crate::Loop::turn).
+    /// Advancing the clock wakes no loop: step the loop with [`turn`](crate::Loop::turn).
     pub fn manual() -> Self {
         Self {
             manual: Some(Arc::default()),
@@ -126,7 +126,7 @@ impl Clock {
         )
     }
 
-    /// Moves a manual clock forward. It stops short of [`Time::NEVER`].
+    /// Moves a manual clock forward, at most to just before [`Time::NEVER`].
     ///
     /// # Panics
     ///

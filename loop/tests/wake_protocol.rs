@@ -1,60 +1,60 @@
-//! The mailbox's gate, under every interleaving and reordering that loom can find.
-//! A lost wake-up shows as a deadlock.
+//! The mailbox's state, under every interleaving and reordering that loom can find. A lost wake-up
+//! shows as a deadlock.
 
-#[path = "../src/gate.rs"]
-mod gate;
+#[path = "../src/mailbox_state.rs"]
+mod mailbox_state;
 
 use coreloop_loop::{Refusal, Refused};
-use gate::{Gate, WhenFull};
 use loom::sync::{self, Arc, Condvar, Mutex};
 use loom::thread;
+use mailbox_state::{MailboxState, WhenFull};
 
 /// The mail is a counter, and the loop takes one post in each turn.
 struct Model {
-    gate: Gate<usize>,
-    rung: Mutex<bool>,
-    bell: Condvar,
+    state: MailboxState<usize>,
+    woken: Mutex<bool>,
+    waker: Condvar,
 }
 
 impl Model {
     fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self {
-            gate: Gate::new(limit, 0),
-            rung: Mutex::new(false),
-            bell: Condvar::new(),
+            state: MailboxState::new(limit, 0),
+            woken: Mutex::new(false),
+            waker: Condvar::new(),
         })
     }
 
-    fn ring_if(&self, must_wake: bool) {
+    fn wake_if(&self, must_wake: bool) {
         if must_wake {
-            *self.rung.lock().unwrap() = true;
-            self.bell.notify_one();
+            *self.woken.lock().unwrap() = true;
+            self.waker.notify_one();
         }
     }
 
     fn post(&self, when_full: WhenFull) -> bool {
-        let entered = self.gate.enter(1, when_full, 1, |mail, n| *mail += n);
-        entered.map(|must_wake| self.ring_if(must_wake)).is_ok()
+        let entered = self.state.add_posts(1, when_full, 1, |mail, n| *mail += n);
+        entered.map(|must_wake| self.wake_if(must_wake)).is_ok()
     }
 
     fn stop(&self) {
-        self.ring_if(self.gate.close());
+        self.wake_if(self.state.close());
     }
 
-    /// Turns until the gate is finished or `enough` posts are in, and returns their number.
+    /// Turns until the mailbox is finished or `enough` posts are in, and returns their number.
     fn run(&self, enough: usize) -> usize {
         let mut taken = 0;
-        while taken < enough && !self.gate.is_finished() {
-            if self.gate.may_sleep() {
-                let mut rung = self.rung.lock().unwrap();
-                while !*rung {
-                    rung = self.bell.wait(rung).unwrap();
+        while taken < enough && !self.state.is_finished() {
+            if self.state.may_sleep() {
+                let mut woken = self.woken.lock().unwrap();
+                while !*woken {
+                    woken = self.waker.wait(woken).unwrap();
                 }
-                *rung = false;
+                *woken = false;
             }
-            self.gate.woke();
-            if self.gate.has_posts() {
-                self.gate.leave(|mail| (1, *mail -= 1));
+            self.state.woke();
+            if self.state.has_posts() {
+                self.state.take_posts(|mail| (1, *mail -= 1));
                 taken += 1;
             }
         }
@@ -78,7 +78,7 @@ fn no_post_is_slept_through() {
     explore(|| {
         let model = Model::new(8);
         let senders = [(); 2].map(|()| spawn(&model, |model| model.post(WhenFull::Refuse)));
-        assert_eq!((model.run(2), model.gate.posts()), (2, 0));
+        assert_eq!((model.run(2), model.state.posts()), (2, 0));
         assert!(senders.into_iter().all(|sender| sender.join().unwrap()));
     });
 }

@@ -1,10 +1,10 @@
 //! The mailbox, from the senders' side.
 
+use super::chunks::{Batch, ChunkWriter};
 use super::mail::Shared;
-use super::parcels::{Batch, Packing};
 use super::timers::{Callback, Repeat, repeat};
 use super::{Handler, Loop};
-use crate::gate::WhenFull;
+use crate::mailbox_state::WhenFull;
 use crate::refused::{Refusal, Refused};
 use crate::sys::Task;
 use crate::time::When;
@@ -66,10 +66,10 @@ impl<H: Handler> Handle<H> {
         self.post_with(f, |handler, lp, f| f(handler, lp))
     }
 
-    /// Posts all of `batch`, to be delivered in one turn, and leaves it empty; or posts none.
-    /// It needs room for one post only.
+    /// Posts all of `batch`, to be delivered in one turn, and leaves `batch` empty. If the mailbox
+    /// refuses, nothing is posted. A batch needs room for one post only.
     pub fn post_batch(&self, batch: &mut Batch<H>) -> Result<(), Refusal> {
-        self.enter(batch.len(), self.when_full, batch, Packing::add_batch)
+        self.add_posts(batch.len(), self.when_full, batch, ChunkWriter::add_batch)
             .map_err(|refused| refused.why)
     }
 
@@ -89,51 +89,52 @@ impl<H: Handler> Handle<H> {
         self.every_with(interval, f, |handler, lp, f| f(handler, lp))
     }
 
-    /// Like [`Loop::reset`]. The timer may fire before the loop reads this.
+    /// Like [`Loop::reset`], but the timer may fire before the request reaches the loop.
     pub fn reset(&self, id: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
         let deadline = self.shared.clock.deadline(when.into());
         self.post(move |_, lp| _ = lp.timers.reset(id, deadline))
             .map_err(|refused| refused.why)
     }
 
-    /// Like [`Loop::cancel`]. The timer may fire before the loop reads this. Needs no room.
+    /// Like [`Loop::cancel`], but the timer may fire before the request reaches the loop. A full
+    /// mailbox does not refuse this.
     pub fn cancel(&self, id: TimerId) {
-        let _ = self.enter(1, WhenFull::Exceed, id, |packing, id| {
-            packing.add(move |_, lp| _ = lp.timers.cancel(id))
+        let _ = self.add_posts(1, WhenFull::Exceed, id, |writer, id| {
+            writer.add(move |_, lp| _ = lp.timers.cancel(id))
         });
     }
 
     /// How many posts wait in the mailbox.
     pub fn queued(&self) -> usize {
-        self.shared.gate.posts()
+        self.shared.state.posts()
     }
 
-    /// Like [`Loop::stop`]. Needs no room.
+    /// Like [`Loop::stop`]. A full mailbox does not refuse this.
     pub fn stop(&self) {
-        if self.shared.gate.close() {
-            self.shared.bell.wake();
+        if self.shared.state.close() {
+            self.shared.waker.wake();
         }
     }
 
     #[inline]
-    fn enter<T>(
+    fn add_posts<T>(
         &self,
         posts: usize,
         when_full: WhenFull,
         value: T,
-        add: impl FnOnce(&mut Packing<H>, T),
+        add: impl FnOnce(&mut ChunkWriter<H>, T),
     ) -> Result<(), Refused<T>> {
         let when_full = match when_full {
-            WhenFull::Wait if TURNING.get() => WhenFull::Refuse,
+            WhenFull::Wait if IN_TURN.get() => WhenFull::Refuse,
             other => other,
         };
-        if self.shared.gate.enter(posts, when_full, value, add)? {
-            self.shared.bell.wake();
+        if self.shared.state.add_posts(posts, when_full, value, add)? {
+            self.shared.waker.wake();
         }
         Ok(())
     }
 
-    /// The callback is made on the loop's thread, as it is not `Send`.
+    /// `make` builds the callback on the loop's thread, since a callback is not `Send`.
     fn set_timer<T: Send + 'static>(
         &self,
         when: When,
@@ -141,11 +142,11 @@ impl<H: Handler> Handle<H> {
         make: impl FnOnce(TimerId, T) -> Callback<H> + Send + 'static,
     ) -> Result<TimerId, Refused<T>> {
         let (id, deadline) = (TimerId::remote(), self.shared.clock.deadline(when));
-        self.enter(1, self.when_full, value, |packing, value| {
-            packing
-                .adoptions
-                .push(move |(), lp| lp.timers.adopt(id, make(id, value)));
-            packing.add(move |_, lp| lp.timers.start(id, deadline));
+        self.add_posts(1, self.when_full, value, |writer, value| {
+            writer
+                .registrations
+                .push(move |(), lp| lp.timers.register(id, make(id, value)));
+            writer.add(move |_, lp| lp.timers.start(id, deadline));
         })?;
         Ok(id)
     }
@@ -153,7 +154,8 @@ impl<H: Handler> Handle<H> {
 
 /// # With a value
 ///
-/// These pass `value` on to `f`, and hand back that alone if they are refused.
+/// These calls pass `value` on to `f`. If the mailbox refuses, they hand back `value` without the
+/// closure.
 impl<H: Handler> Handle<H> {
     /// Like [`post`](Self::post).
     #[inline]
@@ -162,8 +164,8 @@ impl<H: Handler> Handle<H> {
         value: T,
         f: impl FnOnce(&mut H, &mut Loop<H>, T) + Send + 'static,
     ) -> Result<(), Refused<T>> {
-        self.enter(1, self.when_full, value, |packing, value| {
-            packing.add(|handler, lp| f(handler, lp, value))
+        self.add_posts(1, self.when_full, value, |writer, value| {
+            writer.add(|handler, lp| f(handler, lp, value))
         })
     }
 
@@ -222,22 +224,22 @@ impl<H: Handler> fmt::Debug for Handle<H> {
 }
 
 thread_local! {
-    static TURNING: Cell<bool> = const { Cell::new(false) };
+    static IN_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Marks this thread as being inside a turn, where it must not wait for room.
-pub(super) struct Turning(bool);
+pub(super) struct InTurnGuard(bool);
 
-impl Turning {
+impl InTurnGuard {
     #[inline]
     pub(super) fn begin() -> Self {
-        Self(TURNING.replace(true))
+        Self(IN_TURN.replace(true))
     }
 }
 
-impl Drop for Turning {
+impl Drop for InTurnGuard {
     #[inline]
     fn drop(&mut self) {
-        TURNING.set(self.0);
+        IN_TURN.set(self.0);
     }
 }

@@ -19,7 +19,7 @@ impl<H: Handler> Loop<H> {
             .add(self.clock.deadline(how.first), how, Box::new(work))
     }
 
-    /// Removes an idle entry, also from its own callback. False if it is gone.
+    /// Removes an idle entry, also from its own callback. False if the entry is gone already.
     pub fn cancel_idle(&mut self, id: IdleId) -> bool {
         self.idle.remove(id)
     }

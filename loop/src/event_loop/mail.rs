@@ -1,8 +1,8 @@
 //! The second phase: the mailbox, from the loop's side.
 
-use super::parcels::{Adoptions, Packing, Parcel};
+use super::chunks::{Chunk, ChunkWriter, TimerRegistrations};
 use super::{Handle, Handler, Loop};
-use crate::gate::Gate;
+use crate::mailbox_state::MailboxState;
 use crate::sys::{EventFd, Tasks};
 use crate::time::{Clock, Time};
 use crossbeam_channel::Receiver;
@@ -10,28 +10,30 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, hint, io, mem};
 
-/// A parcel with this many single posts shows a sender in full flow.
-const FLOW: usize = 4;
-/// How long such a sender is left to fill the next one. Each visit costs it several cache misses.
-const FILLING: Duration = Duration::from_micros(5);
+/// A chunk with this many single posts shows that a sender is posting without pause.
+const BUSY_SENDER_POSTS: usize = 4;
+/// How long an otherwise idle loop lets such a sender fill the next chunk. Each time the loop takes
+/// a chunk, the sender has several cache misses.
+const FILL_TIME: Duration = Duration::from_micros(5);
 
 /// What a loop and its handles have in common.
 pub(super) struct Shared<H: Handler> {
-    pub(super) gate: Gate<Packing<H>>,
-    pub(super) bell: EventFd,
+    pub(super) state: MailboxState<ChunkWriter<H>>,
+    pub(super) waker: EventFd,
     pub(super) clock: Clock,
 }
 
 /// A loop's mailbox, made ahead of the loop.
 ///
-/// It is `Send`, so that handles can be shared out before the loop's own thread calls
-/// [`Loop::with_mailbox`]. Dropping it refuses all later posts.
+/// A mailbox is `Send`, so that handles can be shared out before the loop's own thread calls
+/// [`Loop::with_mailbox`]. Once the mailbox is dropped, all posts are refused.
 pub struct Mailbox<H: Handler> {
     pub(super) shared: Arc<Shared<H>>,
-    channel: Receiver<Parcel<H>>,
-    /// Being delivered. Between turns it is empty, unless a callback has panicked.
-    pub(super) parcel: Parcel<H>,
-    adoptions: Adoptions<H>,
+    channel: Receiver<Chunk<H>>,
+    /// The posts that are being delivered. Between turns this is empty, unless a callback has
+    /// panicked.
+    pub(super) chunk: Chunk<H>,
+    registrations: TimerRegistrations<H>,
     filling_until: Option<Time>,
 }
 
@@ -39,16 +41,16 @@ impl<H: Handler> Mailbox<H> {
     /// A mailbox in which `limit` posts can wait (at least one), for a loop that runs on `clock`.
     pub fn new(limit: usize, clock: Clock) -> io::Result<Self> {
         let (sender, channel) = crossbeam_channel::unbounded();
-        let gate = Gate::new(limit.max(1), Packing::new(sender));
+        let state = MailboxState::new(limit.max(1), ChunkWriter::new(sender));
         Ok(Self {
             shared: Arc::new(Shared {
-                gate,
-                bell: EventFd::new()?,
+                state,
+                waker: EventFd::new()?,
                 clock,
             }),
             channel,
-            parcel: Parcel::default(),
-            adoptions: Adoptions::default(),
+            chunk: Chunk::default(),
+            registrations: TimerRegistrations::default(),
             filling_until: None,
         })
     }
@@ -58,23 +60,24 @@ impl<H: Handler> Mailbox<H> {
         Handle::new(self.shared.clone())
     }
 
-    /// Exchanges the empty parcel for the next one.
+    /// Exchanges the empty chunk for the next one.
     fn fetch(&mut self) {
         let mut singles = 0;
-        self.parcel = self.shared.gate.leave(|packing| {
-            packing.recycle(mem::take(&mut self.parcel));
-            self.adoptions.append(&mut packing.adoptions);
+        self.chunk = self.shared.state.take_posts(|writer| {
+            writer.recycle(mem::take(&mut self.chunk));
+            self.registrations.append(&mut writer.registrations);
             if self.channel.is_empty() {
-                singles = packing.singles();
-                packing.send_off();
+                singles = writer.singles();
+                writer.send_open_chunk();
             }
-            let parcel = self.channel.try_recv().unwrap_or_default();
-            (parcel.len(), parcel)
+            let chunk = self.channel.try_recv().unwrap_or_default();
+            (chunk.len(), chunk)
         });
-        self.filling_until = (singles >= FLOW).then(|| Clock::system().now() + FILLING);
+        self.filling_until =
+            (singles >= BUSY_SENDER_POSTS).then(|| Clock::system().now() + FILL_TIME);
     }
 
-    fn let_fill(&self) {
+    fn wait_for_fill(&self) {
         let is_filling = |until| self.channel.is_empty() && Clock::system().now() < until;
         while self.filling_until.is_some_and(is_filling) {
             hint::spin_loop();
@@ -84,10 +87,10 @@ impl<H: Handler> Mailbox<H> {
 
 impl<H: Handler> Drop for Mailbox<H> {
     fn drop(&mut self) {
-        self.shared.gate.close();
+        self.shared.state.close();
         // Handles may live on, and must not keep the mail alive.
-        while self.shared.gate.has_posts() {
-            self.parcel = Parcel::default();
+        while self.shared.state.has_posts() {
+            self.chunk = Chunk::default();
             self.fetch();
         }
     }
@@ -102,32 +105,35 @@ impl<H: Handler> fmt::Debug for Mailbox<H> {
 impl<H: Handler> Loop<H> {
     #[inline]
     pub(super) fn deliver_mail(&mut self, handler: &mut H, busy: bool) -> bool {
-        if self.mailbox.parcel.is_empty() {
-            if !self.mailbox.shared.gate.has_posts() {
+        if self.mailbox.chunk.is_empty() {
+            if !self.mailbox.shared.state.has_posts() {
                 return false;
             }
             if !busy {
-                self.mailbox.let_fill();
+                self.mailbox.wait_for_fill();
             }
             self.mailbox.fetch();
-            self.run_adoptions();
+            self.run_registrations();
         }
-        while Tasks::run_first(handler, self, |lp| &mut lp.mailbox.parcel) {}
+        while Tasks::run_first(handler, self, |lp| &mut lp.mailbox.chunk) {}
         true
     }
 
-    /// Makes the timers in the mailbox known, and leaves all posts in their order.
-    pub(super) fn adopt_timers(&mut self) {
+    /// Registers the timers that handles have set and whose posts are still in the mailbox. The
+    /// posts stay in their order.
+    pub(super) fn register_pending_timers(&mut self) {
         let Mailbox {
-            shared, adoptions, ..
+            shared,
+            registrations,
+            ..
         } = &mut self.mailbox;
         shared
-            .gate
-            .leave(|packing| (0, adoptions.append(&mut packing.adoptions)));
-        self.run_adoptions();
+            .state
+            .take_posts(|writer| (0, registrations.append(&mut writer.registrations)));
+        self.run_registrations();
     }
 
-    fn run_adoptions(&mut self) {
-        while Tasks::run_first(&mut (), self, |lp| &mut lp.mailbox.adoptions) {}
+    fn run_registrations(&mut self) {
+        while Tasks::run_first(&mut (), self, |lp| &mut lp.mailbox.registrations) {}
     }
 }

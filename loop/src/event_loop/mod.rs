@@ -1,9 +1,9 @@
 //! The loop and its turn. Each phase has its own file, with the calls that feed it.
 
+mod chunks;
 mod handle;
 mod idling;
 mod mail;
-mod parcels;
 mod timers;
 mod watching;
 
@@ -14,9 +14,9 @@ use crate::time::{Clock, Time};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
+pub use chunks::Batch;
 pub use handle::Handle;
 pub use mail::Mailbox;
-pub use parcels::Batch;
 
 /// The state that a [`Loop`] works on. Every callback, closures too, gets `&mut` to it.
 #[allow(unused_variables)]
@@ -34,7 +34,7 @@ pub trait Handler: Sized + 'static {
     fn on_turn_end(&mut self, lp: &mut Loop<Self>) {}
 }
 
-/// One thread's event loop. It is not `Send`: other threads use its [`Handle`].
+/// One thread's event loop. A loop is not `Send`: other threads use its [`Handle`].
 pub struct Loop<H: Handler> {
     poller: Poller,
     mailbox: Mailbox<H>,
@@ -46,7 +46,8 @@ pub struct Loop<H: Handler> {
 }
 
 impl<H: Handler> Loop<H> {
-    /// A loop on the system's clock, whose mailbox holds 65,536 posts. It takes three descriptors.
+    /// A loop on the system's clock, whose mailbox holds 65,536 posts. A loop uses three
+    /// descriptors.
     pub fn new() -> io::Result<Self> {
         Self::with_mailbox(Mailbox::new(65_536, Clock::system())?)
     }
@@ -55,7 +56,7 @@ impl<H: Handler> Loop<H> {
     pub fn with_mailbox(mailbox: Mailbox<H>) -> io::Result<Self> {
         let clock = mailbox.shared.clock.clone();
         Ok(Self {
-            poller: Poller::new(&mailbox.shared.bell)?,
+            poller: Poller::new(&mailbox.shared.waker)?,
             mailbox,
             timers: timers::Timers::new(),
             idle: IdleList::new(),
@@ -89,7 +90,7 @@ impl<H: Handler> Loop<H> {
     /// one call is lost: a repeating timer or an idle entry goes on, and the next turn does what
     /// was left without waiting.
     pub fn turn(&mut self, handler: &mut H, max_wait: Duration) -> io::Result<()> {
-        let _turning = handle::Turning::begin();
+        let _in_turn = handle::InTurnGuard::begin();
         let mut busy = mem::take(&mut self.stay_awake);
         self.wait(if busy { Duration::ZERO } else { max_wait })?;
         self.now = self.clock.now();
@@ -112,10 +113,10 @@ impl<H: Handler> Loop<H> {
         self.now
     }
 
-    /// When a turn next has something to do, other than for a descriptor: [`now`](Self::now) or
-    /// earlier if it has already. This is for stepping a loop on a manual clock.
+    /// The time at which a turn next has work other than a ready descriptor. That is
+    /// [`now`](Self::now) or earlier if work is waiting. Use this to step a loop on a manual clock.
     pub fn next_due(&self) -> Time {
-        let has_mail = self.mailbox.shared.gate.has_posts() || !self.mailbox.parcel.is_empty();
+        let has_mail = self.mailbox.shared.state.has_posts() || !self.mailbox.chunk.is_empty();
         if self.stay_awake || has_mail {
             self.now
         } else {
@@ -142,21 +143,21 @@ impl<H: Handler> Loop<H> {
 
     /// Closes the mailbox for good, so that [`run`](Self::run) returns.
     pub fn stop(&mut self) {
-        self.mailbox.shared.gate.close();
+        self.mailbox.shared.state.close();
     }
 
     /// Whether the loop was stopped, and has delivered every post that it accepted.
     pub fn is_stopped(&self) -> bool {
-        self.mailbox.shared.gate.is_finished() && self.mailbox.parcel.is_empty()
+        self.mailbox.shared.state.is_finished() && self.mailbox.chunk.is_empty()
     }
 
     fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
         let due = self.timers.earliest().min(self.idle.earliest());
-        let gate = &self.mailbox.shared.gate;
+        let state = &self.mailbox.shared.state;
         let may_sleep = due > self.now
             && !max_wait.is_zero()
-            && self.mailbox.parcel.is_empty()
-            && gate.may_sleep();
+            && self.mailbox.chunk.is_empty()
+            && state.may_sleep();
         let until = may_sleep.then(|| {
             let due = if self.clock.is_manual() {
                 Time::NEVER
@@ -170,7 +171,7 @@ impl<H: Handler> Loop<H> {
             }
         });
         let result = self.poller.wait(until);
-        gate.woke();
+        state.woke();
         result
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 const TIMERS_PER_TURN: usize = 1024;
 
-/// A timer's callback. It must end by removing or restoring its timer.
+/// A timer's callback, which must remove its timer or restore it.
 pub(super) type Callback<H> = Task<H, Loop<H>, Due>;
 
 pub(super) struct Timers<H: Handler> {
@@ -29,23 +29,23 @@ impl<H: Handler> Timers<H> {
         self.queue.earliest()
     }
 
-    /// Takes in a timer from a handle, as yet without a deadline.
-    pub(super) fn adopt(&mut self, remote: TimerId, callback: Callback<H>) {
+    /// Adds a timer that a handle has set, as yet without a deadline.
+    pub(super) fn register(&mut self, remote: TimerId, callback: Callback<H>) {
         self.remote
             .insert(remote, self.queue.insert_unscheduled(callback));
     }
 
-    /// Gives an adopted timer its deadline, unless it has been reset or cancelled.
+    /// Gives a registered timer its deadline, unless the timer has been reset or cancelled.
     pub(super) fn start(&mut self, remote: TimerId, deadline: Time) {
         self.queue.schedule(self.local(remote), deadline);
     }
 
-    /// Resets a timer that, if it is alive, has been adopted.
+    /// Resets a timer. One from a handle is found only once it is registered.
     pub(super) fn reset(&mut self, id: TimerId, deadline: Time) -> bool {
         self.queue.reset(self.local(id), deadline)
     }
 
-    /// Cancels a timer that, if it is alive, has been adopted.
+    /// Cancels a timer. One from a handle is found only once it is registered.
     pub(super) fn cancel(&mut self, id: TimerId) -> bool {
         self.queue.remove(self.remote.remove(&id).unwrap_or(id))
     }
@@ -93,16 +93,16 @@ impl<H: Handler> Loop<H> {
             .insert(self.clock.deadline(interval.first), callback)
     }
 
-    /// Moves a timer's next run to `when`; a repeating one goes on from there.
-    /// False if it is gone, which a timer is from the start of its last run.
+    /// Moves a timer's next run to `when`; a repeating timer goes on from there. False if the timer
+    /// is gone. A timer counts as gone from the start of its last run.
     #[inline]
     pub fn reset(&mut self, id: TimerId, when: impl Into<When>) -> bool {
         let deadline = self.clock.deadline(when.into());
         self.timers.queue.reset(id, deadline) || self.reset_remote(id, deadline)
     }
 
-    /// Cancels a timer, even one that is due in this turn, and drops its callback.
-    /// False if it is gone.
+    /// Cancels a timer, even one that is due in this turn, and drops its callback. False if the
+    /// timer is gone already.
     #[inline]
     pub fn cancel(&mut self, id: TimerId) -> bool {
         self.timers.queue.remove(id) || self.cancel_remote(id)
@@ -117,23 +117,24 @@ impl<H: Handler> Loop<H> {
     /// Whether a timer has yet to run, or to run again.
     pub fn is_set(&mut self, id: TimerId) -> bool {
         self.timers.queue.contains(id)
-            || id.is_remote() && self.caught_up().remote.contains_key(&id)
+            || id.is_remote() && self.with_pending_timers().remote.contains_key(&id)
     }
 
     #[inline(never)]
     fn reset_remote(&mut self, id: TimerId, deadline: Time) -> bool {
-        id.is_remote() && (self.timers.reset(id, deadline) || self.caught_up().reset(id, deadline))
+        id.is_remote()
+            && (self.timers.reset(id, deadline) || self.with_pending_timers().reset(id, deadline))
     }
 
     #[inline(never)]
     fn cancel_remote(&mut self, id: TimerId) -> bool {
-        id.is_remote() && (self.timers.cancel(id) || self.caught_up().cancel(id))
+        id.is_remote() && (self.timers.cancel(id) || self.with_pending_timers().cancel(id))
     }
 
     /// The timers, with those that are still in the mailbox: an id can arrive ahead of its timer.
     #[cold]
-    fn caught_up(&mut self) -> &mut Timers<H> {
-        self.adopt_timers();
+    fn with_pending_timers(&mut self) -> &mut Timers<H> {
+        self.register_pending_timers();
         &mut self.timers
     }
 
@@ -151,7 +152,7 @@ impl<H: Handler> Loop<H> {
     }
 }
 
-/// The state of a repeating timer. It lives in the callback, so that other timers don't pay for it.
+/// The state of a repeating timer, kept in its callback so that other timers don't pay for it.
 pub(super) struct Repeat<F> {
     pub(super) interval: Interval,
     pub(super) remote: Option<TimerId>,

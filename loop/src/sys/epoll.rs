@@ -5,8 +5,8 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub(crate) use epoll::{Event, EventData};
 
-/// Through rustix, whose system calls are inlined. libc's add a call and bookkeeping for thread
-/// cancellation, which shows in a turn that serves one request.
+/// An epoll instance. The calls go through rustix, which inlines them. libc's wrappers add a call
+/// and bookkeeping for thread cancellation, which shows in a turn that serves one request.
 pub(crate) struct Epoll(OwnedFd);
 
 impl Epoll {

@@ -2,13 +2,15 @@
 
 use std::mem::{ManuallyDrop, MaybeUninit};
 
-/// A pointer, so that what holds one is neither `Send` nor `Sync` unless it says so.
+/// A word of a stored closure. The type is a pointer, so that a container of words is neither
+/// `Send` nor `Sync` by default.
 pub(super) type Word = MaybeUninit<*mut ()>;
 
 /// The room in a [`Task`]: enough for three ids, or a `String`.
 const INLINE: usize = 3;
 
-/// Moves a closure out of its words, then calls it or, without arguments, drops it.
+/// Moves a closure out of its words. With arguments the closure is called, and without them it is
+/// dropped.
 pub(super) type Consume<A, B, C> = unsafe fn(*const Word, Option<(&mut A, &mut B, &C)>);
 
 /// # Safety
@@ -81,7 +83,7 @@ pub(super) mod tests {
     use super::*;
     use std::sync::Arc;
 
-    /// A closure that keeps `alive` so, and notes its size.
+    /// A closure that holds a clone of `alive` and `N` bytes, and notes `N` when it runs.
     pub(crate) fn note<B, const N: usize>(
         alive: &Arc<()>,
     ) -> impl FnOnce(&mut Vec<usize>, &mut B) + use<B, N> {

@@ -1,7 +1,7 @@
 //! A queue of closures in one allocation.
 //!
-//! Its bytes cross between cores, which is most of what a post costs. So closures of one type that
-//! follow each other make a run, with one header.
+//! Most of a post's cost is moving its bytes between cores. So consecutive closures of one type
+//! form a group, which has one header.
 
 use super::task::{Consume, Word, consume, words_for};
 use std::ptr;
@@ -12,24 +12,25 @@ struct Kind<A, B> {
     words: usize,
 }
 
-/// So many closures of one kind. In the words, they follow it.
-struct Run<A: 'static, B: 'static> {
+/// The header of `count` closures of one kind, which follow it in the words.
+struct Group<A: 'static, B: 'static> {
     kind: &'static Kind<A, B>,
     count: usize,
 }
 
 /// Like `VecDeque<Box<dyn FnOnce(&mut A, &mut B) + Send>>`, in one allocation.
 pub(crate) struct Tasks<A: 'static, B: 'static> {
-    /// From `front` on: the closures that `reading` has left, and then whole runs.
+    /// From `front` on: the remaining closures of the group in `reading`, and then whole groups.
     words: Vec<Word>,
     front: usize,
     len: usize,
-    reading: Option<Run<A, B>>,
-    /// The last run and where it begins, if it can grow: it is at the end, and not being read.
+    reading: Option<Group<A, B>>,
+    /// The kind and index of the last group, if that can still grow: it is at the end, and not
+    /// being read.
     writing: Option<(&'static Kind<A, B>, usize)>,
 }
 
-// SAFETY: every closure in it is `Send`.
+// SAFETY: every closure in the queue is `Send`.
 unsafe impl<A, B> Send for Tasks<A, B> {}
 
 impl<A, B> Default for Tasks<A, B> {
@@ -55,8 +56,8 @@ impl<A, B> Tasks<A, B> {
         self.len == 0
     }
 
-    /// The memory that it keeps, in bytes.
-    pub(crate) fn footprint(&self) -> usize {
+    /// The size of the allocation.
+    pub(crate) fn capacity_in_bytes(&self) -> usize {
         self.words.capacity() * size_of::<Word>()
     }
 
@@ -75,15 +76,15 @@ impl<A, B> Tasks<A, B> {
         };
         let start = match self.writing {
             Some((last, start)) if ptr::eq(last, kind) => start,
-            _ => self.begin(Run { kind, count: 0 }, kind.words),
+            _ => self.begin(Group { kind, count: 0 }, kind.words),
         };
         self.words.reserve(kind.words);
         let end = self.words.len();
-        // SAFETY: a run of this kind lasts from `start` to `end`. There is room behind it, as just
+        // SAFETY: a group of this kind lasts from `start` to `end`. Room behind it has just been
         // reserved, and a `Word` may hold anything.
         unsafe {
             let words = self.words.as_mut_ptr();
-            (*words.add(start).cast::<Run<A, B>>()).count += 1;
+            (*words.add(start).cast::<Group<A, B>>()).count += 1;
             words.add(end).cast::<F>().write_unaligned(f);
             self.words.set_len(end + kind.words);
         }
@@ -93,27 +94,27 @@ impl<A, B> Tasks<A, B> {
     /// Adds a header, and returns its index. Room for the `following` words is reserved first, so
     /// that a failure to grow cannot leave a header without its closures.
     #[inline]
-    fn begin(&mut self, run: Run<A, B>, following: usize) -> usize {
-        self.words.reserve(words_for::<Run<A, B>>() + following);
+    fn begin(&mut self, group: Group<A, B>, following: usize) -> usize {
+        self.words.reserve(words_for::<Group<A, B>>() + following);
         let start = self.words.len();
         self.words
-            .resize(start + words_for::<Run<A, B>>(), Word::uninit());
-        self.writing = Some((run.kind, start));
-        // SAFETY: those words were just added for it, and are aligned as it is.
+            .resize(start + words_for::<Group<A, B>>(), Word::uninit());
+        self.writing = Some((group.kind, start));
+        // SAFETY: those words were just added for the header, and have its alignment.
         unsafe {
             self.words
                 .as_mut_ptr()
                 .add(start)
-                .cast::<Run<A, B>>()
-                .write(run)
+                .cast::<Group<A, B>>()
+                .write(group)
         };
         start
     }
 
     /// Moves all of `other` to the end.
     pub(crate) fn append(&mut self, other: &mut Self) {
-        if let Some(Run { kind, count }) = other.reading {
-            self.begin(Run { kind, count }, other.words.len() - other.front);
+        if let Some(Group { kind, count }) = other.reading {
+            self.begin(Group { kind, count }, other.words.len() - other.front);
             other.reading = None;
         }
         self.words.extend_from_slice(&other.words[other.front..]);
@@ -122,8 +123,8 @@ impl<A, B> Tasks<A, B> {
         (other.front, other.len, other.writing) = (0, 0, None);
     }
 
-    /// Runs the first closure of the queue that `find` finds in `b`, which it may change.
-    /// False if there is none.
+    /// Runs the first closure of a queue that lies inside `b`, where `find` finds it. The closure
+    /// may change that queue. False if the queue is empty.
     #[inline]
     pub(crate) fn run_first(a: &mut A, b: &mut B, find: impl FnOnce(&mut B) -> &mut Self) -> bool {
         let Some((consume, words)) = find(b).pop() else {
@@ -134,24 +135,25 @@ impl<A, B> Tasks<A, B> {
         true
     }
 
-    /// Gives up the first closure. Its words stay as they are until the queue next changes.
+    /// Removes the first closure, which the caller must consume. The closure's words stay as they
+    /// are until the queue next changes.
     #[inline]
     fn pop(&mut self) -> Option<(Consume<A, B, ()>, *const Word)> {
         self.len = self.len.checked_sub(1)?;
-        let Run { kind, count } = self.reading.take().unwrap_or_else(|| {
+        let Group { kind, count } = self.reading.take().unwrap_or_else(|| {
             self.writing.take_if(|&mut (_, start)| start == self.front);
-            // SAFETY: it is not empty and no run is being read, so one begins at `front`.
-            let run = unsafe {
+            // SAFETY: the queue is not empty and no group is being read, so a header is at `front`.
+            let group = unsafe {
                 self.words
                     .as_ptr()
                     .add(self.front)
-                    .cast::<Run<A, B>>()
+                    .cast::<Group<A, B>>()
                     .read()
             };
-            self.front += words_for::<Run<A, B>>();
-            run
+            self.front += words_for::<Group<A, B>>();
+            group
         });
-        self.reading = (count > 1).then(|| Run {
+        self.reading = (count > 1).then(|| Group {
             kind,
             count: count - 1,
         });
@@ -214,7 +216,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), ..Default::default() })]
 
         #[test]
-        fn runs_may_be_extended_and_moved_while_they_are_read(steps in prop::collection::vec((0..2usize, 0..6), 0..100)) {
+        fn groups_may_be_extended_and_moved_while_they_are_read(steps in prop::collection::vec((0..2usize, 0..6), 0..100)) {
             let mut queues: [Owner; 2] = Default::default();
             let mut models: [VecDeque<usize>; 2] = Default::default();
             for (n, (which, step)) in steps.into_iter().enumerate() {

@@ -1,20 +1,22 @@
-//! A 4-ary min-heap in one array, sifted with a hole: keys move, and the new one is written once.
+//! A 4-ary min-heap in one array. Sifting moves the other keys into a hole, and writes the new key
+//! once.
 //!
-//! It holds one key for each group of slots, and knows where each of them is.
+//! The heap holds one key for each group of slots, and tracks the place of each key.
 
 use super::slots::{Key, group_of};
 use crate::sys::prefetch;
 use std::hint::select_unpredictable;
 
-/// The root's place: the last of the first family, which puts all others on a cache line each.
+/// The root's place. With the root last in the first `Siblings`, the four children of each node
+/// share one cache line.
 const ROOT: usize = 3;
 
 /// The children of one node. Places past the end hold `Key::MAX`, so there are always four.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Family([Key; 4]);
+struct Siblings([Key; 4]);
 
-impl Family {
+impl Siblings {
     /// Which child is the least. No branches: they would be mispredicted half of the time.
     #[inline]
     fn least(&self) -> usize {
@@ -24,31 +26,33 @@ impl Family {
     }
 }
 
-/// The children of place `p` are the family `p - 2`.
+/// The children of place `p` are `nodes[p - 2]`.
 #[derive(Default)]
 pub(super) struct Heap {
-    families: Vec<Family>,
-    /// By group.
+    nodes: Vec<Siblings>,
+    /// For each group, the place of its key.
     places: Vec<u32>,
 }
 
 impl Heap {
     #[inline]
     pub(super) fn top(&self) -> Option<Key> {
-        self.families.first().map(|first| first.0[ROOT])
+        self.nodes.first().map(|first| first.0[ROOT])
     }
 
-    /// The key that is next after the top.
+    /// The second least key.
     #[inline]
-    pub(super) fn runner_up(&self) -> Option<Key> {
-        self.families.get(1).map(|family| family.0[family.least()])
+    pub(super) fn second(&self) -> Option<Key> {
+        self.nodes
+            .get(1)
+            .map(|siblings| siblings.0[siblings.least()])
     }
 
     /// Adds the key of the next group.
     pub(super) fn push(&mut self, key: Key) {
         let place = ROOT + self.places.len();
-        if place / 4 == self.families.len() {
-            self.families.push(Family([Key::MAX; 4]));
+        if place / 4 == self.nodes.len() {
+            self.nodes.push(Siblings([Key::MAX; 4]));
         }
         self.places.push(0);
         self.sift_up(place, key);
@@ -67,9 +71,9 @@ impl Heap {
     #[inline]
     pub(super) fn replace_top(&mut self, key: Key) {
         let mut hole = ROOT;
-        while let Some(children) = self.families.get(hole - 2) {
+        while let Some(children) = self.nodes.get(hole - 2) {
             prefetch(
-                self.families
+                self.nodes
                     .get(4 * (hole - 2) - 2..4 * (hole - 2) + 2)
                     .unwrap_or_default(),
             );
@@ -97,12 +101,12 @@ impl Heap {
 
     #[inline]
     fn get(&self, place: usize) -> Key {
-        self.families[place / 4].0[place % 4]
+        self.nodes[place / 4].0[place % 4]
     }
 
     #[inline]
     fn set(&mut self, place: usize, key: Key) {
-        self.families[place / 4].0[place % 4] = key;
+        self.nodes[place / 4].0[place % 4] = key;
         self.places[group_of(key)] = place as u32;
     }
 }

@@ -1,8 +1,8 @@
 //! Values that fall due in order.
 //!
-//! A slot holds the truth about its timer, and the heap only hints: each group of slots has a key
-//! there that is *no later* than any of theirs. So the heap is small, and only a timer that becomes
-//! the first of its group moves anything in it. A stale key is corrected if it reaches the top.
+//! A slot holds its timer's real deadline. The heap has only one key for each group of slots, which
+//! is *no later* than any deadline in the group. So the heap is small, and changes only when a
+//! timer becomes the first of its group. A stale key is corrected if it reaches the top.
 
 use super::heap::Heap;
 use super::id::TimerId;
@@ -24,17 +24,19 @@ pub(crate) struct Due {
 
 pub(crate) struct Queue<T> {
     slots: Vec<Slot>,
-    /// By slot. A value is absent while its callback runs.
+    /// The value of each slot. A value is absent while its callback runs.
     values: Vec<Option<T>>,
     heap: Heap,
-    /// By group, the deadline in its key: a short way to learn that the heap can be left alone.
-    floors: Vec<Time>,
-    /// No longer queued, and next to be taken.
+    /// For each group, the deadline in its key. A look here shows cheaply that the heap can be left
+    /// alone.
+    group_deadlines: Vec<Time>,
+    /// The timers that have been found due, in the order in which they are to be taken.
     due: VecDeque<Due>,
     first_free: u32,
     next_order: u32,
     live: usize,
-    /// Where generations start. It differs between queues, so that one's ids miss in another.
+    /// The generation with which each slot starts. Queues differ in this, so that an id from one
+    /// queue matches nothing in another.
     first_generation: u32,
 }
 
@@ -45,7 +47,7 @@ impl<T> Queue<T> {
             slots: Vec::new(),
             values: Vec::new(),
             heap: Heap::default(),
-            floors: Vec::new(),
+            group_deadlines: Vec::new(),
             due: VecDeque::new(),
             first_free: NO_SLOT,
             next_order: 0,
@@ -64,14 +66,14 @@ impl<T> Queue<T> {
         let slot = &mut self.slots[index];
         self.first_free = slot.order;
         slot.generation += 1;
-        // A free slot has no value, and saying so saves a look at it.
+        // A free slot has no value to drop, and `forget` saves the load that would check that.
         mem::forget(self.values[index].replace(value));
         self.live += 1;
         TimerId::new(index, slot.generation)
     }
 
-    // Among many timers these wait for memory, and the fewer instructions they have, the more of
-    // those waits overlap.
+    // With many timers, `insert`, `reset` and `remove` mostly wait for memory. The fewer
+    // instructions they have, the more of those waits overlap.
 
     #[inline(always)]
     pub(crate) fn insert(&mut self, deadline: Time, value: T) -> TimerId {
@@ -81,7 +83,7 @@ impl<T> Queue<T> {
         id
     }
 
-    /// Moves a timer's deadline. False if it is gone.
+    /// Moves a timer's deadline. False if the timer is gone.
     #[inline(always)]
     pub(crate) fn reset(&mut self, id: TimerId, deadline: Time) -> bool {
         let order = self.take_order();
@@ -99,7 +101,7 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Ends a timer and drops its value. False if it is gone.
+    /// Ends a timer and drops its value. False if the timer is gone already.
     #[inline(always)]
     pub(crate) fn remove(&mut self, id: TimerId) -> bool {
         if !self.contains(id) {
@@ -141,14 +143,14 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Lines up the timers that are due at `now` for [`take_due`](Self::take_due), in at most
+    /// Selects the timers that are due at `now` for [`take_due`](Self::take_due), in at most
     /// `steps` operations on the heap.
     pub(crate) fn collect_due(&mut self, now: Time, steps: usize) {
         for _ in 0..steps {
             let Some(key) = self.heap.top().filter(|&key| deadline_of(key) != UNQUEUED) else {
                 return;
             };
-            if let Some(soon) = self.heap.runner_up() {
+            if let Some(soon) = self.heap.second() {
                 prefetch(&self.slots.as_chunks::<GROUP>().0[group_of(soon)]);
                 prefetch(std::slice::from_ref(&self.values[index_of(soon)]));
             }
@@ -163,12 +165,12 @@ impl<T> Queue<T> {
                 });
             }
             let next = least(&self.slots, group_of(key));
-            self.floors[group_of(key)] = deadline_of(next);
+            self.group_deadlines[group_of(key)] = deadline_of(next);
             self.heap.replace_top(next);
         }
     }
 
-    /// Lines up one timer, whatever its deadline.
+    /// Selects one timer for [`take_due`](Self::take_due), whatever its deadline.
     pub(crate) fn make_due(&mut self, id: TimerId) {
         if self.slot(id).is_some_and(Slot::is_queued) {
             let deadline = mem::replace(&mut self.slots[id.slot()].deadline, UNQUEUED);
@@ -176,7 +178,7 @@ impl<T> Queue<T> {
         }
     }
 
-    /// The next timer in line that has not been cancelled or reset since. It stays alive,
+    /// The next selected timer that has not been cancelled or reset since. The timer stays alive,
     /// without value or deadline, until it is removed or [restored](Self::restore).
     #[inline]
     pub(crate) fn take_due(&mut self) -> Option<(Due, T)> {
@@ -190,7 +192,8 @@ impl<T> Queue<T> {
         }
     }
 
-    /// Puts a value back, due at `deadline` unless it was reset meanwhile. Drops it if cancelled.
+    /// Puts a value back, due at `deadline` unless the timer was reset meanwhile. If the timer was
+    /// cancelled, the value is dropped.
     pub(crate) fn restore(&mut self, id: TimerId, deadline: Time, value: T) {
         if self.contains(id) {
             self.values[id.slot()] = Some(value);
@@ -216,7 +219,7 @@ impl<T> Queue<T> {
         }));
         self.values.resize_with(end, || None);
         self.heap.push(least(&self.slots, first / GROUP));
-        self.floors.push(UNQUEUED);
+        self.group_deadlines.push(UNQUEUED);
         self.first_free = first as u32;
     }
 
@@ -233,15 +236,15 @@ impl<T> Queue<T> {
     fn enqueue(&mut self, index: usize, deadline: Time, order: u32) {
         let slot = &mut self.slots[index];
         (slot.deadline, slot.order) = (deadline, order);
-        if deadline < self.floors[index / GROUP] {
+        if deadline < self.group_deadlines[index / GROUP] {
             self.promote(index);
         }
     }
 
-    /// For a timer that has become the first of its group.
+    /// Lowers the group's key, for a timer that has become the first of its group.
     #[inline(never)]
     fn promote(&mut self, index: usize) {
-        self.floors[index / GROUP] = self.slots[index].deadline;
+        self.group_deadlines[index / GROUP] = self.slots[index].deadline;
         self.heap.lower(self.slots[index].key(index));
     }
 
@@ -259,7 +262,7 @@ impl<T> Queue<T> {
             self.next_order += 1;
             slot.order = self.next_order;
         }
-        for group in 0..self.floors.len() {
+        for group in 0..self.group_deadlines.len() {
             self.heap.lower(least(&self.slots, group));
         }
     }

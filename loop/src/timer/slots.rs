@@ -9,7 +9,7 @@ pub(super) const GROUP: usize = 16;
 /// The deadline of a slot that is free, or whose timer is not waiting.
 pub(super) const UNQUEUED: Time = Time(u64::MAX);
 
-/// A slot's deadline, order and index, which compare as timers fire.
+/// A slot's deadline, order and index, packed so that keys sort in the order in which timers fire.
 pub(super) type Key = u128;
 
 #[inline]
@@ -48,7 +48,8 @@ impl Slot {
     }
 }
 
-/// The least key in a group: as a tournament, whose comparisons neither branch nor queue.
+/// The least key in a group. The comparisons form a tree, so they need no branch and run in
+/// parallel.
 #[inline]
 pub(super) fn least(slots: &[Slot], group: usize) -> Key {
     let slots = &slots.as_chunks::<GROUP>().0[group];

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
-fn work(n: u64) -> impl FnMut(&mut Diary, &mut Loop<Diary>) -> ControlFlow<()> {
-    move |diary, _| {
-        diary.notes.push(n);
+fn work(n: u64) -> impl FnMut(&mut Recorder, &mut Loop<Recorder>) -> ControlFlow<()> {
+    move |recorder, _| {
+        recorder.notes.push(n);
         ControlFlow::Continue(())
     }
 }
@@ -55,10 +55,10 @@ fn an_entry_ends_by_breaking_or_by_id_even_from_inside() {
     let (mut stepped, own) = (Stepped::new(), Rc::new(Cell::new(None)));
     let (how, ids) = (Idle::forever().pause(Duration::ZERO), own.clone());
     let broken = stepped.lp.idle(how, |_, _| ControlFlow::Break(()));
-    let first = stepped.lp.idle(how, move |diary, lp| {
+    let first = stepped.lp.idle(how, move |recorder, lp| {
         let (first, second) = ids.get().unwrap();
         assert!(lp.cancel_idle(first) && lp.cancel_idle(second));
-        work(1)(diary, lp)
+        work(1)(recorder, lp)
     });
     own.set(Some((first, stepped.lp.idle(how, work(2)))));
     assert_eq!([MS, MS].map(|time| stepped.step(time)), [vec![1], vec![]]);
@@ -69,10 +69,10 @@ fn an_entry_ends_by_breaking_or_by_id_even_from_inside() {
 fn an_entry_that_panics_loses_one_run() {
     let (mut stepped, mut runs) = (Stepped::new(), 0);
     let how = Idle::times(2).pause(MS).max_delay(MS);
-    let id = stepped.lp.idle(how, move |diary, lp| {
+    let id = stepped.lp.idle(how, move |recorder, lp| {
         runs += 1;
         assert_ne!(runs, 1, "on purpose");
-        work(runs)(diary, lp)
+        work(runs)(recorder, lp)
     });
     stepped.step_into_panic(MS);
     assert_eq!([HOUR; 2].map(|time| stepped.step(time)), [vec![2], vec![]]);
@@ -97,16 +97,16 @@ fn more_entries_than_fit_in_a_turn_take_turns() {
 #[test]
 fn endless_idle_work_leaves_a_silent_core_nearly_free() {
     let before = thread_cpu_time();
-    let diary = run(|lp| {
+    let recorder = run(|lp| {
         lp.idle(Idle::forever(), work(0));
         lp.idle(Idle::forever().pause(Duration::MAX), work(1));
         lp.after(1000 * MS, |_, lp| lp.stop());
     });
     // A hundred short turns a second, where spinning would make a million.
     assert!(
-        diary.notes.len() > 2 && diary.turns <= 103,
+        recorder.notes.len() > 2 && recorder.turns <= 103,
         "{} turns",
-        diary.turns
+        recorder.turns
     );
     assert!(thread_cpu_time() - before < 100 * MS);
 }

@@ -4,16 +4,16 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-fn spawn(limit: usize) -> (Handle<Diary>, thread::JoinHandle<Diary>) {
+fn spawn(limit: usize) -> (Handle<Recorder>, thread::JoinHandle<Recorder>) {
     let mailbox = Mailbox::new(limit, Clock::system()).unwrap();
     let handle = mailbox.handle();
     let run = move || {
-        let mut diary = Diary::default();
+        let mut recorder = Recorder::default();
         Loop::with_mailbox(mailbox)
             .unwrap()
-            .run(&mut diary)
+            .run(&mut recorder)
             .unwrap();
-        diary
+        recorder
     };
     (handle, thread::spawn(run))
 }
@@ -24,12 +24,12 @@ fn every_post_and_every_shorter_timer_wakes_a_silent_loop() {
     handle.after(HOUR, note(0)).unwrap();
     for n in 0..10_000 {
         let done = done.clone();
-        let answer = move |_: &mut Diary, _: &mut Loop<Diary>| done.send(n).unwrap();
+        let answer = move |_: &mut Recorder, _: &mut Loop<Recorder>| done.send(n).unwrap();
         match n % 10 {
             0 => _ = handle.after(MS / 100, answer).unwrap(),
             _ => handle.post(answer).unwrap(),
         }
-        assert_eq!(wait.recv_timeout(PATIENCE), Ok(n));
+        assert_eq!(wait.recv_timeout(TIMEOUT), Ok(n));
     }
     handle.stop();
     assert_eq!(thread.join().unwrap().notes, []);
@@ -79,9 +79,9 @@ fn a_full_mailbox_hands_posts_back_but_takes_cancel_and_stop() {
 #[test]
 fn a_loop_never_waits_for_room_itself() {
     let mut stepped = Stepped::new();
-    stepped.lp.after(MS, |diary, lp| {
+    stepped.lp.after(MS, |recorder, lp| {
         let handle = lp.handle().waiting();
-        diary
+        recorder
             .notes
             .push((0..).take_while(|&n| handle.send(n).is_ok()).count() as u64);
     });
@@ -91,15 +91,23 @@ fn a_loop_never_waits_for_room_itself() {
 #[test]
 fn an_endless_flood_starves_neither_sockets_nor_timers() {
     let (socket, _peer) = UnixStream::pair().unwrap();
-    let diary = run(|lp| {
+    let recorder = run(|lp| {
         let handle = lp.handle().waiting();
         (0..65_536).for_each(|n| handle.send(n).unwrap());
         thread::spawn(move || (65_536..).try_for_each(|n| handle.send(n)));
         lp.watch(&socket, 0, Interest::WRITE).unwrap();
         lp.after(50 * MS, |_, lp| lp.stop());
     });
-    assert!(diary.ready.len() == diary.turns && diary.notes.len() <= 1024 * diary.turns);
-    assert!(diary.notes.iter().copied().eq(0..diary.notes.len() as u64));
+    assert!(
+        recorder.ready.len() == recorder.turns && recorder.notes.len() <= 1024 * recorder.turns
+    );
+    assert!(
+        recorder
+            .notes
+            .iter()
+            .copied()
+            .eq(0..recorder.notes.len() as u64)
+    );
 }
 
 #[test]
@@ -110,7 +118,7 @@ fn stopping_amid_posts_delivers_all_that_were_accepted_and_leaks_none() {
         let post = move || {
             let held = held.clone();
             sender
-                .post(move |diary, _| diary.notes.push(Arc::strong_count(&held) as u64))
+                .post(move |recorder, _| recorder.notes.push(Arc::strong_count(&held) as u64))
                 .is_ok()
         };
         let accepted =

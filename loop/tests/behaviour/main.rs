@@ -13,17 +13,17 @@ use std::time::Duration;
 const MS: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Writes down what the loop does.
 #[derive(Default)]
-struct Diary {
+struct Recorder {
     notes: Vec<u64>,
     ready: Vec<(u64, Ready)>,
     turns: usize,
 }
 
-impl Handler for Diary {
+impl Handler for Recorder {
     type Event = u64;
 
     fn on_ready(&mut self, _: &mut Loop<Self>, token: u64, ready: Ready) {
@@ -40,15 +40,15 @@ impl Handler for Diary {
 }
 
 /// A callback that writes down `n`.
-fn note(n: u64) -> impl FnMut(&mut Diary, &mut Loop<Diary>) + Send {
-    move |diary, _| diary.notes.push(n)
+fn note(n: u64) -> impl FnMut(&mut Recorder, &mut Loop<Recorder>) + Send {
+    move |recorder, _| recorder.notes.push(n)
 }
 
 /// A loop on a manual clock.
 struct Stepped {
-    lp: Loop<Diary>,
+    lp: Loop<Recorder>,
     clock: Clock,
-    diary: Diary,
+    recorder: Recorder,
 }
 
 impl Stepped {
@@ -58,15 +58,15 @@ impl Stepped {
         Self {
             lp,
             clock,
-            diary: Diary::default(),
+            recorder: Recorder::default(),
         }
     }
 
     /// Lets time pass, turns once, and returns what that turn noted.
     fn step(&mut self, time: Duration) -> Vec<u64> {
         self.clock.advance(time);
-        self.lp.turn(&mut self.diary, Duration::ZERO).unwrap();
-        std::mem::take(&mut self.diary.notes)
+        self.lp.turn(&mut self.recorder, Duration::ZERO).unwrap();
+        std::mem::take(&mut self.recorder.notes)
     }
 
     /// Like `step`, for a turn in which a callback must panic.
@@ -77,11 +77,11 @@ impl Stepped {
 }
 
 /// Runs a loop on the system's clock until it stops.
-fn run(prepare: impl FnOnce(&mut Loop<Diary>)) -> Diary {
-    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+fn run(prepare: impl FnOnce(&mut Loop<Recorder>)) -> Recorder {
+    let (mut lp, mut recorder) = (Loop::new().unwrap(), Recorder::default());
     prepare(&mut lp);
-    lp.run(&mut diary).unwrap();
-    diary
+    lp.run(&mut recorder).unwrap();
+    recorder
 }
 
 fn thread_cpu_time() -> Duration {

@@ -20,7 +20,7 @@ fn a_level_is_reported_in_every_turn_and_an_edge_once() {
     stepped.step(MS);
     stepped.step(MS);
     let tokens: Vec<_> = stepped
-        .diary
+        .recorder
         .ready
         .iter()
         .map(|&(token, _)| token)
@@ -36,8 +36,8 @@ fn watching_again_changes_token_and_interest() {
     stepped.step(MS);
     drop(theirs);
     stepped.step(MS);
-    let [(2, open), (2, closed)] = stepped.diary.ready[..] else {
-        panic!("{:?}", stepped.diary.ready)
+    let [(2, open), (2, closed)] = stepped.recorder.ready[..] else {
+        panic!("{:?}", stepped.recorder.ready)
     };
     assert!(open.is_readable() && !open.is_writable() && !open.is_read_closed());
     assert!(closed.is_read_closed());

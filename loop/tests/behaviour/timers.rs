@@ -72,9 +72,9 @@ fn an_interval_runs_as_often_as_it_says() {
 fn a_repeating_timer_can_reset_and_cancel_itself() {
     let (mut stepped, own, mut runs) = (Stepped::new(), Rc::new(Cell::new(None)), 0);
     let id = own.clone();
-    own.set(Some(stepped.lp.every(MS, move |diary, lp| {
+    own.set(Some(stepped.lp.every(MS, move |recorder, lp| {
         runs += 1;
-        diary.notes.push(runs);
+        recorder.notes.push(runs);
         assert!(if runs == 1 {
             lp.reset(id.get().unwrap(), HOUR)
         } else {
@@ -92,8 +92,8 @@ fn a_repeating_timer_can_reset_and_cancel_itself() {
 fn a_slow_callback_causes_no_drift() {
     let mut stepped = Stepped::new();
     let clock = stepped.clock.clone();
-    stepped.lp.every(10 * MS, move |diary, lp| {
-        diary
+    stepped.lp.every(10 * MS, move |recorder, lp| {
+        recorder
             .notes
             .push((lp.now() - Time::default()).as_millis() as u64);
         clock.advance(3 * MS);
@@ -114,23 +114,23 @@ fn after_a_long_stop_one_tick_catches_up_and_the_phase_holds() {
 
 #[test]
 fn a_delay_counts_from_the_call_and_not_from_the_turn() {
-    let diary = run(|lp| {
+    let recorder = run(|lp| {
         lp.after(Duration::ZERO, |_, lp| {
             thread::sleep(300 * MS);
             let set = Instant::now();
-            lp.after(200 * MS, move |diary, lp| {
-                diary.notes.push(set.elapsed().as_millis() as u64);
+            lp.after(200 * MS, move |recorder, lp| {
+                recorder.notes.push(set.elapsed().as_millis() as u64);
                 lp.stop();
             });
         });
     });
-    assert!(diary.notes[0] >= 200, "{:?}", diary.notes);
+    assert!(recorder.notes[0] >= 200, "{:?}", recorder.notes);
 }
 
 #[test]
 fn a_timer_that_sets_itself_again_starves_nothing() {
-    fn again(diary: &mut Diary, lp: &mut Loop<Diary>) {
-        diary.notes.push(1);
+    fn again(recorder: &mut Recorder, lp: &mut Loop<Recorder>) {
+        recorder.notes.push(1);
         lp.after(Time::default(), again);
     }
     let (mut stepped, (socket, _peer)) = (Stepped::new(), UnixStream::pair().unwrap());
@@ -138,14 +138,14 @@ fn a_timer_that_sets_itself_again_starves_nothing() {
     stepped.lp.after(Duration::ZERO, again);
     stepped.lp.every(Duration::ZERO, note(2));
     assert_eq!([(); 3].map(|()| stepped.step(Duration::ZERO).len()), [2; 3]);
-    assert_eq!(stepped.diary.ready.len(), 3);
+    assert_eq!(stepped.recorder.ready.len(), 3);
     stepped.lp.handle().stop();
-    stepped.lp.run(&mut stepped.diary).unwrap();
+    stepped.lp.run(&mut stepped.recorder).unwrap();
 }
 
 #[test]
 fn the_longest_duration_neither_fires_nor_spins() {
-    let diary = run(|lp| {
+    let recorder = run(|lp| {
         let (handle, max) = (lp.handle(), Duration::MAX);
         lp.after(max, note(1));
         lp.after(lp.now() + max + max, note(2));
@@ -160,13 +160,13 @@ fn the_longest_duration_neither_fires_nor_spins() {
             handle.stop();
         });
     });
-    assert_eq!(diary.notes, [0]);
-    assert!(diary.turns <= 4, "{} turns", diary.turns);
+    assert_eq!(recorder.notes, [0]);
+    assert!(recorder.turns <= 4, "{} turns", recorder.turns);
 }
 
 #[test]
 fn a_deadline_under_a_millisecond_is_slept_for() {
-    fn chain(left: u32, lp: &mut Loop<Diary>) {
+    fn chain(left: u32, lp: &mut Loop<Recorder>) {
         let due = Instant::now() + MS / 5;
         lp.after(due, move |_, lp| {
             assert!(Instant::now() >= due);
@@ -184,8 +184,8 @@ fn a_deadline_under_a_millisecond_is_slept_for() {
 fn a_turn_waits_no_longer_than_it_is_told() {
     let (mut stepped, began) = (Stepped::new(), Instant::now());
     stepped.lp.after(NS, note(1));
-    stepped.lp.turn(&mut stepped.diary, 20 * MS).unwrap();
-    assert!(began.elapsed() >= 20 * MS && stepped.diary.notes.is_empty());
+    stepped.lp.turn(&mut stepped.recorder, 20 * MS).unwrap();
+    assert!(began.elapsed() >= 20 * MS && stepped.recorder.notes.is_empty());
 }
 
 #[test]
@@ -203,10 +203,10 @@ fn a_panic_in_one_timer_leaves_the_others_for_the_next_turn() {
 fn a_repeating_timer_that_panics_loses_one_tick() {
     for through_handle in [false, true] {
         let (mut stepped, mut ticks) = (Stepped::new(), 0);
-        let tick = move |diary: &mut Diary, _: &mut Loop<Diary>| {
+        let tick = move |recorder: &mut Recorder, _: &mut Loop<Recorder>| {
             ticks += 1;
             assert_ne!(ticks, 1, "on purpose");
-            diary.notes.push(ticks);
+            recorder.notes.push(ticks);
         };
         let thrice = Interval::new(MS).times(3);
         let id = match through_handle {
@@ -228,12 +228,12 @@ fn a_turn_that_a_panic_cut_short_is_ended_without_a_wait() {
     stepped.lp.after(MS, |_, _| panic!("on purpose"));
     stepped.step_into_panic(MS);
     assert_eq!(
-        (stepped.diary.turns, stepped.lp.next_due()),
+        (stepped.recorder.turns, stepped.lp.next_due()),
         (0, stepped.lp.now())
     );
     stepped.step(Duration::ZERO);
     assert_eq!(
-        (stepped.diary.turns, stepped.lp.next_due()),
+        (stepped.recorder.turns, stepped.lp.next_due()),
         (1, Time::NEVER)
     );
 }
@@ -246,7 +246,7 @@ fn amid_signals(signal: Signal, test: impl FnOnce()) {
         let (running, ended) = mpsc::channel::<()>();
         scope.spawn(move || {
             while ended.recv_timeout(MS) == Err(RecvTimeoutError::Timeout) {
-                assert!(began.elapsed() < PATIENCE, "the signals hold up the loop");
+                assert!(began.elapsed() < TIMEOUT, "the signals hold up the loop");
                 pthread_kill(target, signal).unwrap();
             }
         });
@@ -258,13 +258,13 @@ fn amid_signals(signal: Signal, test: impl FnOnce()) {
 #[test]
 fn a_signal_ends_the_wait_and_moves_no_deadline() {
     signal_hook::flag::register(Signal::SIGUSR1 as i32, Arc::default()).unwrap();
-    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+    let (mut lp, mut recorder) = (Loop::new().unwrap(), Recorder::default());
     amid_signals(Signal::SIGUSR1, || {
         // A wait that began anew after each signal would outlast them all.
-        lp.turn(&mut diary, PATIENCE + 1000 * MS).unwrap();
+        lp.turn(&mut recorder, TIMEOUT + 1000 * MS).unwrap();
         let due = Instant::now() + 100 * MS;
         lp.after(due, |_, lp| lp.stop());
-        lp.run(&mut diary).unwrap();
+        lp.run(&mut recorder).unwrap();
         assert!(Instant::now() >= due);
     });
 }
@@ -273,12 +273,12 @@ fn a_signal_ends_the_wait_and_moves_no_deadline() {
 fn input_that_arrives_during_an_interruption_is_reported_in_the_same_turn() {
     let (mut input, output) = UnixStream::pair().unwrap();
     signal_hook::low_level::pipe::register(Signal::SIGUSR2 as i32, output).unwrap();
-    let (mut lp, mut diary) = (Loop::new().unwrap(), Diary::default());
+    let (mut lp, mut recorder) = (Loop::new().unwrap(), Recorder::default());
     lp.watch(&input, 0, Interest::READ).unwrap();
     amid_signals(Signal::SIGUSR2, || {
         for turns in 1..=20 {
-            lp.turn(&mut diary, PATIENCE).unwrap();
-            assert_eq!(diary.ready.len(), turns);
+            lp.turn(&mut recorder, TIMEOUT).unwrap();
+            assert_eq!(recorder.ready.len(), turns);
             input.read_exact(&mut [0]).unwrap();
         }
     });
