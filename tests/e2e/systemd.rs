@@ -1,4 +1,4 @@
-//! The server's side of systemd's protocols. The tests play systemd.
+//! The server's side of systemd's protocols. The tests act as systemd.
 
 use crate::harness::*;
 use crate::udp::{client, expect_echo, receive};

@@ -9,8 +9,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 /// Who bound a socket.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
-    Here,
+pub(crate) enum BoundBy {
+    ThisProcess,
     /// The process that this one upgrades, or one before that.
     Predecessor,
     Systemd,
@@ -19,12 +19,12 @@ pub(crate) enum Origin {
 pub(crate) struct Inherited {
     pub(super) socket: Socket,
     pub(super) address: Address,
-    pub(super) origin: Origin,
+    pub(super) bound_by: BoundBy,
     name: String,
 }
 
 impl Inherited {
-    pub(crate) fn new(socket: Socket, name: &str, origin: Origin) -> io::Result<Self> {
+    pub(crate) fn new(socket: Socket, name: &str, bound_by: BoundBy) -> io::Result<Self> {
         let address = Address::of_socket(&socket)?;
         if !matches!(address, Address::Udp(_)) && !socket.is_listener()? {
             return Err(io::Error::other(format!(
@@ -34,16 +34,18 @@ impl Inherited {
         Ok(Self {
             socket,
             address,
-            origin,
+            bound_by,
             name: name.into(),
         })
     }
 }
 
-/// Returns the sockets of each of `entries`, of which the first `listeners` are not the admin's.
+/// Returns the sockets of each of `entries`. The first `listeners` entries are the service's, and
+/// any after them is the admin endpoint.
 ///
-/// A socket goes by its address. Failing that, one from systemd goes by its name, or to the only
-/// listener, and one from a predecessor to a namesake that takes any port, or is closed.
+/// A socket goes to the entry with its address. Failing that, a socket from systemd goes to the
+/// entry with its name, or to the only listener. A socket from the old process goes to an entry
+/// with its name and port 0, or else is closed.
 pub(super) fn assign(
     sockets: Vec<Inherited>,
     entries: &[Listen],
@@ -59,8 +61,10 @@ pub(super) fn assign(
         .collect::<Result<Vec<_>, Error>>()?;
     for socket in sockets {
         let is_udp = |address: &Address| matches!(address, Address::Udp(_));
-        let carries = |entry: usize| wanted[entry].iter().any(is_udp) == is_udp(&socket.address);
-        let is_namesake = |entry: usize| entries[entry].name == socket.name && carries(entry);
+        let has_its_protocol =
+            |entry: usize| wanted[entry].iter().any(is_udp) == is_udp(&socket.address);
+        let has_its_name =
+            |entry: usize| entries[entry].name == socket.name && has_its_protocol(entry);
         let takes_any_port = |entry: usize| {
             let is_free = claims[entry]
                 .first()
@@ -70,15 +74,15 @@ pub(super) fn assign(
         let by_address = wanted
             .iter()
             .position(|addresses| addresses.contains(&socket.address));
-        let entry = by_address.or_else(|| match socket.origin {
-            Origin::Systemd => (0..entries.len())
-                .find(|&entry| is_namesake(entry))
-                .or((listeners == 1 && carries(0)).then_some(0)),
-            _ => (0..entries.len()).find(|&entry| is_namesake(entry) && takes_any_port(entry)),
+        let entry = by_address.or_else(|| match socket.bound_by {
+            BoundBy::Systemd => (0..entries.len())
+                .find(|&entry| has_its_name(entry))
+                .or((listeners == 1 && has_its_protocol(0)).then_some(0)),
+            _ => (0..entries.len()).find(|&entry| has_its_name(entry) && takes_any_port(entry)),
         });
         match entry {
             Some(entry) => claims[entry].push(socket),
-            None if socket.origin == Origin::Systemd => {
+            None if socket.bound_by == BoundBy::Systemd => {
                 let cause = format!(
                     "no [[listen]] has its address, or its FileDescriptorName, {:?}",
                     socket.name
@@ -94,7 +98,7 @@ pub(super) fn assign(
     Ok(claims)
 }
 
-/// A name that doesn't resolve has none, which binding it will report.
+/// A host name that doesn't resolve has no addresses. The error is reported when the name is bound.
 fn addresses(target: Target) -> Vec<Address> {
     let resolve = |host: String| host.to_socket_addrs().into_iter().flatten();
     match target {

@@ -1,7 +1,7 @@
 //! The listening sockets: binding them, and sharing them out.
 
 use super::acceptor::Listener;
-use super::inherited::{self, Inherited, Origin};
+use super::inherited::{self, BoundBy, Inherited};
 use super::socket_file::SocketFile;
 use crate::error::Error;
 use crate::net::activated::{self, EarlyClients};
@@ -20,10 +20,11 @@ use std::thread;
 use std::time::Duration;
 use tracing::warn;
 
-/// What the admin endpoint is called among the listeners, as by systemd.
+/// The admin endpoint's name among the listeners, and so its `FileDescriptorName`.
 const ADMIN: &str = "admin";
-/// Longer than a round trip to a balancer.
-const LAST_HANDSHAKES: Duration = Duration::from_millis(25);
+/// The time that handshakes get to finish before a listener closes: longer than a round trip to a
+/// load balancer.
+const HANDSHAKE_GRACE: Duration = Duration::from_millis(25);
 
 #[derive(Default)]
 pub(crate) struct ListenerSet {
@@ -38,12 +39,13 @@ struct Group {
     entry: usize,
     address: Address,
     sockets: Vec<Arc<Socket>>,
-    origin: Origin,
+    bound_by: BoundBy,
     file: Option<SocketFile>,
 }
 
 impl ListenerSet {
-    /// Has at least one socket for each address, and binds only those that are not `inherited`.
+    /// Opens at least one socket for each address, and binds only the addresses that are not
+    /// `inherited`.
     pub(crate) fn open(config: &Config, inherited: Vec<Inherited>) -> Result<Self, Error> {
         let admin = config
             .admin
@@ -79,7 +81,8 @@ impl ListenerSet {
         Ok(this)
     }
 
-    /// Never with `SO_REUSEPORT`, which would join another server's group instead of failing.
+    /// Binds without `SO_REUSEPORT`, with which the socket would join another server's group
+    /// instead of failing. Returns the port.
     fn bind(&mut self, entry: usize, address: &Address) -> io::Result<u16> {
         let socket = sockets::listen(address, false)?;
         let address = Address::of_socket(&socket)?;
@@ -88,7 +91,7 @@ impl ListenerSet {
             entry,
             address,
             sockets: vec![socket.into()],
-            origin: Origin::Here,
+            bound_by: BoundBy::ThisProcess,
             file: None,
         });
         Ok(port)
@@ -107,7 +110,7 @@ impl ListenerSet {
             entry,
             address,
             sockets: vec![socket.into()],
-            origin: Origin::Here,
+            bound_by: BoundBy::ThisProcess,
             file,
         });
         Ok(())
@@ -119,12 +122,12 @@ impl ListenerSet {
         Inherited {
             socket,
             address,
-            origin,
+            bound_by,
             ..
         }: Inherited,
     ) -> io::Result<()> {
-        match origin {
-            Origin::Systemd => activated::prepare(&socket, &address)?,
+        match bound_by {
+            BoundBy::Systemd => activated::prepare(&socket, &address)?,
             _ => sockets::prepare_listener(&socket, &address)?,
         }
         // Sockets on different devices can have the same address, yet each has its own clients.
@@ -138,7 +141,7 @@ impl ListenerSet {
                 entry,
                 address,
                 sockets: vec![socket.into()],
-                origin,
+                bound_by,
                 file: None,
             }),
         }
@@ -151,7 +154,7 @@ impl ListenerSet {
     pub(crate) fn complete(&mut self, acceptors: usize, workers: usize) {
         for group in &mut self.groups {
             match group.address {
-                Address::Unix(ref path) if group.origin == Origin::Predecessor => {
+                Address::Unix(ref path) if group.bound_by == BoundBy::Predecessor => {
                     group.file = SocketFile::adopt(path, self.entries[group.entry].mode).ok();
                 }
                 Address::Unix(_) => {}
@@ -164,7 +167,7 @@ impl ListenerSet {
                 }
                 Address::Udp(_) => {
                     if let Err(error) = group.grow(workers) {
-                        let cure = (group.origin == Origin::Systemd)
+                        let cure = (group.bound_by == BoundBy::Systemd)
                             .then_some("leave the address out of the socket unit");
                         warn!(
                             address = %group.address, readers = group.sockets.len(), %error, cure,
@@ -177,26 +180,30 @@ impl ListenerSet {
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {
-        self.own().map(|group| group.address.clone()).collect()
+        self.service_groups()
+            .map(|group| group.address.clone())
+            .collect()
     }
 
     pub(crate) fn admin_address(&self) -> Option<Address> {
-        self.of_admin().next().map(|group| group.address.clone())
+        self.admin_groups()
+            .next()
+            .map(|group| group.address.clone())
     }
 
-    /// The share of one of `count` acceptors.
+    /// The listeners for one of `count` acceptors.
     pub(crate) fn listeners(&self, acceptor: usize, count: usize) -> Vec<Listener> {
         let streams = self
-            .own()
+            .service_groups()
             .filter(|group| !matches!(group.address, Address::Udp(_)));
         let listeners = |group: &Group| {
-            let (entrance, origin) = (group.entry as u8, group.origin);
+            let (entrance, bound_by) = (group.entry as u8, group.bound_by);
             group
                 .share(acceptor, count)
                 .into_iter()
                 .map(move |socket| Listener {
-                    early_clients: match origin {
-                        Origin::Systemd => EarlyClients::of(&socket),
+                    early_clients: match bound_by {
+                        BoundBy::Systemd => EarlyClients::of(&socket),
                         _ => EarlyClients::default(),
                     },
                     socket,
@@ -207,7 +214,7 @@ impl ListenerSet {
     }
 
     pub(crate) fn admin_listeners(&self) -> Vec<Listener> {
-        self.of_admin()
+        self.admin_groups()
             .flat_map(|group| group.share(0, 1))
             .map(|socket| Listener {
                 socket,
@@ -217,13 +224,15 @@ impl ListenerSet {
             .collect()
     }
 
-    /// The share of one of `count` workers. The first socket of each address comes first, so that
-    /// its index is the same on all of them.
+    /// The UDP sockets for one of `count` workers. The list begins with one socket for each
+    /// address, so that an address has the same index on all workers.
     pub(crate) fn datagrams(&self, worker: usize, count: usize) -> Vec<UdpSocket> {
-        let groups = self.own().filter_map(|group| match group.address {
-            Address::Udp(address) => Some((group, address)),
-            _ => None,
-        });
+        let groups = self
+            .service_groups()
+            .filter_map(|group| match group.address {
+                Address::Udp(address) => Some((group, address)),
+                _ => None,
+            });
         let mut ranked = Vec::new();
         for ((group, address), route) in groups.zip(0..) {
             let listener = ListenerId::of(&self.entries, group.entry);
@@ -243,25 +252,25 @@ impl ListenerSet {
         ranked.into_iter().map(|(_, socket)| socket).collect()
     }
 
-    /// Every socket, with its listener's name and where it came from.
-    pub(crate) fn exported_fds(&self) -> Vec<(Arc<Socket>, String, Origin)> {
+    /// Every socket, with its listener's name and who has bound it.
+    pub(crate) fn exported_fds(&self) -> Vec<(Arc<Socket>, String, BoundBy)> {
         let each = |group: &Group| {
-            let (name, origin) = (self.entries[group.entry].name.clone(), group.origin);
+            let (name, bound_by) = (self.entries[group.entry].name.clone(), group.bound_by);
             group
                 .sockets
                 .clone()
                 .into_iter()
-                .map(move |socket| (socket, name.clone(), origin))
+                .map(move |socket| (socket, name.clone(), bound_by))
         };
         self.groups.iter().flat_map(each).collect()
     }
 
-    /// For listeners that are about to close for good. A client that connected between the last
-    /// accept and the close would be reset, and no balancer can try such a request again.
-    /// So would one whose handshake is under way, and this waits for those.
+    /// Makes the TCP listeners that are about to close for good refuse new clients, and waits for
+    /// handshakes under way. A client that connected between the last accept and the close would be
+    /// reset, and a load balancer cannot retry such a request.
     pub(crate) fn refuse_newcomers(&self) {
-        let closing = self.own().filter(|group| {
-            matches!(group.address, Address::Tcp(_)) && group.origin != Origin::Systemd
+        let closing = self.service_groups().filter(|group| {
+            matches!(group.address, Address::Tcp(_)) && group.bound_by != BoundBy::Systemd
         });
         let sockets = closing.flat_map(|group| &group.sockets);
         if sockets
@@ -269,16 +278,16 @@ impl ListenerSet {
             .count()
             > 0
         {
-            thread::sleep(LAST_HANDSHAKES);
+            thread::sleep(HANDSHAKE_GRACE);
         }
     }
 
-    /// Lets go of all but the admin endpoint's.
+    /// Drops all sockets but the admin endpoint's.
     pub(crate) fn close_listeners(&mut self) {
         self.groups.retain(|group| self.admin == Some(group.entry));
     }
 
-    /// Another process has the sockets now, and their files must stay.
+    /// Keeps the files of Unix sockets from being removed, as another process has the sockets now.
     pub(crate) fn leave_files(&mut self) {
         self.groups
             .iter_mut()
@@ -286,13 +295,13 @@ impl ListenerSet {
             .for_each(SocketFile::leave);
     }
 
-    fn own(&self) -> impl Iterator<Item = &Group> {
+    fn service_groups(&self) -> impl Iterator<Item = &Group> {
         self.groups
             .iter()
             .filter(|group| self.admin != Some(group.entry))
     }
 
-    fn of_admin(&self) -> impl Iterator<Item = &Group> {
+    fn admin_groups(&self) -> impl Iterator<Item = &Group> {
         self.groups
             .iter()
             .filter(|group| self.admin == Some(group.entry))
@@ -309,8 +318,8 @@ impl Group {
         let was_reusable = first.reuse_port()?;
         first.set_reuse_port(true)?;
         let grown = (self.sockets.len()..wanted).try_for_each(|_| {
-            let socket = match self.origin {
-                Origin::Systemd => activated::sibling(&first)?,
+            let socket = match self.bound_by {
+                BoundBy::Systemd => activated::sibling(&first)?,
                 _ => sockets::listen(&self.address, true)?,
             };
             self.sockets.push(socket.into());
@@ -322,7 +331,9 @@ impl Group {
         grown
     }
 
-    /// Every socket is in some share, as closing one would reset its queue, and no share is empty.
+    /// The sockets for one of `count` users. Every socket goes to some user, since closing one
+    /// would reset its queue. If there are fewer sockets than users, several users get the same
+    /// one.
     fn share(&self, index: usize, count: usize) -> Vec<Arc<Socket>> {
         self.sockets
             .iter()

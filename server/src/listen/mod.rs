@@ -10,7 +10,7 @@ mod placement;
 mod socket_file;
 
 pub(crate) use acceptor::{Accepted, Acceptor, Accepts, Listener};
-pub(crate) use inherited::{Inherited, Origin};
+pub(crate) use inherited::{BoundBy, Inherited};
 pub(crate) use limiter::ConnLimiter;
 pub(crate) use listener_config::ListenerConfig;
 pub(crate) use listener_set::ListenerSet;

@@ -7,18 +7,19 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
-/// Dropping it removes the file, unless another has taken its place.
+/// Removes the file when dropped, unless another file has taken its place.
 pub(super) struct SocketFile {
     path: PathBuf,
     identity: Option<Identity>,
 }
 
-/// Device, inode and, since inodes are soon used again, the time of its making.
+/// The device, the inode and the modification time. The time is needed because inode numbers are
+/// soon used again.
 type Identity = (u64, u64, i64, i64);
 
 impl SocketFile {
-    /// Takes the place of a socket that nobody listens on, and of nothing else. The mode is set
-    /// before `listen`, so nobody can connect under another.
+    /// Binds `socket` to `path`. An existing file is replaced only if it is a socket that nobody
+    /// listens on. The caller listens afterwards, so nobody can connect before the mode is set.
     pub(super) fn bind(socket: &Socket, path: &Path, mode: Option<u32>) -> io::Result<Self> {
         let address = SockAddr::unix(path)?;
         if let Ok(existing) = fs::symlink_metadata(path) {
@@ -50,6 +51,7 @@ impl SocketFile {
         Ok(file)
     }
 
+    /// Drops this without removing the file.
     pub(super) fn leave(mut self) {
         self.identity = None;
     }
@@ -58,7 +60,7 @@ impl SocketFile {
 impl Drop for SocketFile {
     fn drop(&mut self) {
         if identity(&self.path).is_ok_and(|present| Some(present) == self.identity) {
-            let _ = fs::remove_file(&self.path); // The next start replaces it anyway.
+            let _ = fs::remove_file(&self.path); // The next start replaces a stale file anyway.
         }
     }
 }

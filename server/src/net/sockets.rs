@@ -23,7 +23,7 @@ pub(crate) const BACKLOG: i32 = i32::MAX;
 /// The kernel lowers this to `net.core.rmem_max`.
 pub(super) const UDP_BUFFER: usize = 4 << 20;
 
-/// A leading `@` makes it abstract.
+/// A path with a leading `@` names an abstract socket.
 pub(crate) fn unix_address(path: &Path) -> io::Result<SockAddr> {
     match path.as_os_str().as_bytes().strip_prefix(b"@") {
         Some(name) => SockAddr::unix(OsStr::from_bytes(&[b"\0", name].concat())),
@@ -40,7 +40,7 @@ pub(crate) fn stream(address: &SockAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// The sockets that a listener accepts inherit them.
+/// The sockets that a listener accepts inherit these options.
 fn set_tcp_options(socket: &Socket) -> io::Result<()> {
     socket.set_tcp_nodelay(true)?;
     socket.set_keepalive(true)?;
@@ -49,7 +49,7 @@ fn set_tcp_options(socket: &Socket) -> io::Result<()> {
         .try_for_each(|(option, value)| option.set(socket, *value))
 }
 
-/// For TCP or UDP.
+/// Makes a TCP listener or a UDP socket, bound to `address`.
 pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> {
     let is_tcp = matches!(address, Address::Tcp(_));
     let name = SockAddr::from(address.socket_addr().ok_or(ErrorKind::Unsupported)?);
@@ -97,7 +97,8 @@ pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::R
 
 /// Makes a TCP listener refuse new clients, while those in its queue can still be accepted.
 ///
-/// It is bound to an interface that does not exist. Unlike a packet filter, that needs no privilege.
+/// The listener is bound to an interface that does not exist. Unlike a packet filter, that needs no
+/// privilege.
 pub(crate) fn refuse_newcomers(listener: &Socket) -> io::Result<()> {
     listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)) // On Linux, for IPv6 too.
 }

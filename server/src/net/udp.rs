@@ -8,38 +8,39 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-/// Most that waits for room in the kernel, counting `OVERHEAD` for each datagram.
+/// The most bytes that may wait for room in the kernel, counting `OVERHEAD` for each burst.
 const QUEUE_LIMIT: usize = 16 << 20;
-const OVERHEAD: usize = size_of::<Run>();
+const OVERHEAD: usize = size_of::<Burst>();
 /// An empty queue keeps no more memory than this.
 const KEPT_CAPACITY: usize = 256 << 10;
-/// The kernel cuts only segments that fit the path, and only so many.
+/// Limits for `UDP_SEGMENT`: each segment must fit the path's MTU, and the kernel takes at most 64.
 const LARGEST_SEGMENT: usize = 1200;
 const MOST_SEGMENTS: usize = 48;
 
-/// Where a datagram came from, and so where an answer goes. It works on every worker.
+/// Where a datagram came from, and so where an answer goes. Any worker can send to a `UdpPeer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UdpPeer {
     pub(crate) ends: Ends,
     pub(crate) listener: ListenerId,
-    /// The index of its socket, which is the same on all workers.
+    /// The index of the socket that answers this peer, which is the same on all workers.
     pub(crate) socket: u16,
 }
 
 impl UdpPeer {
-    /// Its IP address and port. Anybody can forge these.
+    /// The peer's IP address and port. A sender can forge both.
     pub fn address(&self) -> SocketAddr {
         self.ends.peer
     }
 
-    /// The listener that it talks to.
+    /// The listener that the peer talks to.
     pub fn listener(&self) -> ListenerId {
         self.listener
     }
 }
 
-/// Datagrams in a row with the same ends and length. They cross the network stack as one.
-struct Run {
+/// Consecutive datagrams with the same addresses and length. The kernel takes them as one packet,
+/// and cuts that apart.
+struct Burst {
     ends: Ends,
     len: usize,
     count: usize,
@@ -64,8 +65,8 @@ pub(crate) struct UdpSocket {
     address: SocketAddr,
     is_dual_stack: bool,
     reads: Reads,
-    runs: VecDeque<Run>,
-    /// The payloads of `runs`, from the offset `sent` on.
+    bursts: VecDeque<Burst>,
+    /// The payloads of `bursts`, from the offset `sent` on.
     bytes: Vec<u8>,
     sent: usize,
     /// False if the kernel or a device cannot cut a packet into datagrams.
@@ -81,8 +82,9 @@ impl UdpSocket {
         reads: Reads,
     ) -> Self {
         Self {
-            // A kernel that lacks the option would send a whole run as one datagram. Zero also
-            // clears a size that the socket's owner has set, which would cut the server's datagrams.
+            // A kernel that lacks the option would send a whole burst as one datagram. Zero also
+            // clears a size that the socket's owner has set, which would cut the server's
+            // datagrams.
             can_segment: IntOption::UDP_SEGMENT.set(&socket, 0).is_ok(),
             is_dual_stack: address.ip() == Ipv6Addr::UNSPECIFIED
                 && socket.only_v6().is_ok_and(|only| !only),
@@ -91,7 +93,7 @@ impl UdpSocket {
             listener,
             address,
             reads,
-            runs: VecDeque::new(),
+            bursts: VecDeque::new(),
             bytes: Vec::new(),
             sent: 0,
         }
@@ -145,12 +147,12 @@ impl UdpSocket {
     }
 
     pub(crate) fn has_output(&self) -> bool {
-        !self.runs.is_empty()
+        !self.bursts.is_empty()
     }
 
-    /// Whether a flush would fill its call.
+    /// Whether enough is queued to fill a `sendmmsg` call.
     pub(crate) fn has_batch(&self) -> bool {
-        self.runs.len() > BATCH || self.bytes.len() - self.sent >= KEPT_CAPACITY / 4
+        self.bursts.len() > BATCH || self.bytes.len() - self.sent >= KEPT_CAPACITY / 4
     }
 
     #[inline]
@@ -165,20 +167,22 @@ impl UdpSocket {
                 format!("a datagram has at most {most} bytes, not {len}"),
             ));
         }
-        if self.bytes.len() - self.sent + self.runs.len() * OVERHEAD >= QUEUE_LIMIT {
+        if self.bytes.len() - self.sent + self.bursts.len() * OVERHEAD >= QUEUE_LIMIT {
             return Err(io::Error::new(
                 ErrorKind::WouldBlock,
                 "16 MiB of datagrams wait for the network",
             ));
         }
         let can_join = self.can_segment && (1..=LARGEST_SEGMENT).contains(&len);
-        match self.runs.back_mut() {
-            Some(run)
-                if can_join && (run.len, run.ends) == (len, ends) && run.count < MOST_SEGMENTS =>
+        match self.bursts.back_mut() {
+            Some(burst)
+                if can_join
+                    && (burst.len, burst.ends) == (len, ends)
+                    && burst.count < MOST_SEGMENTS =>
             {
-                run.count += 1
+                burst.count += 1
             }
-            _ => self.runs.push_back(Run {
+            _ => self.bursts.push_back(Burst {
                 ends,
                 len,
                 count: 1,
@@ -190,12 +194,14 @@ impl UdpSocket {
 
     /// Sends until the kernel has no room. A datagram that it refuses is passed to `refused`.
     pub(crate) fn flush(&mut self, mut refused: impl FnMut(SocketAddr, io::Error)) {
-        while let Some(first) = self.runs.front() {
+        while let Some(first) = self.bursts.front() {
             let mut rest = &self.bytes[self.sent..];
-            let messages = self.runs.iter().map(|run| Outgoing {
-                ends: run.ends,
-                bytes: rest.split_off(..run.len * run.count).unwrap_or_default(),
-                segment: (run.count > 1).then_some(run.len as u16),
+            let messages = self.bursts.iter().map(|burst| Outgoing {
+                ends: burst.ends,
+                bytes: rest
+                    .split_off(..burst.len * burst.count)
+                    .unwrap_or_default(),
+                segment: (burst.count > 1).then_some(burst.len as u16),
             });
             let done = match sys::send_datagrams(&self.socket, messages) {
                 Ok(done) => done,
@@ -211,23 +217,23 @@ impl UdpSocket {
                 }
             };
             self.sent += self
-                .runs
+                .bursts
                 .drain(..done)
-                .map(|run| run.len * run.count)
+                .map(|burst| burst.len * burst.count)
                 .sum::<usize>();
         }
         if self.sent >= self.bytes.len() / 2 {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
-        if self.runs.is_empty() {
+        if self.bursts.is_empty() {
             self.bytes.shrink_to(KEPT_CAPACITY);
-            self.runs.shrink_to(KEPT_CAPACITY / OVERHEAD);
+            self.bursts.shrink_to(KEPT_CAPACITY / OVERHEAD);
         }
     }
 
     fn split_first(&mut self) {
-        if let Some(run) = self.runs.pop_front() {
-            (0..run.count).for_each(|_| self.runs.push_front(Run { count: 1, ..run }));
+        if let Some(burst) = self.bursts.pop_front() {
+            (0..burst.count).for_each(|_| self.bursts.push_front(Burst { count: 1, ..burst }));
         }
     }
 }

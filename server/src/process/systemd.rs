@@ -1,6 +1,6 @@
 //! systemd's protocols: socket activation, and notices about the server's state.
 
-use crate::listen::{Inherited, Origin};
+use crate::listen::{BoundBy, Inherited};
 use crate::net::sockets;
 use crate::sys;
 use sd_notify::NotifyState;
@@ -20,7 +20,7 @@ pub(crate) fn activated_sockets() -> io::Result<Vec<Inherited>> {
         return Ok(Vec::new());
     }
     let inherit =
-        |(fd, name): (_, String)| Inherited::new(sys::inherit(fd)?.into(), &name, Origin::Systemd);
+        |(fd, name): (_, String)| Inherited::new(sys::inherit(fd)?.into(), &name, BoundBy::Systemd);
     sd_notify::listen_fds_with_names()?.map(inherit).collect()
 }
 

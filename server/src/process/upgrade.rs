@@ -1,11 +1,12 @@
 //! How one process passes its listening sockets to the next.
 //!
-//! The old one starts the program with the sockets open, and describes them in a variable:
-//! `PID,CHANNEL,FD=ORIGIN=NAME,…`. The new one writes to the channel that it is ready, or why it
-//! has failed. Releases must keep to this, since the two may be of different ones.
+//! The old process starts the program with the sockets open, and describes them in a variable:
+//! `PID,CHANNEL,FD=BOUND_BY=NAME,…`. The new process writes to the channel that it is ready, or why
+//! it has failed. Every release must keep this format, since the two processes may be of different
+//! releases.
 
 use crate::error::Result;
-use crate::listen::{Inherited, Origin};
+use crate::listen::{BoundBy, Inherited};
 use crate::sys::{self, UPGRADE_VARIABLE};
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::Socket;
@@ -23,7 +24,7 @@ use std::{env, thread};
 
 const READY: &str = "\0";
 const FROM_SYSTEMD: &str = "systemd";
-/// Longer than any error.
+/// The most bytes that are read from the channel: more than any error message has.
 const LONGEST_MESSAGE: u64 = 64 << 10;
 /// How long a process that has failed gets to exit by itself.
 const TIME_TO_EXIT: Duration = Duration::from_secs(3);
@@ -36,7 +37,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// By the path that it was started with, as that may be a link which a deployment moves.
+    /// Finds the program by the path that it was started with, as that may be a link which a
+    /// deployment moves.
     pub(crate) fn this() -> io::Result<Self> {
         let given = sys::exec_path().unwrap_or_default();
         let directory = env::current_dir()?;
@@ -49,21 +51,21 @@ impl Program {
     }
 }
 
-/// An upgrade under way. Dropping it calls that off, and waits until the new process has ended:
-/// left alone, that would hold the sockets, or serve without anyone's knowing.
+/// An upgrade under way. Dropping this cancels the upgrade, and waits until the new process has
+/// ended. Otherwise that process would hold the sockets, or serve unknown to the supervisor.
 pub(crate) struct Upgrade {
     channel: UnixStream,
     /// Disconnects when the attempt is over.
     attempt: mpsc::Receiver<()>,
 }
 
-/// A new process that serves. Dropping it shuts that down.
+/// A new process that serves. Dropping this shuts the process down.
 pub(crate) struct Successor(Option<Child>);
 
 /// The part of an upgrade that blocks.
 pub(crate) struct Attempt {
     program: Program,
-    sockets: Vec<(Arc<Socket>, String, Origin)>,
+    sockets: Vec<(Arc<Socket>, String, BoundBy)>,
     timeout: Option<Duration>,
     ours: UnixStream,
     theirs: Arc<Socket>,
@@ -73,7 +75,7 @@ pub(crate) struct Attempt {
 impl Upgrade {
     pub(crate) fn prepare(
         program: Program,
-        sockets: Vec<(Arc<Socket>, String, Origin)>,
+        sockets: Vec<(Arc<Socket>, String, BoundBy)>,
         timeout: Option<Duration>,
     ) -> io::Result<(Self, Attempt)> {
         let (ours, theirs) = UnixStream::pair()?;
@@ -94,7 +96,7 @@ impl Upgrade {
         ))
     }
 
-    /// Doesn't wait.
+    /// Cancels the upgrade, without waiting for the new process to end.
     pub(crate) fn call_off(&self) {
         let _ = self.channel.shutdown(Shutdown::Both);
     }
@@ -108,7 +110,7 @@ impl Drop for Upgrade {
 }
 
 impl Successor {
-    /// Lets it go on, and returns its id.
+    /// Leaves the new process running, and returns its id.
     pub(crate) fn keep(mut self) -> u32 {
         self.0.take().expect("only this takes it").id()
     }
@@ -116,27 +118,27 @@ impl Successor {
 
 impl Drop for Successor {
     fn drop(&mut self) {
-        self.0.iter().for_each(dismiss);
+        self.0.iter().for_each(terminate);
     }
 }
 
-fn dismiss(child: &Child) {
+fn terminate(child: &Child) {
     let _ = kill_process(Pid::from_child(child), Signal::TERM);
 }
 
 impl Attempt {
-    /// Gives `report` the new process once it serves. If that ends without a word, `guess` may
-    /// know why.
+    /// Starts the new process, and calls `report` once that serves or has failed. If the process
+    /// ends without a message, `diagnose` is asked for the cause.
     pub(crate) fn run(
         self,
-        guess: impl FnOnce() -> Option<String>,
+        diagnose: impl FnOnce() -> Option<String>,
         report: impl FnOnce(Result<Successor>),
     ) {
         let _until_reported = self.under_way.clone();
-        report(self.start(guess));
+        report(self.start(diagnose));
     }
 
-    fn start(self, guess: impl FnOnce() -> Option<String>) -> Result<Successor> {
+    fn start(self, diagnose: impl FnOnce() -> Option<String>) -> Result<Successor> {
         let path = &self.program.path;
         let mut child = self
             .command()
@@ -144,7 +146,7 @@ impl Attempt {
             .map_err(|error| format!("cannot start {path:?}: {error}"))?;
         drop((self.theirs, self.sockets));
         let mut message = String::new();
-        let heard = self.ours.set_read_timeout(self.timeout).and_then(|()| {
+        let received = self.ours.set_read_timeout(self.timeout).and_then(|()| {
             (&self.ours)
                 .take(LONGEST_MESSAGE)
                 .read_to_string(&mut message)
@@ -152,20 +154,21 @@ impl Attempt {
         if message.starts_with(READY) {
             return Ok(Successor(Some(child)));
         }
-        let is_late = heard.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        // Not one that is late: in a shutdown, it would take down sockets that are still needed.
+        let is_late = received.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        // A process that has timed out is killed without SIGTERM, since a graceful shutdown would
+        // make the shared listeners refuse clients.
         if message.is_empty() && !is_late {
-            dismiss(&child); // Unless it is ending anyway, the upgrade was called off.
+            terminate(&child); // Either the child is exiting, or the upgrade was cancelled.
         }
-        let patience = Instant::now() + TIME_TO_EXIT;
-        while !is_late && Instant::now() < patience && child.try_wait()?.is_none() {
+        let deadline = Instant::now() + TIME_TO_EXIT;
+        while !is_late && Instant::now() < deadline && child.try_wait()?.is_none() {
             thread::sleep(Duration::from_millis(5));
         }
         child.kill()?;
         let status = child.wait()?;
         Err(match Some(message)
             .filter(|message| !message.is_empty())
-            .or_else(guess)
+            .or_else(diagnose)
         {
             _ if is_late => {
                 format!("{path:?} was not ready within timeouts.upgrade, and was killed")
@@ -178,13 +181,13 @@ impl Attempt {
 
     fn command(&self) -> Command {
         let mut description = format!("{},{}", process::id(), self.theirs.as_raw_fd());
-        for (socket, name, origin) in &self.sockets {
-            let origin = if *origin == Origin::Systemd {
+        for (socket, name, bound_by) in &self.sockets {
+            let bound_by = if *bound_by == BoundBy::Systemd {
                 FROM_SYSTEMD
             } else {
                 ""
             };
-            description += &format!(",{}={origin}={name}", socket.as_raw_fd());
+            description += &format!(",{}={bound_by}={name}", socket.as_raw_fd());
         }
         let (mut command, mut args) = (Command::new(&self.program.path), env::args_os());
         command
@@ -209,7 +212,8 @@ impl Attempt {
 pub(crate) struct Predecessor(Arc<Mutex<Option<Socket>>>);
 
 impl Predecessor {
-    /// With its sockets. Only its own child finds it, and only once.
+    /// Finds the old process and takes its sockets. Only that process's own child finds it, and
+    /// only once.
     pub(crate) fn find() -> Result<(Option<Self>, Vec<Inherited>)> {
         static FOUND: AtomicBool = AtomicBool::new(false);
         let description = env::var(UPGRADE_VARIABLE).unwrap_or_default();
@@ -220,8 +224,8 @@ impl Predecessor {
         let take = |fd: &str| -> Result<Socket> { Ok(sys::inherit(fd.parse()?)?.into()) };
         let channel = take(parts.next().unwrap_or_default())?;
         let sockets = parts.map(|part| match part.splitn(3, '=').collect::<Vec<_>>()[..] {
-            [fd, FROM_SYSTEMD, name] => Ok(Inherited::new(take(fd)?, name, Origin::Systemd)?),
-            [fd, _, name] => Ok(Inherited::new(take(fd)?, name, Origin::Predecessor)?),
+            [fd, FROM_SYSTEMD, name] => Ok(Inherited::new(take(fd)?, name, BoundBy::Systemd)?),
+            [fd, _, name] => Ok(Inherited::new(take(fd)?, name, BoundBy::Predecessor)?),
             _ => Err(format!("{UPGRADE_VARIABLE} is malformed").into()),
         });
         Ok((
@@ -230,12 +234,12 @@ impl Predecessor {
         ))
     }
 
-    /// Says that this process serves. It fails if the upgrade has been called off.
+    /// Tells the old process that this one serves. Fails if the upgrade has been cancelled.
     pub(crate) fn notify_ready(self) -> io::Result<()> {
         self.tell(READY)
     }
 
-    /// Closes the channel, so only the first message counts.
+    /// Sends a message to the old process and closes the channel, so only the first message counts.
     pub(crate) fn tell(&self, message: &str) -> io::Result<()> {
         let channel = self.0.lock().ok().and_then(|mut channel| channel.take());
         let channel = channel.ok_or(ErrorKind::NotConnected)?;

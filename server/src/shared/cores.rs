@@ -10,9 +10,9 @@ use std::{fs, io, thread};
 
 /// The cores that this process may use.
 pub(crate) struct Machine {
-    /// Each with a name that its SMT siblings share.
+    /// The cores of the inherited mask, each with a key that is the same for SMT siblings.
     allowed: Vec<(usize, String)>,
-    /// How many of them the cgroup's quota pays for.
+    /// How many cores' worth of time the cgroup's CPU quota allows.
     quota: usize,
     current: usize,
 }
@@ -43,7 +43,8 @@ impl Machine {
         };
         let cores = match pin {
             Pin::Off => Vec::new(),
-            // Others share these cores, and the scheduler knows better which of them are free.
+            // Under a quota other processes share these cores, and the scheduler knows better which
+            // are free.
             Pin::Auto if self.quota < self.allowed.len() => Vec::new(),
             Pin::Auto | Pin::On => self.best_first(workers),
             Pin::Cores(cores) => cores
@@ -55,8 +56,9 @@ impl Machine {
         Ok((0..workers.min(1024)).map(|_| wrapping.next()).collect())
     }
 
-    /// Whole cores before their siblings. A server that leaves cores free begins where it was
-    /// started, so that two of them don't both take the first.
+    /// Orders the allowed cores: one of each physical core first, and then the SMT siblings. A
+    /// server with fewer workers than cores begins at the core that it was started on, so that two
+    /// such servers don't both take the first core.
     fn best_first(&self, workers: usize) -> Vec<usize> {
         let here = self
             .allowed
@@ -140,7 +142,7 @@ pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {
 
     impl Drop for Repin {
         fn drop(&mut self) {
-            let _ = sched_setaffinity(None, &self.0); // It fails if the core was taken away.
+            let _ = sched_setaffinity(None, &self.0); // Fails if the core was taken away.
         }
     }
 

@@ -7,10 +7,11 @@ use std::path::Path;
 use std::{fs, io};
 use tracing::warn;
 
-/// Descriptors kept free for the log and for the service's own files: an eighth, within these.
+/// An eighth of the descriptors is kept free for the log and the service's own files, but at least
+/// and at most this many.
 const RESERVE: (usize, usize) = (8, 256);
 
-/// What there is room for, as found at start-up.
+/// The descriptors and the memory that the process has, as found at start-up.
 #[derive(Clone, Copy)]
 pub(crate) struct Resources {
     file_limit: usize,
@@ -19,7 +20,7 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    /// The process will open `more_files` besides those it has.
+    /// `more_files` is the number of descriptors that the server has yet to open for itself.
     pub(crate) fn inspect(more_files: usize) -> Self {
         let file_limit = getrlimit(Resource::Nofile).current;
         let file_limit = file_limit
