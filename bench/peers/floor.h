@@ -1,6 +1,6 @@
 /* The least that an echo server can do: one recv and one send per request, and no state.
  *
- * It is correct only for the load generator, whose requests fit the buffer, and which reads
+ * This is correct only for the load generator, whose requests fit the buffer, and which reads
  * each reply before it sends or closes. */
 #pragma once
 

@@ -13,7 +13,7 @@ struct backlog {
     char bytes[];
 };
 
-/* It waits either to read or, while it has a backlog, to write. */
+/* A connection waits either to read or, while it has a backlog, to write. */
 struct connection {
     struct event event;
     struct backlog *backlog;

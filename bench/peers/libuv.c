@@ -54,9 +54,9 @@ static void write_later(uv_stream_t *stream, const char *bytes, size_t size) {
     hang_up(stream->data);
 }
 
-static void lend_buffer(uv_handle_t *, size_t, uv_buf_t *loan) {
+static void provide_buffer(uv_handle_t *, size_t, uv_buf_t *out) {
     static _Alignas(4096) char buffer[READ_SIZE];
-    *loan = uv_buf_init(buffer, sizeof buffer);
+    *out = uv_buf_init(buffer, sizeof buffer);
 }
 
 static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
@@ -83,7 +83,7 @@ static void on_connection(uv_stream_t *listener, int status) {
     connection->tcp.data = connection->idle.data = connection;
     connection->last_active = uv_now(listener->loop);
     uv_timer_start(&connection->idle, on_idle, IDLE_MS, 0);
-    if (uv_accept(listener, stream) < 0 || uv_read_start(stream, lend_buffer, on_read) < 0)
+    if (uv_accept(listener, stream) < 0 || uv_read_start(stream, provide_buffer, on_read) < 0)
         hang_up(connection);
 }
 

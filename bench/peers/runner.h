@@ -1,4 +1,4 @@
-/* A player's side of the talk with its suite, as in src/harness/player.rs. */
+/* A runner's side of the protocol with its suite, as in src/harness/runner.rs. */
 #pragma once
 
 #include "require.h"
@@ -11,9 +11,9 @@
 
 enum { MICROSECOND = 1000, MILLISECOND = 1000 * MICROSECOND };
 
-static inline void check(bool holds, const char *complaint) {
+static inline void check(bool holds, const char *message) {
     if (holds) return;
-    fprintf(stderr, "%s\n", complaint);
+    fprintf(stderr, "%s\n", message);
     exit(EXIT_FAILURE);
 }
 
@@ -35,7 +35,7 @@ static inline int64_t thread_cpu_time(void) { return nanos_on(CLOCK_THREAD_CPUTI
 
 static inline void ready(void) { fputs("ready=true\n", stderr); }
 
-/* False if it is time to finish. */
+/* Waits for the suite's next request. False if that is to finish. */
 static inline bool await_turn(void) {
     char request[16];
     return fgets(request, sizeof request, stdin) && strcmp(request, "turn\n") == 0;

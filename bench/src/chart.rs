@@ -10,8 +10,8 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::harness::headlines::{self, Headline};
 
-// Middle tones and no background, so that it reads on light and on dark pages.
-const INK: RGBColor = RGBColor(0x76, 0x7e, 0x88);
+// Middle tones and no background, so that the chart is legible on light and on dark pages.
+const TEXT_COLOUR: RGBColor = RGBColor(0x76, 0x7e, 0x88);
 const AHEAD: RGBColor = RGBColor(0x2f, 0x8f, 0xd8);
 const BEHIND: RGBColor = RGBColor(0xe0, 0x7b, 0x28);
 
@@ -26,7 +26,7 @@ type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
 #[derive(Args)]
 pub struct Chart {
-    /// Where to write it
+    /// Where to write the chart
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/performance.svg"))]
     output: PathBuf,
 }
@@ -52,7 +52,7 @@ impl Chart {
             let corners = [(BARS_LEFT, y - ROW / 3), (x_of(*ratio), y + ROW / 3)];
             canvas.draw(&Rectangle::new(corners, colour.filled()))?;
             write(&canvas, label, (BARS_LEFT - 10, y), HPos::Right)?;
-            // In a column of their own, where the line cannot cross them.
+            // The numbers have a column of their own, where the vertical line cannot cross them.
             write(
                 &canvas,
                 &format!("{ratio:.2}"),
@@ -61,7 +61,7 @@ impl Chart {
             )?;
         }
         let line = [(x_of(1.0), TOP - 6), (x_of(1.0), bottom)];
-        canvas.draw(&PathElement::new(line, INK.stroke_width(2)))?;
+        canvas.draw(&PathElement::new(line, TEXT_COLOUR.stroke_width(2)))?;
         write(
             &canvas,
             "best peer = 1",
@@ -73,6 +73,6 @@ impl Chart {
 }
 
 fn write(canvas: &Canvas, text: &str, at: (i32, i32), align: HPos) -> Result<()> {
-    let style = ("sans-serif", 17).into_font().color(&INK);
+    let style = ("sans-serif", 17).into_font().color(&TEXT_COLOUR);
     Ok(canvas.draw_text(text, &style.pos(Pos::new(align, VPos::Center)), at)?)
 }

@@ -1,11 +1,11 @@
 //! Measures coreloop against its peers and checks its targets. `README.md` gives the method.
 
-mod by_hand;
 mod chart;
-mod contest;
 mod harness;
 mod load;
+mod server_case;
 mod servers;
+mod standalone;
 mod suites;
 mod sys;
 
@@ -35,18 +35,18 @@ enum Command {
     Servers(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
-    /// The example servers under checked traffic, rude clients, signals and upgrades
+    /// The example servers under checked traffic, faulty clients, signals and upgrades
     Soak(suites::soak::Soak),
     /// Draw docs/performance.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
-    Repeat(by_hand::Repeat),
-    #[command(hide = true)]
-    Play(by_hand::Play),
+    Repeat(standalone::Repeat),
+    #[command(name = "play", hide = true)]
+    RunCase(standalone::RunCase),
     /// Run one server of echo, transports or skew on the servers' core until it is killed, for perf or strace
-    Serve(by_hand::Serve),
+    Serve(standalone::Serve),
     /// Load a contender that `serve` started
-    Load(by_hand::Load),
+    Load(standalone::Load),
 }
 
 fn main() -> Result<ExitCode> {
@@ -62,7 +62,7 @@ fn main() -> Result<ExitCode> {
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),
-        Command::Play(play) => play.run().map(|()| ExitCode::SUCCESS),
+        Command::RunCase(run_case) => run_case.run().map(|()| ExitCode::SUCCESS),
         Command::Serve(serve) => serve.run().map(|()| ExitCode::SUCCESS),
         Command::Load(load) => load.run().map(|()| ExitCode::SUCCESS),
     }

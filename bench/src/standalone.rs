@@ -1,4 +1,4 @@
-//! One contender and its load on their own, so that a profiler can watch them.
+//! Commands that run one contender or its load alone, as for a profiler.
 
 use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use crate::harness::{Contender, Cores, Entrant, Source, Trial, allocations};
+use crate::harness::{Contender, Cores, MicroCase, RunnerProcess, Source, allocations};
 use crate::load::{Generator, Workload, loopback};
 use crate::{suites, sys};
 
-/// Also how the suites start the contenders that are written in Rust.
+/// Runs one server. The suites use this too, to start the servers that are written in Rust.
 #[derive(Args)]
 pub struct Serve {
     #[arg(value_parser = Vec::from_iter(suites::served().map(|contender| contender.name)))]
@@ -75,35 +75,35 @@ impl Load {
     }
 }
 
-/// How the suites start the players that are written in Rust.
+/// The hidden command with which the suites start the runners that are written in Rust.
 #[derive(Args)]
-pub struct Play {
+pub struct RunCase {
     contender: String,
     case: String,
 }
 
-impl Play {
+impl RunCase {
     pub fn run(self) -> Result<()> {
         match self.find()?.1.source {
-            Source::Player(main) => main(&self.case),
+            Source::Runner(main) => main(&self.case),
             _ => bail!("{} is not written in Rust", self.contender),
         }
     }
 
-    fn find(&self) -> Result<(Trial, Contender)> {
-        let trial = (suites::trials().find(|trial| trial.case == self.case))
+    fn find(&self) -> Result<(MicroCase, Contender)> {
+        let micro_case = (suites::micro_cases().find(|micro_case| micro_case.case == self.case))
             .with_context(|| format!("there is no case {}", self.case))?;
-        let contender = *(trial.contenders.iter())
+        let contender = *(micro_case.contenders.iter())
             .find(|contender| contender.name == self.contender)
             .with_context(|| format!("{} has no contender {}", self.case, self.contender))?;
-        Ok((trial, contender))
+        Ok((micro_case, contender))
     }
 }
 
 #[derive(Args)]
 pub struct Repeat {
     #[command(flatten)]
-    play: Play,
+    selection: RunCase,
     /// How long to go on
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=60))]
     seconds: u64,
@@ -111,26 +111,26 @@ pub struct Repeat {
 
 impl Repeat {
     pub fn run(self) -> Result<()> {
-        let (trial, contender) = self.play.find()?;
+        let (micro_case, contender) = self.selection.find()?;
         let program = contender.build()?.context("its library is not installed")?;
         let cores = Cores::allowed()?;
         sys::pin_to(&[cores.generator])?;
-        let mut entrant = Entrant::start(&trial, &program, cores)?;
-        eprintln!("pid={}", entrant.process.id());
-        entrant.warm_up()?;
+        let mut runner = RunnerProcess::start(&micro_case, &program, cores)?;
+        eprintln!("pid={}", runner.process.id());
+        runner.warm_up()?;
 
         let end = Instant::now() + Duration::from_secs(self.seconds);
-        let mut total = entrant.take_turn()?;
+        let mut total = runner.take_turn()?;
         while Instant::now() < end {
-            total = total + entrant.take_turn()?;
+            total = total + runner.take_turn()?;
         }
         println!(
             "{} operations, each {:.1} {} and {:.1} ns of process CPU",
             total.operations,
             total.cost(),
-            trial.figure,
+            micro_case.figure,
             total.process_cost()
         );
-        entrant.finish()
+        runner.finish()
     }
 }

@@ -27,7 +27,7 @@ pub fn allowed_cores() -> io::Result<Vec<usize>> {
     let mut set = no_cores();
     // SAFETY: the kernel writes at most the given size, which is that of `set`.
     check(unsafe { libc::sched_getaffinity(0, size_of_val(&set), &mut set) })?;
-    // SAFETY: it is only asked about cores below CPU_SETSIZE.
+    // SAFETY: the closure gets only cores below CPU_SETSIZE.
     let allowed = |&core: &usize| unsafe { libc::CPU_ISSET(core, &set) };
     Ok((0..libc::CPU_SETSIZE as usize).filter(allowed).collect())
 }
@@ -115,7 +115,7 @@ pub fn cpu_time(pid: u32) -> io::Result<Duration> {
     read_clock(clock)
 }
 
-/// The same for the calling thread alone.
+/// The CPU time of the calling thread.
 pub fn thread_cpu_time() -> Duration {
     read_clock(libc::CLOCK_THREAD_CPUTIME_ID).expect("every thread has a CPU clock")
 }
@@ -158,7 +158,8 @@ fn set_option(
     })
 }
 
-/// The system's allocator with a counter. Until that is started, it costs one predictable branch.
+/// The system's allocator with a counter. Until the counter is started, it costs one predictable
+/// branch.
 pub struct CountingAllocator {
     started: AtomicBool,
     count: AtomicU64,

@@ -5,16 +5,16 @@
 #include <event2/thread.h>
 
 static struct event_base *base;
-static struct event *bell;
+static struct event *waker;
 
-static void on_bell(evutil_socket_t, short, void *) { deliver_posts(); }
+static void on_wake(evutil_socket_t, short, void *) { deliver_posts(); }
 
 static void open_loop(void) {
     evthread_use_pthreads();
     base = event_base_new();
-    bell = event_new(base, -1, 0, on_bell, NULL);
+    waker = event_new(base, -1, 0, on_wake, NULL);
 }
 
 static void run_loop(void) { event_base_loop(base, EVLOOP_NO_EXIT_ON_EMPTY); }
 
-static void wake_loop(void) { event_active(bell, 0, 0); }
+static void wake_loop(void) { event_active(waker, 0, 0); }

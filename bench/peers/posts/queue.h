@@ -1,10 +1,10 @@
 /* The queue that these libraries leave to their users: an array under a mutex.
  *
- * The receiver swaps it for an empty one, and only the post that finds it empty wakes the loop.
- * Posts lie in it by value, so none allocates. It has no limit. */
+ * The receiver swaps the array for an empty one, and only a post that finds the array empty wakes
+ * the loop. Posts are stored by value, so none allocates. The queue has no limit. */
 #pragma once
 
-#include "../player.h"
+#include "../runner.h"
 
 #include <pthread.h>
 

@@ -3,7 +3,7 @@
 
 #include "timers.h"
 
-enum { AUDITED = 300, STEP_MICROS = 10000, STEP = STEP_MICROS * MICROSECOND, PATIENCE_STEPS = 1000 };
+enum { AUDITED = 300, STEP_MICROS = 10000, STEP = STEP_MICROS * MICROSECOND, TIMEOUT_STEPS = 1000 };
 
 static struct {
     size_t first_slot, pending;
@@ -47,7 +47,7 @@ static void run_audit(size_t first_slot) {
     turn_with(begin_audit);
     int64_t end = now() + 9 * STEP;
     while (audit.pending > 0 || now() < end) {
-        check(now() < end + (int64_t)PATIENCE_STEPS * STEP, "a timer never fired");
+        check(now() < end + (int64_t)TIMEOUT_STEPS * STEP, "a timer never fired");
         turn_with(audit_fired);
     }
 }

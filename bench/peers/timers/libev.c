@@ -11,7 +11,7 @@ enum { CLOCK_STEP = 1000 };
 static struct ev_loop *loop;
 
 static void on_timer(struct ev_loop *, ev_timer *timer, int) {
-    /* A reset has made it repeat. */
+    /* A reset has made the timer repeat. */
     if (timer->repeat) ev_timer_stop(loop, timer);
     on_fired(timer->data);
 }

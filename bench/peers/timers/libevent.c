@@ -5,13 +5,13 @@
 #include <event2/event_struct.h>
 
 typedef struct event watcher;
-/* It reads the coarse clock, which moves once per tick of the kernel, or less often when idle. */
+/* libevent reads the coarse clock, which moves once per kernel tick, or less often when idle. */
 enum { CLOCK_STEP = 20000000 };
 
 #include "script.h"
 
 static struct event_base *base;
-static struct event errand;
+static struct event work_event;
 static uint64_t common_delay;
 static const struct timeval *common_timeout;
 
@@ -21,11 +21,11 @@ static struct timeval timeval_of(uint64_t delay) {
 
 static void on_timer(evutil_socket_t, short, void *data) { on_fired(data); }
 
-static void on_errand(evutil_socket_t, short, void *work) { ((void (*)(void))work)(); }
+static void on_work(evutil_socket_t, short, void *work) { ((void (*)(void))work)(); }
 
 static void open_loop(void) {
     base = event_base_new();
-    if (dice.pattern != EQUAL) return;
+    if (rng.pattern != EQUAL) return;
     struct timeval timeout = timeval_of(common_delay = next_delay());
     common_timeout = event_base_init_common_timeout(base, &timeout);
 }
@@ -45,8 +45,8 @@ static void reset_timer(struct event *timer, uint64_t delay) { add_timer(timer, 
 
 /* The time is cached only while callbacks run. */
 static void turn_with(void (*work)(void)) {
-    evtimer_assign(&errand, base, on_errand, work);
-    event_active(&errand, 0, 0);
+    evtimer_assign(&work_event, base, on_work, work);
+    event_active(&work_event, 0, 0);
     event_base_loop(base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
 }
 

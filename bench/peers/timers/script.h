@@ -2,12 +2,12 @@
 #pragma once
 
 #include "audit.h"
-#include "dice.h"
+#include "rng.h"
 
-enum { TURN = 8 * MILLISECOND, BATCH = 1000, NAP_MICROS = 4000, CALM = 100 };
+enum { TURN = 8 * MILLISECOND, BATCH = 1000, IDLE_WAIT_MICROS = 4000, CAUGHT_UP = 100 };
 
 static enum { CHURN, RESET, FIRE, LATENESS, MEMORY } work;
-static size_t live, calm_steps;
+static size_t live, quiet_steps;
 static uint64_t operations;
 static int64_t due;
 
@@ -33,7 +33,7 @@ static void touch_batch(void) {
 static void replace_fired(void) {
     for (size_t place = 0; place < fired_count; place++) add(fired[place], next_delay());
     operations += fired_count;
-    calm_steps = fired_count < CALM ? calm_steps + 1 : 0;
+    quiet_steps = fired_count < CAUGHT_UP ? quiet_steps + 1 : 0;
     fired_count = 0;
 }
 
@@ -45,9 +45,9 @@ static void time_touching(void) {
 
 static void time_firing(void) {
     int64_t start = now(), cpu = 0;
-    for (operations = 0;; usleep(NAP_MICROS)) {
+    for (operations = 0;; usleep(IDLE_WAIT_MICROS)) {
         int64_t cpu_start = thread_cpu_time();
-        for (calm_steps = 0; calm_steps < 2;) turn_with(replace_fired);
+        for (quiet_steps = 0; quiet_steps < 2;) turn_with(replace_fired);
         cpu += thread_cpu_time() - cpu_start;
         if (now() - start >= TURN && operations > 0) break;
     }
@@ -71,7 +71,7 @@ static void time_lateness(void) {
 int main(void) {
     work = setting("BENCH_WORK");
     live = setting("BENCH_LIVE");
-    seed_dice();
+    seed_rng();
     allocate_slots(live + AUDITED, setting("BENCH_WORDS"));
     open_loop();
     ready();

@@ -4,7 +4,7 @@
  * its clock may lag. All watchers lie in one array, so setting a timer allocates nothing. */
 #pragma once
 
-#include "../player.h"
+#include "../runner.h"
 
 /* Delays are in microseconds, from the loop's cached time. */
 static void open_loop(void);

@@ -6,9 +6,9 @@
 /* libuv takes at most so many datagrams per call, and wants 64 KiB for each. */
 enum { BATCH = 20 };
 
-static void lend_buffer(uv_handle_t *, size_t, uv_buf_t *loan) {
+static void provide_buffer(uv_handle_t *, size_t, uv_buf_t *out) {
     static _Alignas(4096) char buffer[BATCH * READ_SIZE];
-    *loan = uv_buf_init(buffer, sizeof buffer);
+    *out = uv_buf_init(buffer, sizeof buffer);
 }
 
 static void on_datagram(uv_udp_t *udp, ssize_t size, const uv_buf_t *buffer, const struct sockaddr *peer,
@@ -23,6 +23,6 @@ int main(void) {
     uv_udp_t udp;
     require(uv_udp_init_ex(loop, &udp, AF_UNSPEC | UV_UDP_RECVMMSG) == 0, "uv_udp_init_ex");
     require(uv_udp_open(&udp, udp_on_loopback()) == 0, "uv_udp_open");
-    require(uv_udp_recv_start(&udp, lend_buffer, on_datagram) == 0, "uv_udp_recv_start");
+    require(uv_udp_recv_start(&udp, provide_buffer, on_datagram) == 0, "uv_udp_recv_start");
     return uv_run(loop, UV_RUN_DEFAULT);
 }

@@ -19,7 +19,7 @@ pub struct Contender {
 pub enum Role {
     /// The others are measured as multiples of this one.
     Reference,
-    /// A second copy of the reference. Its distance from 1 is the error of the method.
+    /// A second copy of the reference. The distance of its ratio from 1 is the error of the method.
     Control,
     Peer,
     /// The targets apply to this one.
@@ -30,8 +30,8 @@ pub enum Role {
 pub enum Source {
     /// A function of this executable, which `serve` finds by this name.
     Rust(&'static str, fn() -> Result<()>),
-    /// A function of this executable, which `play` calls with the name of a case.
-    Player(fn(&str) -> Result<()>),
+    /// A function of this executable, which the `play` command calls with the name of a case.
+    Runner(fn(&str) -> Result<()>),
     /// A program of this name, from the system's packages.
     Installed(&'static str),
     /// One of coreloop's example programs.
@@ -76,8 +76,8 @@ impl Contender {
         Self { name, role, source }
     }
 
-    pub const fn player(name: &'static str, role: Role, main: fn(&str) -> Result<()>) -> Self {
-        let source = Source::Player(main);
+    pub const fn runner(name: &'static str, role: Role, main: fn(&str) -> Result<()>) -> Self {
+        let source = Source::Runner(main);
         Self { name, role, source }
     }
 
@@ -99,15 +99,15 @@ impl Contender {
         }
     }
 
-    /// A subject between its reference and the control.
-    pub const fn duel(reference: Self, subject: Self) -> [Self; 3] {
+    /// The contenders of a case without peers: the reference, the subject and the control.
+    pub const fn with_control(reference: Self, subject: Self) -> [Self; 3] {
         [reference, subject, reference.control()]
     }
 
     /// Tells apart contenders of one name, such as the controls of different references.
     pub(super) fn key(&self) -> (&'static str, &'static str) {
         match self.source {
-            Source::Player(_) => (self.name, ""),
+            Source::Runner(_) => (self.name, ""),
             Source::Rust(origin, _)
             | Source::Installed(origin)
             | Source::Example(origin)
@@ -115,13 +115,13 @@ impl Contender {
         }
     }
 
-    /// Gives `None` if it or its library is not installed. That is why C is compiled here and not
-    /// in a build script, which would go on remembering the library as absent.
+    /// Gives `None` if the program or its library is not installed. C is compiled here and not in a
+    /// build script, which would go on remembering a library as absent after it has been installed.
     pub fn build(&self) -> Result<Option<Program>> {
         let executable = env::current_exe()?;
         let (path, args) = match self.source {
             Source::Rust(name, _) => (executable, vec!["serve", name]),
-            Source::Player(_) => (executable, vec!["play", self.name]),
+            Source::Runner(_) => (executable, vec!["play", self.name]),
             Source::Installed(name) => match programs::installed(name) {
                 Some(path) => (path, Vec::new()),
                 None => return Ok(None),

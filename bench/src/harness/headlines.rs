@@ -23,7 +23,7 @@ pub(super) fn store(suite: &str, headlines: &[Headline]) -> Result<()> {
     )?)
 }
 
-/// Those of all suites, in the order of the suites' names.
+/// The headlines of all suites, in the order of the suites' names.
 pub fn load() -> Result<Vec<Headline>> {
     let folder = fs::read_dir(FOLDER).context("no results yet; run a whole suite first")?;
     let mut files = folder

@@ -9,10 +9,10 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 use tempfile::NamedTempFile;
 
-use super::Witness;
+use super::EffectCheck;
 
 const VARIABLE: &str = "BENCH_LOG_FILE";
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 pub const POLL: Duration = Duration::from_millis(2);
 
 /// Removed when it is dropped.
@@ -21,7 +21,7 @@ pub struct LogFile {
     next: u64,
 }
 
-/// In the contender: where to log. It must append, since the file is emptied under it.
+/// The file to which a contender logs. The contender must append, since the suite empties the file.
 pub fn path() -> Result<PathBuf> {
     Ok(env::var(VARIABLE)?.into())
 }
@@ -42,7 +42,7 @@ impl LogFile {
         self.file.path()
     }
 
-    /// Waits until it holds exactly the next `count` numbered lines, in order.
+    /// Waits until the file holds exactly the next `count` numbered lines, in order.
     pub fn take(&mut self, count: u64) -> Result<()> {
         let numbers = self.drain(count, number_of)?;
         ensure!(
@@ -54,7 +54,7 @@ impl LogFile {
     }
 
     /// For lines without numbers: each operation must leave one that contains `text`.
-    pub fn counting(self, text: &'static str) -> Witness {
+    pub fn counting(self, text: &'static str) -> EffectCheck {
         Box::new(move |count| {
             let pick = |line: &str| line.contains(text).then_some(());
             self.drain(count, pick).map(drop)
@@ -63,7 +63,7 @@ impl LogFile {
 
     /// Waits until `pick` finds `count` lines and no more, and empties the file.
     fn drain<T>(&self, count: u64, pick: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let mut lines = self.lines_once_quiet(&pick)?;
         while (lines.len() as u64) < count && Instant::now() < deadline {
             lines = self.lines_once_quiet(&pick)?;

@@ -1,52 +1,62 @@
-//! A case whose contenders are players: programs that do a piece of work on request and time it.
+//! A microbenchmark: a case whose contenders are runners, which do a piece of work on request and
+//! time it.
 
 use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Bench, Contender, Entrant, FURTHER, Sample, Standings, Witness, interleave};
+use super::{
+    Bench, Contender, EffectCheck, MicroResults, RunnerProcess, Sample, UNTARGETED_DIVISOR,
+    interleave,
+};
 
-pub struct Trial {
+pub struct MicroCase {
     pub case: String,
     /// The first is coreloop, and the last its control.
     pub contenders: Vec<Contender>,
-    /// What the players report, such as "wall ns".
+    /// What the runners report, such as "wall ns".
     pub figure: &'static str,
     pub has_target: bool,
-    /// What tells the case to players in C. Those in Rust look it up by name.
+    /// The environment variables that describe the case to runners in C. Those in Rust look the
+    /// case up by name.
     pub settings: Vec<(&'static str, u64)>,
-    /// Prepares a player's command for a check from outside.
-    pub witness: Option<fn(&mut Command) -> Result<Witness>>,
+    /// Prepares a runner's command so that the suite can check its effects, and returns that check.
+    pub effect_check: Option<fn(&mut Command) -> Result<EffectCheck>>,
 }
 
-impl Trial {
+impl MicroCase {
     /// Gives `None` if the case was not asked for.
-    pub fn run(&self, bench: &mut Bench) -> Result<Option<Standings>> {
-        let share = if self.has_target { 1 } else { FURTHER };
+    pub fn run(&self, bench: &mut Bench) -> Result<Option<MicroResults>> {
+        let share = if self.has_target {
+            1
+        } else {
+            UNTARGETED_DIVISOR
+        };
         self.run_for(bench, bench.rounds().div_ceil(share))
     }
 
-    pub fn run_for(&self, bench: &mut Bench, rounds: u16) -> Result<Option<Standings>> {
-        let Some(mut entrants) = self.start(bench)? else {
+    pub fn run_for(&self, bench: &mut Bench, rounds: u16) -> Result<Option<MicroResults>> {
+        let Some(mut runners) = self.start(bench)? else {
             return Ok(None);
         };
-        entrants.iter_mut().try_for_each(Entrant::warm_up)?;
-        // The first to be set up have been waiting for the last.
-        interleave(&mut entrants, 1, Entrant::take_turn)?;
-        let samples: Vec<Vec<Sample>> = interleave(&mut entrants, rounds, Entrant::take_turn)?;
-        entrants.iter_mut().try_for_each(Entrant::finish)?;
+        runners.iter_mut().try_for_each(RunnerProcess::warm_up)?;
+        // One round is thrown away, since the runners that were set up first have gone cold waiting
+        // for the last.
+        interleave(&mut runners, 1, RunnerProcess::take_turn)?;
+        let samples: Vec<Vec<Sample>> = interleave(&mut runners, rounds, RunnerProcess::take_turn)?;
+        runners.iter_mut().try_for_each(RunnerProcess::finish)?;
 
-        let programs = entrants.into_iter().map(|entrant| entrant.program);
-        Ok(Some(Standings::new(self, programs.zip(samples))))
+        let programs = runners.into_iter().map(|runner| runner.program);
+        Ok(Some(MicroResults::new(self, programs.zip(samples))))
     }
 
     /// Starts the contenders, if the case was asked for.
-    pub fn start(&self, bench: &mut Bench) -> Result<Option<Vec<Entrant>>> {
+    pub fn start(&self, bench: &mut Bench) -> Result<Option<Vec<RunnerProcess>>> {
         if !bench.wants(&self.case) {
             return Ok(None);
         }
         let programs = bench.build(&self.contenders)?;
-        let start = |program| Entrant::start(self, program, bench.cores).map(Some);
+        let start = |program| RunnerProcess::start(self, program, bench.cores).map(Some);
         programs.iter().map(start).collect()
     }
 }

@@ -1,6 +1,6 @@
-//! What a trial found, and how coreloop compares with its peers.
+//! The results of a micro case, and how coreloop compares with its peers.
 
-use super::{Program, Ratio, Role, Sample, Table, Trial, median};
+use super::{MicroCase, Program, Ratio, Role, Sample, Table, median};
 
 /// Rounds are pooled into this many samples where costs are uneven.
 const POOLS: usize = 10;
@@ -8,7 +8,7 @@ const POOLS: usize = 10;
 /// Which figure of a sample to compare.
 type Cost = fn(&Sample) -> f64;
 
-pub struct Standings {
+pub struct MicroResults {
     pub case: String,
     pub rows: Vec<Row>,
     figure: &'static str,
@@ -21,17 +21,20 @@ pub struct Row {
     pub samples: Vec<Sample>,
 }
 
-impl Standings {
-    pub(super) fn new(trial: &Trial, rows: impl Iterator<Item = (Program, Vec<Sample>)>) -> Self {
+impl MicroResults {
+    pub(super) fn new(
+        micro_case: &MicroCase,
+        rows: impl Iterator<Item = (Program, Vec<Sample>)>,
+    ) -> Self {
         let rows = rows.map(|(Program { name, role, .. }, samples)| Row {
             name,
             role,
             samples,
         });
         Self {
-            case: trial.case.clone(),
+            case: micro_case.case.clone(),
             rows: rows.collect(),
-            figure: trial.figure,
+            figure: micro_case.figure,
             uneven: false,
         }
     }

@@ -12,9 +12,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::sys;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A child process on given cores. It is killed when this is dropped or the parent dies.
+/// A child process on given cores, which is killed when this is dropped or the parent dies.
 pub struct Process {
     name: &'static str,
     child: Child,
@@ -54,7 +54,7 @@ impl Process {
     /// Waits until the process has exited with 0. From then on this stands for its `successor`,
     /// which must have been [adopted](sys::adopt_orphans).
     pub fn await_exit(&mut self, successor: Option<u32>) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             let status = match self.successor {
                 Some(pid) => sys::try_wait(pid)?,
@@ -76,7 +76,7 @@ impl Process {
 
     /// Waits until the process prints a word `key=VALUE`.
     pub fn expect<T: FromStr>(&self, key: &str) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let time_left = || deadline.saturating_duration_since(Instant::now());
         let mut skipped = String::new();
         while let Ok(line) = self.output.recv_timeout(time_left()) {
@@ -90,7 +90,7 @@ impl Process {
 
     /// Waits until this very process listens on a TCP port, for one that does not print that.
     pub fn await_listener(&self, port: u16) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.listens_on(port)? {
             ensure!(Instant::now() < deadline, "it does not listen on {port}");
             thread::sleep(Duration::from_millis(5));
@@ -105,8 +105,8 @@ impl Process {
         self.expect(key)
     }
 
-    /// Says whose failure this is, with whatever the process has printed lately.
-    pub fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    /// Adds the process's name and latest output to an error.
+    pub fn annotate<T>(&self, result: Result<T>) -> Result<T> {
         result.with_context(|| {
             let headline = format!("{} failed", self.name);
             self.output
@@ -165,7 +165,7 @@ impl Process {
         Ok(self.thread_statuses()?.iter().filter_map(name).collect())
     }
 
-    /// Calls of `write` and its kin by all threads. `send` is not among them.
+    /// Calls of `write`, `writev` and the like by all threads. `send` is not counted.
     pub fn writes(&self) -> Result<u64> {
         number(
             &fs::read_to_string(format!("/proc/{}/io", self.id()))?,
@@ -175,7 +175,7 @@ impl Process {
 
     /// Waits until all threads sleep.
     pub fn settle(&self) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while self.is_running()? {
             ensure!(Instant::now() < deadline, "{} never sleeps", self.name);
         }

@@ -13,7 +13,7 @@ pub fn installed(name: &str) -> Option<PathBuf> {
     (folders.map(|folder| folder.join(name))).find(|file| file.is_file())
 }
 
-/// Builds it in the root workspace, with the profile of this executable.
+/// Builds an example in the root workspace, with the profile of this executable.
 pub fn example(name: &str) -> Result<PathBuf> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let (profile, folder) = match cfg!(debug_assertions) {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 pub const ROUNDS: u16 = 100;
-/// A case without a target gets one round in this many.
-pub const FURTHER: u16 = 8;
+/// A case without a target runs the usual number of rounds divided by this.
+pub const UNTARGETED_DIVISOR: u16 = 8;
 pub const TURN: Duration = Duration::from_millis(25);
 
-/// Gives each contender one turn per round, and reverses the order every round to cancel drift.
-/// Whoever is last then gets two turns in a row and finds its caches warm, so that place goes round.
+/// Gives each contender one turn per round, and reverses the order every round to cancel drift. The
+/// last contender then gets two turns in a row and finds its caches warm, so the order rotates too.
 /// Returns each contender's samples, by round.
 pub fn interleave<C, S>(
     contenders: &mut [C],

@@ -1,7 +1,8 @@
-//! A player's side of the talk with its suite. `peers/player.h` is the same in C.
+//! A runner's side of the protocol with its suite. A runner is a contender that does a turn's work
+//! on request, and times that itself. `peers/runner.h` is the same in C.
 //!
-//! It prints `ready=true`, answers each `turn` with `report=OPERATIONS,NANOSECONDS`, and `finish`
-//! with `passed=true`. If a check fails, it says why and exits.
+//! A runner prints `ready=true`, answers each `turn` with `report=OPERATIONS,NANOSECONDS`, and
+//! `finish` with `passed=true`. If a check fails, the runner says why and exits.
 
 use std::str::FromStr;
 use std::time::Duration;
@@ -14,9 +15,9 @@ use coreloop::config::{Pin, Threads};
 use crate::servers::ANY_PORT;
 use crate::sys;
 
-/// The variable that names the core on which a player starts.
+/// The variable that names the core on which a runner starts.
 pub const OWN_CORE: &str = "BENCH_OWN_CORE";
-/// The same for the suite's core, which is free during a turn.
+/// The variable that names the suite's core, which is free during a turn.
 pub const OTHER_CORE: &str = "BENCH_OTHER_CORE";
 
 pub struct Report {
@@ -47,7 +48,7 @@ impl FromStr for Report {
     }
 }
 
-/// The whole talk, for a player that has no last checks to make.
+/// Runs the whole protocol, for a runner that has no last checks to make.
 pub fn take_turns(mut turn: impl FnMut() -> Result<Report>) -> ! {
     ready();
     while await_turn() {
@@ -60,7 +61,7 @@ pub fn ready() {
     println!("ready=true");
 }
 
-/// False if it is time to finish.
+/// Waits for the suite's next request. False if that is to finish.
 pub fn await_turn() -> bool {
     let request = io::stdin().lines().next();
     request.is_some_and(|line| line.is_ok_and(|line| line == "turn"))

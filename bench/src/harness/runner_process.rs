@@ -1,19 +1,21 @@
-//! A player, seen from the suite. `player.rs` and `peers/player.h` are the other end.
+//! The suite's side of the protocol with a runner. `runner.rs` and `peers/runner.h` are the other
+//! side.
 
 use std::ops::Add;
 
 use anyhow::{Result, ensure};
 
-use super::player::{OTHER_CORE, OWN_CORE, Report};
-use super::{Cores, Process, Program, Trial};
+use super::runner::{OTHER_CORE, OWN_CORE, Report};
+use super::{Cores, MicroCase, Process, Program};
 
-/// Called after each turn with its number of operations. Returns once their effects are complete.
-pub type Witness = Box<dyn FnMut(u64) -> Result<()>>;
+/// Checks an effect besides the replies, such as log lines. The suite calls this after each turn
+/// with the number of operations, and the call returns once their effects are complete.
+pub type EffectCheck = Box<dyn FnMut(u64) -> Result<()>>;
 
-pub struct Entrant {
+pub struct RunnerProcess {
     pub program: Program,
     pub process: Process,
-    witness: Option<Witness>,
+    effect_check: Option<EffectCheck>,
 }
 
 /// One turn, or the sum of several.
@@ -24,17 +26,17 @@ pub struct Sample {
     process_nanos: f64,
 }
 
-impl Entrant {
-    pub fn start(trial: &Trial, program: &Program, cores: Cores) -> Result<Self> {
+impl RunnerProcess {
+    pub fn start(micro_case: &MicroCase, program: &Program, cores: Cores) -> Result<Self> {
         let mut command = program.command();
-        command.arg(&trial.case);
+        command.arg(&micro_case.case);
         command.env(OWN_CORE, cores.contenders.to_string());
         command.env(OTHER_CORE, cores.generator.to_string());
-        for (name, value) in &trial.settings {
+        for (name, value) in &micro_case.settings {
             command.env(name, value.to_string());
         }
-        let witness = trial
-            .witness
+        let effect_check = micro_case
+            .effect_check
             .map(|attach| attach(&mut command))
             .transpose()?;
         let process = Process::spawn(program.name, command, &[cores.contenders])?;
@@ -42,11 +44,11 @@ impl Entrant {
         Ok(Self {
             program: program.clone(),
             process,
-            witness,
+            effect_check,
         })
     }
 
-    /// A player may use its first turn to set itself up.
+    /// A runner may use its first turn to set itself up.
     pub fn warm_up(&mut self) -> Result<()> {
         self.take_turn().map(drop)
     }
@@ -54,8 +56,8 @@ impl Entrant {
     pub fn take_turn(&mut self) -> Result<Sample> {
         let before = self.process.cpu_time()?;
         let Report { operations, nanos } = self.process.ask("turn", "report")?;
-        if let Some(witness) = &mut self.witness {
-            self.process.blame(witness(operations))?;
+        if let Some(effect_check) = &mut self.effect_check {
+            self.process.annotate(effect_check(operations))?;
         }
         let process_nanos = (self.process.cpu_time()? - before).as_nanos() as f64;
         Ok(Sample {
@@ -65,7 +67,7 @@ impl Entrant {
         })
     }
 
-    /// Lets the player make its last checks.
+    /// Lets the runner make its last checks.
     pub fn finish(&mut self) -> Result<()> {
         let passed: bool = self.process.ask("finish", "passed")?;
         ensure!(passed, "{} failed its checks", self.program.name);
@@ -74,7 +76,7 @@ impl Entrant {
 }
 
 impl Sample {
-    /// Nanoseconds per operation, as the player measured them.
+    /// Nanoseconds per operation, as the runner measured them.
     pub fn cost(&self) -> f64 {
         self.nanos / self.operations as f64
     }

@@ -30,7 +30,7 @@ impl Ratio {
         }
     }
 
-    /// Whether the cost is higher than the baseline's beyond doubt.
+    /// Whether the whole confidence interval is above 1.
     pub fn is_behind(&self) -> bool {
         self.low > 1.0
     }

@@ -24,7 +24,7 @@ pub struct Closed {
 
 enum State {
     Idle,
-    /// With what is left of the request and of the reply.
+    /// Holds what is left of the request and of the reply.
     Exchanging(Exchange),
     Closing,
     Closed,

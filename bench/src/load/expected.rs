@@ -49,7 +49,8 @@ impl Content {
         }
     }
 
-    /// Takes no memory, however long it is. Its period is a prime, so a misplaced page shows.
+    /// Pseudo-random content that takes no memory, however long. The period is a prime, so a
+    /// misplaced page shows.
     pub fn noise(len: usize) -> Self {
         Self {
             len,

@@ -1,4 +1,4 @@
-//! The clients of one server, driven flat out or at a fixed rate.
+//! The clients of one server, driven as fast as possible or at a fixed rate.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,14 +12,14 @@ use super::client::Client;
 use super::link::{Link, poll_for};
 use super::{KIB, Kind, Plan};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const READ_SIZE: usize = 256 * KIB;
 
 /// In nanoseconds.
 pub type Latencies = Histogram<u64>;
 
-/// It polls, unless its plan says to sleep. On loopback the server would pay for waking it, and that
-/// cost, the same for every contender, would pull all ratios towards 1.
+/// The generator polls, unless its plan says to sleep. On loopback the server would pay for waking
+/// it, and that cost, the same for every contender, would pull all ratios towards 1.
 ///
 /// No request is under way between calls.
 pub struct Generator {
@@ -65,12 +65,12 @@ impl Generator {
     }
 
     /// One request from every client.
-    pub fn lap(&mut self) -> Result<()> {
-        self.lap_with(|| Ok(()))
+    pub fn request_from_each(&mut self) -> Result<()> {
+        self.request_from_each_with(|| Ok(()))
     }
 
-    /// The same, with something to do once all requests have been sent.
-    pub fn lap_with(&mut self, once_sent: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// One request from every client, with a call of `once_sent` when all have been sent.
+    pub fn request_from_each_with(&mut self, once_sent: impl FnOnce() -> Result<()>) -> Result<()> {
         self.begin_all(Instant::now())?;
         once_sent()?;
         while self.under_way > 0 {
@@ -134,7 +134,7 @@ impl Generator {
         Ok(())
     }
 
-    /// Since the first connection.
+    /// The number of operations since the first connection.
     pub fn operations(&self) -> u64 {
         self.operations
     }
@@ -168,7 +168,7 @@ impl Generator {
         self.clients[client].request(exchange)
     }
 
-    /// Takes one step, and returns the client whose request that completed.
+    /// Handles one event, and returns the client whose request that completed, if any.
     fn completed(&mut self) -> Result<Option<usize>> {
         let Some(client) = self.ready.pop_front() else {
             self.collect_events()?;
@@ -184,7 +184,7 @@ impl Generator {
             upstream.step(&mut self.buffer)?;
         }
         let wait = if self.plan.sleeps {
-            PATIENCE
+            TIMEOUT
         } else {
             Duration::ZERO
         };
@@ -197,8 +197,8 @@ impl Generator {
             }
         }
         ensure!(
-            !self.ready.is_empty() || self.last_request.elapsed() < PATIENCE,
-            "{} requests have had no reply for {PATIENCE:?}",
+            !self.ready.is_empty() || self.last_request.elapsed() < TIMEOUT,
+            "{} requests have had no reply for {TIMEOUT:?}",
             self.under_way
         );
         Ok(())
@@ -239,7 +239,7 @@ mod tests {
     fn stale_reply_is_caught() {
         let mut first = None;
         let error = open(move |request| *first.get_or_insert(request))
-            .lap()
+            .request_from_each()
             .unwrap_err();
         assert!(error.to_string().starts_with("the reply is wrong"));
     }

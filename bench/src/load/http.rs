@@ -5,7 +5,7 @@ use httparse::{EMPTY_HEADER, Response, Status};
 
 use super::Content;
 
-/// Each must be a 200 with the same body, and announce its length.
+/// Each response must be a 200 with the same body, and announce its length.
 #[derive(Clone)]
 pub struct Responses {
     left: usize,
@@ -44,7 +44,7 @@ impl Responses {
         Ok(self.left == 0)
     }
 
-    /// Returns what follows it.
+    /// Returns the bytes that follow the head.
     fn receive_head<'a>(&mut self, bytes: &'a [u8]) -> Result<&'a [u8]> {
         let known = self.head.len();
         let so_far = match known {
@@ -61,7 +61,7 @@ impl Responses {
     }
 }
 
-/// Gives its size, if it is complete.
+/// Gives the size of the head, if the head is complete.
 fn check_head(bytes: &[u8], body_len: usize) -> Result<Option<usize>> {
     let mut headers = [EMPTY_HEADER; 16];
     let mut response = Response::new(&mut headers);

@@ -1,4 +1,4 @@
-//! A client's socket, whatever it speaks. No call waits.
+//! A client's non-blocking socket, on any transport.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr};
@@ -76,7 +76,7 @@ impl Link {
         registry.register(&mut SourceFd(&self.socket.as_raw_fd()), token, interest)
     }
 
-    /// Returns how much there was room for.
+    /// Returns how many bytes the socket took.
     pub fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Layer::Tls(tls) = &mut self.layer else {
             return send(&self.socket, bytes);

@@ -1,4 +1,4 @@
-//! What the clients of one server say, and how they reach it.
+//! The requests that the clients of one server send, and the transport that they use.
 
 use bytes::Bytes;
 
@@ -7,15 +7,17 @@ use super::{Content, Expected, Kind, Payloads, Responses, Transport, Upstream, W
 pub struct Plan {
     pub transport: Transport,
     pub kind: Kind,
-    /// Each has at most one exchange under way.
+    /// The number of clients. Each has at most one exchange under way.
     pub clients: usize,
     /// Gives the next exchange of the client with this index.
     pub script: Box<dyn FnMut(usize) -> Exchange>,
-    /// No client begins its next exchange until all have ended theirs: one's request feeds the others.
+    /// No client begins its next exchange until all have ended theirs. This is for cases in which
+    /// one client's request causes the others' replies.
     pub lockstep: bool,
     /// Only one client in this many goes on after its first exchange. The others stay connected.
     pub stride: usize,
-    /// The generator sleeps until a reply comes, for a server that needs its core. It cannot pace then.
+    /// The generator sleeps until a reply comes, for a server that needs its core. A fixed rate is
+    /// then impossible.
     pub sleeps: bool,
     /// For a server that is a proxy.
     pub upstream: Option<Upstream>,

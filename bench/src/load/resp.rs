@@ -1,4 +1,4 @@
-//! What the clients of a key-value store say in RESP2, and what they must hear.
+//! The requests of a key-value store's clients in RESP2, and the replies that they must get.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
@@ -18,7 +18,7 @@ const DISTINCT: usize = 7;
 pub fn store(keys: usize, depth: usize) -> Plan {
     let mut owners: Vec<_> = (0..STORE_CLIENTS).map(|_| Vec::new()).collect();
     let mut payloads = Payloads::new(VALUE_SIZE);
-    let (dice, mut throws) = (BuildHasherDefault::<DefaultHasher>::default(), 0_u64);
+    let (hasher, mut draws) = (BuildHasherDefault::<DefaultHasher>::default(), 0_u64);
     let share = keys / STORE_CLIENTS;
 
     Plan::new(STORE_CLIENTS, move |client| {
@@ -33,10 +33,10 @@ pub fn store(keys: usize, depth: usize) -> Plan {
             return pipeline.finish(share);
         }
         for _ in 0..depth {
-            throws += 1;
-            let throw = dice.hash_one(throws) as usize;
-            let index = throw / 2 % share;
-            if throw.is_multiple_of(2) {
+            draws += 1;
+            let draw = hasher.hash_one(draws) as usize;
+            let index = draw / 2 % share;
+            if draw.is_multiple_of(2) {
                 values[index] = payloads.fresh();
                 pipeline.set(&key(index), values[index]);
             } else {
@@ -65,11 +65,11 @@ pub fn publish(subscribers: usize, burst: usize) -> Plan {
     let mut turns = vec![0; subscribers + 1];
     let script = move |client: usize| {
         turns[client] += 1;
-        let (publishing, hearing) = &bursts[turns[client] % DISTINCT];
+        let (publishing, receiving) = &bursts[turns[client] % DISTINCT];
         match (turns[client], client == subscribers) {
             (1, false) => subscribe(),
             (1, true) => Exchange::new("*1\r\n$4\r\nPING\r\n", "+PONG\r\n", 0),
-            (_, false) => hearing.clone(),
+            (_, false) => receiving.clone(),
             (_, true) => publishing.clone(),
         }
     };

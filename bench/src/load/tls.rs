@@ -14,7 +14,7 @@ pub const CERT: &str = "cert.pem";
 pub const KEY: &str = "key.pem";
 
 /// Saves a new P-256 certificate and its key in the folder. The clients resume no session.
-pub fn certify(folder: &Path) -> Result<Transport> {
+pub fn make_certificate(folder: &Path) -> Result<Transport> {
     let identity = rcgen::generate_simple_self_signed(["localhost".into()])?;
     fs::write(folder.join(CERT), identity.cert.pem())?;
     fs::write(folder.join(KEY), identity.signing_key.serialize_pem())?;

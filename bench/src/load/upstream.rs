@@ -48,7 +48,8 @@ impl Upstream {
         poll_for(Duration::ZERO, &mut self.poll, &mut self.events)?;
         for token in self.events.iter().map(|event| event.token()) {
             if let Some(connection) = self.connections.get_mut(&token) {
-                // A health check may end with a reset. A client's loss shows at the client.
+                // A health check may end with a reset. If a real connection fails, its client
+                // notices.
                 if !connection.echo(buffer).unwrap_or(false) {
                     self.connections.remove(&token);
                 }
@@ -77,7 +78,7 @@ impl Upstream {
 }
 
 impl Connection {
-    /// Says whether it is still open.
+    /// Says whether the connection is still open.
     fn echo(&mut self, buffer: &mut [u8]) -> io::Result<bool> {
         self.unsent.drain(..send(&self.stream, &self.unsent)?);
         while self.unsent.is_empty()

@@ -12,7 +12,7 @@ const MAX_SIZE: usize = 32 * KIB;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Workload {
     pub kind: Kind,
-    /// Each has at most one request under way.
+    /// The number of clients. Each has at most one request under way.
     pub clients: usize,
     /// Bytes per request.
     pub size: usize,
@@ -83,7 +83,7 @@ impl fmt::Display for Workload {
     }
 }
 
-/// Bytes, as the names of cases spell them.
+/// A number of bytes, displayed as in the names of cases.
 pub struct Size(pub usize);
 
 impl fmt::Display for Size {

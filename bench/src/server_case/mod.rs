@@ -1,29 +1,29 @@
 //! Servers under the same load, turn by turn, compared by their CPU time per operation.
 
-mod entrant;
+mod loaded_server;
 mod outcome;
 mod target;
 
 use anyhow::Result;
 
-pub use entrant::{Entrant, Turn};
+pub use loaded_server::{LoadedServer, Turn};
 pub use outcome::{Outcome, Outcomes};
 pub use target::Target;
 
-use crate::harness::{Bench, Contender, FURTHER, Program, Role, interleave};
+use crate::harness::{Bench, Contender, Program, Role, UNTARGETED_DIVISOR, interleave};
 
-pub struct Contest<'a> {
+pub struct ServerCase<'a> {
     pub case: String,
     /// One is the reference, and one its control.
     pub contenders: &'a [Contender],
     /// What an operation is, such as "request".
     pub operation: &'static str,
     pub turn: Turn,
-    /// The case gets one round in this many.
+    /// The case runs the usual number of rounds divided by this.
     pub share: u16,
 }
 
-impl<'a> Contest<'a> {
+impl<'a> ServerCase<'a> {
     pub fn new(
         case: impl ToString,
         contenders: &'a [Contender],
@@ -41,7 +41,11 @@ impl<'a> Contest<'a> {
 
     /// Cuts the rounds of a case that has no target.
     pub fn targeted(self, has_target: bool) -> Self {
-        let share = if has_target { self.share } else { FURTHER };
+        let share = if has_target {
+            self.share
+        } else {
+            UNTARGETED_DIVISOR
+        };
         Self { share, ..self }
     }
 
@@ -49,7 +53,7 @@ impl<'a> Contest<'a> {
     pub fn run(
         &self,
         bench: &mut Bench,
-        start: impl Fn(&Bench, &Program) -> Result<Entrant>,
+        start: impl Fn(&Bench, &Program) -> Result<LoadedServer>,
     ) -> Result<Option<Outcomes>> {
         if !bench.wants(&self.case) {
             return Ok(None);
@@ -58,17 +62,17 @@ impl<'a> Contest<'a> {
         if !(programs.iter()).any(|program| program.role == Role::Reference) {
             return Ok(None);
         }
-        let mut entrants = (programs.iter())
+        let mut servers = (programs.iter())
             .map(|program| start(bench, program))
             .collect::<Result<Vec<_>>>()?;
         let rounds = bench.rounds().div_ceil(self.share);
-        let samples = interleave(&mut entrants, rounds, |entrant| {
-            let sample = entrant.take_turn(self.turn);
-            entrant.server.process.blame(sample)
+        let samples = interleave(&mut servers, rounds, |loaded| {
+            let sample = loaded.take_turn(self.turn);
+            loaded.server.process.annotate(sample)
         })?;
 
-        let results = programs.into_iter().zip(entrants).zip(samples);
-        let all = results.map(|((program, entrant), samples)| entrant.finish(program, &samples));
+        let results = programs.into_iter().zip(servers).zip(samples);
+        let all = results.map(|((program, loaded), samples)| loaded.finish(program, &samples));
         let outcomes = Outcomes::new(&self.case, all.collect::<Result<_>>()?);
         println!("{}", outcomes.table(self));
         Ok(Some(outcomes))

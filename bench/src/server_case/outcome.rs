@@ -1,6 +1,6 @@
-//! What a contest found.
+//! The results of a server case.
 
-use super::{Contest, Target, Turn};
+use super::{ServerCase, Target, Turn};
 use crate::harness::{Bench, Program, Ratio, Role, Table, median};
 use crate::load::Latencies;
 
@@ -11,7 +11,7 @@ pub struct Outcomes {
 
 pub struct Outcome {
     pub program: Program,
-    /// Per operation, by round.
+    /// CPU time per operation, for each round.
     pub(super) cpu_micros: Vec<f64>,
     pub(super) rate: f64,
     pub(super) latencies: Latencies,
@@ -31,7 +31,7 @@ impl Outcomes {
 
     pub fn reference(&self) -> &Outcome {
         let reference = self.with_role(Role::Reference).next();
-        reference.expect("no contest runs without its reference")
+        reference.expect("no case runs without its reference")
     }
 
     /// The peer against which `subject` does worst.
@@ -40,7 +40,7 @@ impl Outcomes {
         (self.with_role(Role::Peer)).max_by(|a, b| ratio(a).total_cmp(&ratio(b)))
     }
 
-    /// Holds every subject against the reference.
+    /// Judges each subject's ratio to the reference.
     pub fn judge(&self, bench: &mut Bench, target: Target) {
         for subject in self.with_role(Role::Subject) {
             target.judge(bench, &self.case, subject, self.reference());
@@ -55,12 +55,12 @@ impl Outcomes {
         }
     }
 
-    pub(super) fn table(&self, contest: &Contest) -> Table {
-        let (reference, operation) = (self.reference(), contest.operation);
+    pub(super) fn table(&self, server_case: &ServerCase) -> Table {
+        let (reference, operation) = (self.reference(), server_case.operation);
         let ratio = format!("CPU / {} (95%)", reference.program.name);
         let mut header = vec!["contender", &ratio, "CPU µs", "per second"];
         let mut title = format!("{}, per {operation}", self.case);
-        if let Turn::Paced(rate) = contest.turn {
+        if let Turn::Paced(rate) = server_case.turn {
             header.extend(["p50 µs", "p99 µs"]);
             title += &format!(" (latency at {rate} exchanges/s)");
         }

@@ -1,4 +1,4 @@
-//! What a server's CPU time must be, beside another's.
+//! Targets for a server's CPU time, relative to another server's.
 
 use super::Outcome;
 use crate::harness::{Bench, Ratio};
@@ -9,9 +9,9 @@ pub enum Target {
     AtMost(f64),
     /// At most the other's divided by this.
     Cheaper(f64),
-    /// Less beyond doubt.
+    /// The whole confidence interval of the ratio is below 1.
     Ahead,
-    /// Not more beyond doubt.
+    /// The confidence interval of the ratio is not wholly above 1.
     Level,
 }
 

@@ -17,8 +17,8 @@ const BACKLOG: u32 = 4096;
 
 pub const ANY_PORT: &str = "127.0.0.1:0";
 
-/// In the order of their turns. The control is the farthest from the floor, so that it shows the
-/// most that a place in the order can do.
+/// The contenders, in the order of their turns. The control is the farthest from the floor, so that
+/// it shows the largest effect that a place in the order can have.
 pub const ALL: [Contender; 8] = [
     FLOOR, TOKIO, CORELOOP, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
 ];

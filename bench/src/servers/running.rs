@@ -14,7 +14,7 @@ use crate::load::{Generator, Plan};
 pub struct Server {
     pub process: Process,
     address: SockAddr,
-    /// Its working directory, which is removed after the process has ended.
+    /// The server's working directory, which is removed after the process has ended.
     _folder: TempDir,
 }
 
@@ -23,7 +23,7 @@ pub fn folder() -> Result<TempDir> {
     Ok(TempDir::with_prefix("coreloop-bench-")?)
 }
 
-/// From what a server that runs in this folder prints after `listen=`.
+/// Parses what a server that runs in `folder` prints after `listen=`.
 pub fn address(listen: &str, folder: &Path) -> Result<SockAddr> {
     Ok(match listen.strip_prefix("unix:") {
         Some(path) => SockAddr::unix(folder.join(path))?,
@@ -41,7 +41,7 @@ impl Server {
         Self::start_in(folder()?, bench, program, command)
     }
 
-    /// For one that needs files.
+    /// For a program that needs files in its working directory.
     pub fn start_in(
         folder: TempDir,
         bench: &Bench,
@@ -65,6 +65,6 @@ impl Server {
 
     /// Returns once every client has completed a request.
     pub fn open(&self, plan: impl Into<Plan>) -> Result<Generator> {
-        (self.process).blame(Generator::open(self.address.clone(), plan.into()))
+        (self.process).annotate(Generator::open(self.address.clone(), plan.into()))
     }
 }

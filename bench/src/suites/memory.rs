@@ -68,7 +68,7 @@ fn bytes_per_connection(server: &Server, connections: usize) -> Result<f64> {
     let mut clients = server.open(Workload::echo(connections, 64))?;
     let after = server.process.anonymous_bytes()?;
 
-    // A server that had dropped connections would look thrifty.
-    server.process.blame(clients.lap())?;
+    // A server that had dropped connections would seem to need little memory.
+    server.process.annotate(clients.request_from_each())?;
     Ok(after.saturating_sub(before) as f64 / connections as f64)
 }

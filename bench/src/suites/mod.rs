@@ -11,7 +11,7 @@ pub mod soak;
 pub mod timers;
 pub mod transports;
 
-use crate::harness::{Contender, Trial};
+use crate::harness::{Contender, MicroCase};
 
 /// Every server that `serve` can run.
 pub fn served() -> impl Iterator<Item = Contender> {
@@ -21,9 +21,9 @@ pub fn served() -> impl Iterator<Item = Contender> {
         .chain(skew::SERVED)
 }
 
-/// Every case whose contenders are players.
-pub fn trials() -> impl Iterator<Item = Trial> {
-    timers::trials()
-        .chain(posts::trials())
-        .chain(logs::trials())
+/// Every case whose contenders are runners.
+pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
+    timers::micro_cases()
+        .chain(posts::micro_cases())
+        .chain(logs::micro_cases())
 }

@@ -10,7 +10,7 @@ impl<const WORDS: usize> Payload<WORDS> {
         Self([value; WORDS])
     }
 
-    /// Gives `None` if there is no word to hold it.
+    /// Gives `None` for a payload of no words.
     pub fn value(self) -> Option<usize> {
         black_box(self.0).first().copied()
     }

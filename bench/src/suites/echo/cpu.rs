@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{KIB, Kind, Workload};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{REUSEPORT, Server};
 
 const HEADLINES: [Workload; 2] = [Workload::echo(256, 64), Workload::echo(64, 16 * KIB)];
 
 pub fn compare(bench: &mut Bench, contenders: &[Contender], workload: Workload) -> Result<()> {
     let turn = Turn::Paced(paced_rate(workload.kind));
-    let outcomes = Contest::new(workload, contenders, "request", turn)
+    let outcomes = ServerCase::new(workload, contenders, "request", turn)
         .run(bench, |bench, program| {
-            Entrant::new(Server::start(bench, program)?, workload)
+            LoadedServer::new(Server::start(bench, program)?, workload)
         })?;
     let Some(outcomes) = outcomes else {
         return Ok(());

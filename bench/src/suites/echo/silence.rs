@@ -51,7 +51,7 @@ fn measure(bench: &Bench, programs: &[Program]) -> Result<Vec<u64>> {
     for ((clients, server), before) in servers.iter_mut().zip(before) {
         switches.push(server.process.context_switches()? - before);
         // A server that had died would be silent too.
-        server.process.blame(clients.lap())?;
+        server.process.annotate(clients.request_from_each())?;
     }
     Ok(switches)
 }

@@ -76,26 +76,29 @@ fn count_under_load(
     counter: impl Fn() -> Result<u64>,
 ) -> Result<Count> {
     let mut clients = server.open(workload)?;
-    server.process.blame(warm_up(server, &mut clients))?;
+    server.process.annotate(warm_up(server, &mut clients))?;
     let before = counter()?;
     ensure!(
         before > 0,
         "the counter is broken: it saw nothing of the server's start"
     );
 
-    let requests = server.process.blame(clients.saturate(COUNTED))?.operations;
+    let requests = server
+        .process
+        .annotate(clients.saturate(COUNTED))?
+        .operations;
     Ok(Count {
         events: counter()? - before,
         requests,
     })
 }
 
-/// Pools and lists grow with the most requests that one turn has seen. Left to chance, that record
-/// could fall at any time, so the server is made to find every client's request waiting at once.
+/// Pools and lists grow with the most requests that one turn has seen. That peak could otherwise
+/// come during the count, so the server is made to find every client's request waiting at once.
 fn warm_up(server: &Server, clients: &mut Generator) -> Result<()> {
     for _ in 0..FULL_TURNS {
         server.process.suspend()?;
-        clients.lap_with(|| server.process.resume())?;
+        clients.request_from_each_with(|| server.process.resume())?;
     }
     clients.saturate(WARM_UP).map(drop)
 }

@@ -9,16 +9,16 @@ use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
 use super::lines::{self, Case};
 use crate::harness::log_file;
-use crate::harness::player::{self, OTHER_CORE, OWN_CORE};
+use crate::harness::runner::{self, OTHER_CORE, OWN_CORE};
 use crate::servers;
 
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
-    // The writer stays there.
-    player::move_to(OTHER_CORE)?;
+    // The log's writer thread starts on this core, and stays there.
+    runner::move_to(OTHER_CORE)?;
     let _writer = install(case)?;
-    player::move_to(OWN_CORE)?;
-    player::take_turns(|| Ok(case.take_turn()))
+    runner::move_to(OWN_CORE)?;
+    runner::take_turns(|| Ok(case.take_turn()))
 }
 
 pub fn serve(_case: &str) -> Result<()> {

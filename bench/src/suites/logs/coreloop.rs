@@ -9,20 +9,20 @@ use coreloop::{Config, Conn, Handle, Input, Server, Service};
 
 use super::lines::{self, Case};
 use crate::harness::log_file;
-use crate::harness::player::{self, OTHER_CORE, OWN_CORE, or_exit};
+use crate::harness::runner::{self, OTHER_CORE, OWN_CORE, or_exit};
 use crate::servers;
 
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
-    let mut config = player::config(1);
+    let mut config = runner::config(1);
     config.log.file = Some(log_file::path()?);
     if case == Case::Json {
         config.log.format = Format::Json;
     }
-    // The writer stays there.
-    player::move_to(OTHER_CORE)?;
+    // The log's writer thread starts on this core, and stays there.
+    runner::move_to(OTHER_CORE)?;
     Ok(Server::new(config).run(move |worker| {
-        or_exit(player::move_to(OWN_CORE));
+        or_exit(runner::move_to(OWN_CORE));
         let handle = worker.handle();
         thread::spawn(move || relay_turns(case, &handle));
         Ok(Silent)
@@ -36,9 +36,9 @@ pub fn serve(_case: &str) -> Result<()> {
     servers::coreloop::serve_with(config, lines::request)
 }
 
-/// From another thread, so that the worker is idle between turns and hands over its last lines.
+/// Runs on another thread, so that the worker is idle between turns and hands over its last lines.
 fn relay_turns(case: Case, worker: &Handle<Silent>) {
-    player::take_turns(|| {
+    runner::take_turns(|| {
         let (reply, report) = mpsc::channel();
         worker
             .post(move |_, _| _ = reply.send(case.take_turn()))

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::{appender, coreloop};
 use crate::harness::log_file::LogFile;
 use crate::harness::{
-    Bench, Contender, Program, Ratio, Role, TURN, Table, Trial, interleave, median,
+    Bench, Contender, MicroCase, Program, Ratio, Role, TURN, Table, interleave, median,
 };
 use crate::load::{Generator, Latencies, Workload};
 use crate::servers::Server;
@@ -18,11 +18,11 @@ const RATE: u32 = 10_000;
 /// Long enough for several flushes, and for a p99 of each turn.
 const PACED: Duration = Duration::from_millis(50);
 
-const CORELOOP: Contender = Contender::player("coreloop", Role::Reference, coreloop::serve);
-const TOKIO: Contender = Contender::player("tokio", Role::Peer, appender::serve);
+const CORELOOP: Contender = Contender::runner("coreloop", Role::Reference, coreloop::serve);
+const TOKIO: Contender = Contender::runner("tokio", Role::Peer, appender::serve);
 const CONTENDERS: [Contender; 3] = [CORELOOP, TOKIO, CORELOOP.control()];
 
-struct Entrant {
+struct LoggingServer {
     clients: Generator,
     server: Server,
     log: LogFile,
@@ -35,15 +35,16 @@ struct Sample {
     p99_micros: f64,
 }
 
-/// Only so that `play` finds the servers. They take their work from sockets.
-pub fn trial() -> Trial {
-    Trial {
+/// Lets the `play` command find the servers. They take their work from sockets, not from the
+/// suite's requests.
+pub fn micro_case() -> MicroCase {
+    MicroCase {
         case: CASE.into(),
         contenders: CONTENDERS.into(),
         figure: "",
         has_target: true,
         settings: Vec::new(),
-        witness: None,
+        effect_check: None,
     }
 }
 
@@ -52,11 +53,11 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     let programs = bench.build(&CONTENDERS)?;
-    let start = |program| Entrant::start(bench, program);
-    let mut entrants = programs.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let samples = interleave(&mut entrants, bench.rounds(), |entrant| {
-        let sample = entrant.take_turn();
-        entrant.server.process.blame(sample)
+    let start = |program| LoggingServer::start(bench, program);
+    let mut servers = programs.iter().map(start).collect::<Result<Vec<_>>>()?;
+    let samples = interleave(&mut servers, bench.rounds(), |loaded| {
+        let sample = loaded.take_turn();
+        loaded.server.process.annotate(sample)
     })?;
     println!("{}", table(&programs, &samples));
 
@@ -112,7 +113,7 @@ fn table(programs: &[Program], samples: &[Vec<Sample>]) -> Table {
     table
 }
 
-impl Entrant {
+impl LoggingServer {
     fn start(bench: &Bench, program: &Program) -> Result<Self> {
         let mut command = program.command();
         let mut log = LogFile::attach(command.arg(CASE))?;
@@ -134,7 +135,7 @@ impl Entrant {
         let (cpu, writes) = (process.cpu_time()? - cpu, process.writes()? - writes);
 
         // Checking the file has left the caches cold.
-        self.clients.lap()?;
+        self.clients.request_from_each()?;
         let mut latencies = Latencies::new(3)?;
         self.clients.pace(RATE, PACED, &mut latencies)?;
         self.log.take(WORKLOAD.clients as u64 + latencies.len())?;

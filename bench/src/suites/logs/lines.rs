@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use tracing::{debug, info, info_span};
 
-use crate::harness::player::Report;
+use crate::harness::runner::Report;
 use crate::sys::thread_cpu_time;
 
 const LINES: u64 = 5000;

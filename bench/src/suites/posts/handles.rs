@@ -8,10 +8,10 @@ use coreloop_loop::{Handler, Loop};
 
 use super::case::Case;
 use super::inbox::Inbox;
-use super::senders::{self, Postbox};
-use crate::harness::player::{self, or_exit};
+use super::senders::{self, PostTarget};
+use crate::harness::runner::{self, or_exit};
 
-pub fn play_on_loop(case: &str) -> Result<()> {
+pub fn run_on_loop(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     let mut inbox = Inbox::new(case);
     let (reply, handle) = std::sync::mpsc::channel();
@@ -20,14 +20,14 @@ pub fn play_on_loop(case: &str) -> Result<()> {
         _ = reply.send(lp.handle().waiting());
         or_exit(lp.run(&mut inbox));
     });
-    senders::play(case, &handle.recv()?)
+    senders::run_case(case, &handle.recv()?)
 }
 
-pub fn play_on_server(case: &str) -> Result<()> {
+pub fn run_on_server(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     let inbox = Inbox::new(case);
-    let server = Server::new(player::config(1)).start(move |_| Ok(inbox.clone()))?;
-    senders::play(case, &server.workers()[0].waiting())
+    let server = Server::new(runner::config(1)).start(move |_| Ok(inbox.clone()))?;
+    senders::run_case(case, &server.workers()[0].waiting())
 }
 
 #[inline]
@@ -43,7 +43,7 @@ impl Handler for Inbox {
     }
 }
 
-impl Postbox for coreloop_loop::Handle<Inbox> {
+impl PostTarget for coreloop_loop::Handle<Inbox> {
     fn send(&self, event: usize) {
         accepted(self.send(event));
     }
@@ -70,7 +70,7 @@ impl Service for Inbox {
     }
 }
 
-impl Postbox for coreloop::Handle<Inbox> {
+impl PostTarget for coreloop::Handle<Inbox> {
     fn send(&self, event: usize) {
         accepted(self.send(event));
     }

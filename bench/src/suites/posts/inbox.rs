@@ -7,9 +7,10 @@ use std::thread::{self, Thread};
 use anyhow::anyhow;
 
 use super::case::Case;
-use crate::harness::player::or_exit;
+use crate::harness::runner::or_exit;
 
-/// An event is its sender's number in these low bits, under its place in that sender's burst.
+/// An event holds its sender's number in this many low bits, and above them its position in that
+/// sender's burst.
 const SENDER_BITS: u32 = 4;
 
 static ANSWERED: AtomicBool = AtomicBool::new(false);
@@ -34,7 +35,7 @@ pub fn await_answer() {
 }
 
 impl Inbox {
-    /// Its answers go to the calling thread.
+    /// An inbox that answers the calling thread.
     pub fn new(case: Case) -> Self {
         Self {
             next: Default::default(),

@@ -10,42 +10,43 @@ mod workers;
 use anyhow::Result;
 
 use self::case::Case;
-use crate::harness::{Bench, Contender, Role, Sample, Standings, Trial};
+use crate::harness::{Bench, Contender, MicroCase, MicroResults, Role, Sample};
 
-const LOOP: Contender = Contender::player("coreloop", Role::Reference, handles::play_on_loop);
+const LOOP: Contender = Contender::runner("coreloop", Role::Reference, handles::run_on_loop);
 const SERVER: Contender =
-    Contender::player("coreloop-server", Role::Subject, handles::play_on_server);
-const WORKERS: Contender = Contender::player("coreloop-workers", Role::Reference, workers::play);
+    Contender::runner("coreloop-server", Role::Subject, handles::run_on_server);
+const WORKERS: Contender =
+    Contender::runner("coreloop-workers", Role::Reference, workers::run_case);
 const PEERS: [Contender; 4] = [
     Contender::c_peer("libuv", "posts/libuv.c", "libuv"),
     Contender::c_peer("libev", "posts/libev.c", "libev"),
     Contender::c_peer("libevent", "posts/libevent.c", "libevent_pthreads"),
-    Contender::player("tokio", Role::Peer, tokio::play),
+    Contender::runner("tokio", Role::Peer, tokio::run_case),
 ];
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    for trial in trials() {
-        let Some(standings) = trial.run(bench)? else {
+    for micro_case in micro_cases() {
+        let Some(results) = micro_case.run(bench)? else {
             continue;
         };
-        println!("{}", standings.table());
-        if trial.has_target {
-            judge(bench, &standings);
+        println!("{}", results.table());
+        if micro_case.has_target {
+            judge(bench, &results);
         }
     }
     Ok(())
 }
 
-pub fn trials() -> impl Iterator<Item = Trial> {
-    case::ALL.into_iter().map(trial)
+pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
+    case::ALL.into_iter().map(micro_case)
 }
 
-fn judge(bench: &mut Bench, standings: &Standings) {
-    let case = &standings.case;
+fn judge(bench: &mut Bench, results: &MicroResults) {
+    let case = &results.case;
     let limit = if case == case::WORKERS.name { 0.5 } else { 1.0 };
     let mut worst = 0.0;
     for ours in [WORKERS.name, LOOP.name, SERVER.name] {
-        if let Some((peer, ratio)) = standings.against_best(Sample::cost, |_| ours) {
+        if let Some((peer, ratio)) = results.against_best(Sample::cost, |_| ours) {
             let target = format!("{ours}: under {limit}x the best peer, {peer}");
             bench
                 .verdicts
@@ -56,13 +57,13 @@ fn judge(bench: &mut Bench, standings: &Standings) {
     bench.headline(case, worst);
 }
 
-fn trial(case: Case) -> Trial {
+fn micro_case(case: Case) -> MicroCase {
     let ours: &[_] = match case.closure {
         None if case.name == case::WORKERS.name => &[WORKERS],
         None => &[LOOP, SERVER],
         Some(_) => &[LOOP, SERVER, WORKERS],
     };
-    Trial {
+    MicroCase {
         case: case.name.into(),
         contenders: [ours, &PEERS, &[ours[0].control()]].concat(),
         figure: "wall ns",
@@ -74,6 +75,6 @@ fn trial(case: Case) -> Trial {
             ("BENCH_CLOSURES", case.closure.is_some().into()),
             ("BENCH_WORDS", case.closure.unwrap_or(1) as u64),
         ],
-        witness: None,
+        effect_check: None,
     }
 }

@@ -7,8 +7,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::case::Case;
 use super::inbox::Inbox;
-use super::senders::{self, Postbox};
-use crate::harness::player::or_exit;
+use super::senders::{self, PostTarget};
+use crate::harness::runner::or_exit;
 
 type Call = Box<dyn FnOnce(&mut Inbox) + Send>;
 
@@ -18,7 +18,7 @@ struct Channels {
     calls: UnboundedSender<Call>,
 }
 
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     let mut inbox = Inbox::new(case);
     let ((events, sent), (calls, posted)) = (unbounded_channel(), unbounded_channel::<Call>());
@@ -26,7 +26,7 @@ pub fn play(case: &str) -> Result<()> {
         None => receive(sent, |event| inbox.receive(Some(event))),
         Some(_) => receive(posted, |call| call(&mut inbox)),
     });
-    senders::play(case, &Channels { events, calls })
+    senders::run_case(case, &Channels { events, calls })
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -45,7 +45,7 @@ fn send<T>(channel: &UnboundedSender<T>, post: T) {
     );
 }
 
-impl Postbox for Channels {
+impl PostTarget for Channels {
     fn send(&self, event: usize) {
         send(&self.events, event);
     }

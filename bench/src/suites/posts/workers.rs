@@ -12,7 +12,7 @@ use coreloop::{Server, Worker};
 use super::case::Case;
 use super::handles::accepted;
 use super::inbox::{self, Inbox};
-use crate::harness::player::{self, OTHER_CORE, Report, or_exit};
+use crate::harness::runner::{self, OTHER_CORE, Report, or_exit};
 use crate::suites::payload::{Payload, with_words};
 
 const SENDER: usize = 0;
@@ -21,16 +21,16 @@ const RECEIVER: usize = 1;
 const SLICE: u64 = 4096;
 const SLICES_UNDER_WAY: u64 = 8;
 
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     let inbox = Inbox::new(case);
-    let server = Server::new(player::config(2)).start(move |worker| {
+    let server = Server::new(runner::config(2)).start(move |worker| {
         if worker.index() == SENDER {
-            or_exit(player::move_to(OTHER_CORE));
+            or_exit(runner::move_to(OTHER_CORE));
         }
         Ok(inbox.clone())
     })?;
-    player::take_turns(|| {
+    runner::take_turns(|| {
         let start = Instant::now();
         accepted(server.workers()[SENDER].post(move |_, worker| {
             (0..SLICES_UNDER_WAY).for_each(|slice| send_slice(worker, case, slice * SLICE));

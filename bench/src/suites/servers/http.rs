@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::launch::{Launch, SETTINGS, idle_timeout};
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::log_file::LogFile;
 use crate::harness::{Bench, Contender, Program, Role};
 use crate::load::{Content, Exchange, KIB, MIB, Plan, Size};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{IDLE_TIMEOUT, Server};
 
-const CONTENDERS: [Contender; 3] = Contender::duel(
+const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::installed("nginx"),
     Contender::example("coreloop-http"),
 );
@@ -39,7 +39,7 @@ struct Case {
 
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for case in CASES {
-        let outcomes = Contest::new(case.name(), &CONTENDERS, "request", case.turn)
+        let outcomes = ServerCase::new(case.name(), &CONTENDERS, "request", case.turn)
             .run(bench, |bench, program| case.start(bench, program))?;
         if let Some(outcomes) = outcomes {
             outcomes.judge(bench, case.target);
@@ -79,7 +79,7 @@ impl Case {
         }
     }
 
-    fn start(&self, bench: &Bench, program: &Program) -> Result<Entrant> {
+    fn start(&self, bench: &Bench, program: &Program) -> Result<LoadedServer> {
         let (launch, log) = (Launch::new(bench, program)?, LogFile::new()?);
         let root = launch.folder.path().join(ROOT);
         fs::create_dir(&root)?;
@@ -97,7 +97,7 @@ impl Case {
 
         let exchange = Exchange::get(path, self.depth, body);
         let plan = Plan::new(self.clients, move |_| exchange.clone());
-        Ok(Entrant::new(server, plan)?.witnessed_by(log.counting(path)))
+        Ok(LoadedServer::new(server, plan)?.with_effect_check(log.counting(path)))
     }
 }
 

@@ -3,12 +3,12 @@
 use anyhow::Result;
 
 use super::launch::{Launch, SETTINGS};
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Program, Role, Table};
 use crate::load::resp::{self, STORE_CLIENTS, VALUE_SIZE};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::Server;
 
-const CONTENDERS: [Contender; 3] = Contender::duel(
+const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::installed("redis-server"),
     Contender::example("coreloop-kv"),
 );
@@ -30,10 +30,10 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     for (depth, workers, target) in STORES {
         let suffix = if workers > 1 { "-two-workers" } else { "" };
         let case = format!("kv-{STORE_CLIENTS}x{depth}{suffix}");
-        let outcomes = Contest::new(case, &CONTENDERS, "command", Turn::Paced(10_000))
+        let outcomes = ServerCase::new(case, &CONTENDERS, "command", Turn::Paced(10_000))
             .targeted(target.is_some())
             .run(bench, |bench, program| {
-                Entrant::new(start(bench, program, workers)?, resp::store(KEYS, depth))
+                LoadedServer::new(start(bench, program, workers)?, resp::store(KEYS, depth))
             })?;
         if let Some((outcomes, target)) = outcomes.zip(target) {
             outcomes.judge(bench, target);
@@ -48,12 +48,12 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
 
 fn publish(bench: &mut Bench) -> Result<()> {
     let case = format!("publish-{SUBSCRIBERS}x{BURST}");
-    let contest = Contest {
+    let server_case = ServerCase {
         share: 2, // One burst outlasts a usual turn.
-        ..Contest::new(case, &CONTENDERS, "delivery", Turn::Bulk)
+        ..ServerCase::new(case, &CONTENDERS, "delivery", Turn::Bulk)
     };
-    let outcomes = contest.run(bench, |bench, program| {
-        Entrant::new(start(bench, program, 1)?, resp::publish(SUBSCRIBERS, BURST))
+    let outcomes = server_case.run(bench, |bench, program| {
+        LoadedServer::new(start(bench, program, 1)?, resp::publish(SUBSCRIBERS, BURST))
     })?;
     if let Some(outcomes) = outcomes {
         outcomes.judge(bench, Target::Cheaper(2.0));
@@ -72,9 +72,10 @@ fn memory(bench: &mut Bench) -> Result<()> {
         let server = start(bench, &program, 1)?;
         let before = server.process.anonymous_bytes()?;
         let mut clients = server.open(resp::store(MANY_KEYS, 16))?;
-        // A server that had dropped keys would look thrifty.
-        server.process.blame(clients.lap())?;
-        // Their buffers have grown with the filling, and are no cost of a key.
+        // A server that had dropped keys would seem to need little memory.
+        server.process.annotate(clients.request_from_each())?;
+        // The clients' buffers in the server have grown while the keys were set, and are no cost of
+        // a key.
         drop(clients);
         server.process.settle()?;
         let bytes = server.process.anonymous_bytes()?.saturating_sub(before);

@@ -16,7 +16,7 @@ pub struct Launch<'a> {
     bench: &'a Bench,
     program: &'a Program,
     pub folder: TempDir,
-    /// It was free a moment ago. These peers cannot be given port 0.
+    /// A port that was free a moment ago. These peers cannot be given port 0.
     pub address: SocketAddr,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Launch<'a> {
         let mut command = self.program.command();
         command.args(args).current_dir(&self.folder);
         let process = self.bench.spawn(self.program.name, command)?;
-        process.blame(process.await_listener(self.address.port()))?;
+        process.annotate(process.await_listener(self.address.port()))?;
         Ok(Server::new(process, self.address.into(), self.folder))
     }
 

@@ -1,14 +1,14 @@
-//! `coreloop-proxy` against HAProxy, each before an echo server.
+//! `coreloop-proxy` against HAProxy, each in front of an echo server.
 
 use anyhow::Result;
 
 use super::launch::{Launch, SETTINGS, idle_timeout};
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Program, Role};
 use crate::load::{KIB, MIB, Plan, Size, Upstream, Workload};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::IDLE_TIMEOUT;
 
-const CONTENDERS: [Contender; 3] = Contender::duel(
+const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::installed("haproxy"),
     Contender::example("coreloop-proxy"),
 );
@@ -25,7 +25,7 @@ const CASES: [(Workload, Turn, Target); 2] = [
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for (workload, turn, target) in CASES {
         let case = format!("proxy-{}x{}", workload.clients, Size(workload.size));
-        let outcomes = Contest::new(case, &CONTENDERS, "round trip", turn)
+        let outcomes = ServerCase::new(case, &CONTENDERS, "round trip", turn)
             .run(bench, |bench, program| {
                 start(bench, program, workload, turn)
             })?;
@@ -36,7 +36,7 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn start(bench: &Bench, program: &Program, workload: Workload, turn: Turn) -> Result<Entrant> {
+fn start(bench: &Bench, program: &Program, workload: Workload, turn: Turn) -> Result<LoadedServer> {
     let (launch, upstream) = (Launch::new(bench, program)?, Upstream::listen()?);
     let behind = upstream.address()?;
     let server = if program.role == Role::Subject {
@@ -67,5 +67,5 @@ fn start(bench: &Bench, program: &Program, workload: Workload, turn: Turn) -> Re
         upstream: Some(upstream),
         ..workload.into()
     };
-    Entrant::new(server, plan)
+    LoadedServer::new(server, plan)
 }

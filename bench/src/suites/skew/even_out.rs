@@ -1,4 +1,4 @@
-//! How long a fresh skew lasts.
+//! How long rebalancing takes to even out a new skew.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::harness::{Bench, Table};
 const CASE: &str = "even-out";
 const TRIALS: usize = 5;
 const TARGET: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The load is even once each worker has had this share of it, in so many spans in a row.
 const FAIR_SHARE: f64 = 0.4;
@@ -28,12 +28,16 @@ pub fn time(bench: &mut Bench) -> Result<()> {
         for trial in 1..=TRIALS {
             let mut loaded = Loaded::start(bench, &program, Spread::Skewed)?;
             let time = until_even(&mut loaded)?;
-            table.row([trial.to_string(), spell(time), loaded.moves()?.to_string()]);
+            table.row([
+                trial.to_string(),
+                format_time(time),
+                loaded.moves()?.to_string(),
+            ]);
             slowest = slowest.max(time);
         }
         println!("{table}");
         let target = format!("{}: under {TARGET:?} in every trial", program.name);
-        (bench.verdicts).judge(CASE, target, spell(slowest), slowest < TARGET);
+        (bench.verdicts).judge(CASE, target, format_time(slowest), slowest < TARGET);
     }
     Ok(())
 }
@@ -41,7 +45,7 @@ pub fn time(bench: &mut Bench) -> Result<()> {
 /// Gives `Duration::MAX` for never.
 fn until_even(loaded: &mut Loaded) -> Result<Duration> {
     let (start, mut even) = (Instant::now(), Vec::new());
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < TIMEOUT {
         if loaded.lesser_share(|loaded| loaded.saturate(SPAN).map(drop))? >= FAIR_SHARE {
             even.push(start.elapsed());
         } else {
@@ -54,9 +58,9 @@ fn until_even(loaded: &mut Loaded) -> Result<Duration> {
     Ok(Duration::MAX)
 }
 
-fn spell(time: Duration) -> String {
+fn format_time(time: Duration) -> String {
     match time {
-        Duration::MAX => format!("not within {PATIENCE:?}"),
+        Duration::MAX => format!("not within {TIMEOUT:?}"),
         _ => format!("{} ms", time.as_millis()),
     }
 }

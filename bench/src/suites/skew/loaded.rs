@@ -29,7 +29,7 @@ pub struct Sample {
 }
 
 impl Loaded {
-    /// Connections are dealt out in turn, so every other one is on the same worker.
+    /// Connections go to the workers in turn, so every other one is on the same worker.
     pub fn start(bench: &Bench, program: &Program, spread: Spread) -> Result<Self> {
         let mut command = program.command();
         command.arg("--both-cores");
@@ -52,7 +52,7 @@ impl Loaded {
         if loaded.has_metrics() {
             loaded.server.process.settle()?;
             let share = loaded.lesser_share(|loaded| {
-                loaded.clients.lap()?;
+                loaded.clients.request_from_each()?;
                 loaded.server.process.settle()
             })?;
             ensure!(
@@ -68,15 +68,15 @@ impl Loaded {
         Ok(self
             .server
             .process
-            .blame(self.clients.saturate(duration))?
+            .annotate(self.clients.saturate(duration))?
             .rate())
     }
 
     pub fn take_turn(&mut self, duration: Duration) -> Result<Sample> {
         let process = &self.server.process;
-        process.blame(self.clients.lap())?;
+        process.annotate(self.clients.request_from_each())?;
         let before = process.cpu_time()?;
-        let work = process.blame(self.clients.saturate(duration))?;
+        let work = process.annotate(self.clients.saturate(duration))?;
         let cpu = process.cpu_time()? - before;
         Ok(Sample {
             wall: 1e6 / work.rate(),

@@ -1,6 +1,6 @@
 //! Rebalancing: what it gains under a skewed load, how soon, and what it costs under an even one.
 
-mod evening;
+mod even_out;
 mod loaded;
 mod servers;
 
@@ -32,7 +32,7 @@ struct Row {
 pub fn run(bench: &mut Bench) -> Result<()> {
     bench.share_cores()?;
     skewed(bench)?;
-    evening::time(bench)?;
+    even_out::time(bench)?;
     even(bench)
 }
 
@@ -61,7 +61,7 @@ fn even(bench: &mut Bench) -> Result<()> {
     let rows = compare(
         bench,
         CASE,
-        &Contender::duel(FIXED, REBALANCE),
+        &Contender::with_control(FIXED, REBALANCE),
         Spread::Even,
         TURN,
     )?;
@@ -74,7 +74,7 @@ fn even(bench: &mut Bench) -> Result<()> {
     bench.verdicts.judge(CASE, target, cpu, cpu.median <= limit);
 
     let target = format!("{}: nothing moves", ours.name);
-    (bench.verdicts).judge(CASE, target, ours.spell_moves(), ours.moves == Some(0.0));
+    (bench.verdicts).judge(CASE, target, ours.format_moves(), ours.moves == Some(0.0));
     Ok(())
 }
 
@@ -114,17 +114,17 @@ fn table(case: &str, rows: &[Row]) -> Table {
     ];
     let mut table = Table::new(format!("{case}, requests"), &header);
     for row in rows {
-        let spell = |ratio: Ratio| match row.role {
+        let format_ratio = |ratio: Ratio| match row.role {
             Role::Reference => "1".into(),
             _ => ratio.to_string(),
         };
         table.row([
             row.name.into(),
             format!("{:.0}", 1e6 / median(row.wall.iter().copied())),
-            spell(row.throughput_over(&rows[0])),
+            format_ratio(row.throughput_over(&rows[0])),
             format!("{:.1}", median(row.cpu.iter().copied())),
-            spell(row.cpu_over(&rows[0])),
-            row.spell_moves(),
+            format_ratio(row.cpu_over(&rows[0])),
+            row.format_moves(),
         ]);
     }
     table
@@ -153,7 +153,7 @@ impl Row {
         Ratio::paired(&self.cpu, &other.cpu)
     }
 
-    fn spell_moves(&self) -> String {
+    fn format_moves(&self) -> String {
         self.moves.map_or("".into(), |moves| moves.to_string())
     }
 }

@@ -20,7 +20,8 @@ pub const REBALANCE: Contender =
     Contender::server("coreloop-rebalance", Role::Subject, on_coreloop::<true>);
 pub const TOKIO: Contender = Contender::server("tokio-stealing", Role::Peer, on_tokio);
 
-/// By the thread's own clock, so that a request costs the same in any build, and when preempted.
+/// Spins by the thread's CPU clock, so that a request costs the same in any build, and when
+/// preempted.
 fn work(_size: usize) {
     let end = sys::thread_cpu_time() + COST;
     while sys::thread_cpu_time() < end {}

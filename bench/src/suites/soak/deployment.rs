@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::example::{self, DATAGRAM, Example};
 use super::group::Group;
-use super::journal::{self, Journal};
+use super::server_log::{self, ServerLog};
 use crate::harness::{Bench, Process};
 use crate::load::tls::{self, CERT, KEY};
 use crate::load::{Content, Link, Transport};
@@ -21,12 +21,12 @@ pub const OPEN_FILES: usize = 128;
 
 const SETTINGS: &str = "server.toml";
 
-pub struct Site {
+pub struct Deployment {
     pub example: Example,
     pub process: Process,
-    pub journal: Journal,
-    /// The first is plain TCP.
-    pub doors: Vec<Door>,
+    pub server_log: ServerLog,
+    /// The first endpoint is plain TCP.
+    pub endpoints: Vec<Endpoint>,
     settings: String,
     reloads: usize,
     folder: TempDir,
@@ -34,12 +34,12 @@ pub struct Site {
 
 /// A listener, and how to talk to it.
 #[derive(Clone)]
-pub struct Door {
+pub struct Endpoint {
     pub address: SockAddr,
     pub transport: Transport,
 }
 
-impl Site {
+impl Deployment {
     /// A proxy needs an `upstream`.
     pub fn start(
         bench: &mut Bench,
@@ -51,14 +51,14 @@ impl Site {
         let folder = servers::folder()?;
         let mut settings = format!(
             "threads = {WORKERS}\npin = false\nlimits.blocking_threads = 1\nlog.file = {:?}\n",
-            journal::FILE
+            server_log::FILE
         );
         let mut listeners = vec![(format!("address = {ANY_PORT:?}"), Transport::Tcp)];
         match example {
             Example::Echo => listeners.extend([
                 (
                     format!("address = {ANY_PORT:?}, tls = {{ cert = {CERT:?}, key = {KEY:?} }}"),
-                    tls::certify(folder.path())?,
+                    tls::make_certificate(folder.path())?,
                 ),
                 ("address = 'unix:echo.sock'".into(), Transport::Unix),
                 (
@@ -76,7 +76,7 @@ impl Site {
             Example::Chat | Example::Rpc | Example::Kv => {}
         }
         let tables = (listeners.iter().enumerate())
-            .map(|(index, (keys, _))| format!("{{ name = 'door{index}', {keys} }}"));
+            .map(|(index, (keys, _))| format!("{{ name = 'listener{index}', {keys} }}"));
         settings += &format!("listen = [{}]\n", Vec::from_iter(tables).join(", "));
         fs::write(folder.path().join(SETTINGS), &settings)?;
 
@@ -84,21 +84,21 @@ impl Site {
         let mut command = program.command();
         command.args(["--config", SETTINGS]).current_dir(&folder);
         sys::limit_open_files(&mut command, open_files);
-        group.enrol(&mut command);
+        group.add(&mut command);
         let process = bench.spawn(program.name, command)?;
 
-        let journal = Journal::new(folder.path());
-        let addresses = process.blame(journal.await_line(0, " listen="))?;
-        let doors = (addresses.split(',').zip(listeners)).map(|(text, (_, transport))| {
+        let server_log = ServerLog::new(folder.path());
+        let addresses = process.annotate(server_log.await_line(0, " listen="))?;
+        let endpoints = (addresses.split(',').zip(listeners)).map(|(text, (_, transport))| {
             let address = servers::address(text, folder.path())?;
-            Ok(Door { address, transport })
+            Ok(Endpoint { address, transport })
         });
-        let doors = doors.collect::<Result<_>>()?;
+        let endpoints = endpoints.collect::<Result<_>>()?;
         Ok(Self {
             example,
             process,
-            journal,
-            doors,
+            server_log,
+            endpoints,
             settings,
             reloads: 0,
             folder,
@@ -115,7 +115,7 @@ impl Site {
     }
 
     pub fn rotate(&mut self) -> Result<()> {
-        self.journal.rotate()?;
+        self.server_log.rotate()?;
         self.command(libc::SIGHUP, "reloaded").map(drop)
     }
 
@@ -131,13 +131,13 @@ impl Site {
     }
 
     fn command(&self, signal: libc::c_int, answer: &str) -> Result<String> {
-        let from = self.journal.end();
+        let from = self.server_log.end();
         self.process.signal(signal)?;
-        self.journal.await_line(from, answer)
+        self.server_log.await_line(from, answer)
     }
 }
 
-impl Door {
+impl Endpoint {
     pub fn is_stream(&self) -> bool {
         !matches!(self.transport, Transport::Udp(_))
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::journal::TICKET;
+use super::server_log::REQUEST_ID;
 use crate::harness::Contender;
 use crate::load::{Content, Exchange, KIB, Payloads, resp};
 use crate::suites::servers::HELLO;
@@ -23,8 +23,7 @@ pub enum Example {
     Proxy,
 }
 
-/// Gives the next exchange, from the connection's index in its party and a number that is never
-/// used again.
+/// Gives the next exchange, from the connection's index in its group and a unique request id.
 pub type Script = Box<dyn FnMut(usize, u64) -> Exchange>;
 
 impl Example {
@@ -52,7 +51,7 @@ impl Example {
         self.contender().name.trim_start_matches("coreloop-")
     }
 
-    /// For the healthy client with this index, from its first exchange on a new connection.
+    /// The script for a new connection of the healthy client with this index.
     pub fn script(self, client: usize, is_bulk: bool) -> Script {
         match self {
             Self::Echo | Self::Proxy => {
@@ -61,31 +60,32 @@ impl Example {
             }
             Self::Chat => {
                 let mut has_joined = [false; 2];
-                Box::new(move |member, ticket| {
+                Box::new(move |member, request_id| {
                     match (std::mem::replace(&mut has_joined[member], true), member) {
                         // Only a wrong command gets a reply, which shows that the member is in.
                         (false, _) => Exchange::new("/nick ann\n/nick\n", USAGE, 1),
-                        (true, 0) => Exchange::new(format!("{ticket}\n/nick\n"), USAGE, 1),
-                        (true, _) => Exchange::new("", format!("ann: {ticket}\n"), 1),
+                        (true, 0) => Exchange::new(format!("{request_id}\n/nick\n"), USAGE, 1),
+                        (true, _) => Exchange::new("", format!("ann: {request_id}\n"), 1),
                     }
                 })
             }
-            Self::Rpc => Box::new(|_, ticket| {
-                let (text, echo) = (ticket.to_string(), format!("echo {ticket}"));
+            Self::Rpc => Box::new(|_, request_id| {
+                let (text, echo) = (request_id.to_string(), format!("echo {request_id}"));
                 let requests = frames(&["sleep 2", "primes 100", &echo]);
                 Exchange::new(requests, frames(&["slept", "25", &text]), 3)
             }),
-            // It begins by setting its keys, so it doesn't miss those that an upgrade has dropped.
+            // The script begins by setting its keys, so it doesn't miss those that an upgrade has
+            // dropped.
             Self::Kv => {
                 let mut store = resp::store(16 * resp::STORE_CLIENTS, 8).script;
                 Box::new(move |_, _| store(client))
             }
-            Self::Http => Box::new(move |_, ticket| {
+            Self::Http => Box::new(move |_, request_id| {
                 let (path, body) = match is_bulk {
                     true => (FILE, Content::noise(FILE_SIZE)),
                     false => ("hello", Content::exactly(HELLO)),
                 };
-                Exchange::get(&format!("/{path}?{TICKET}{ticket}"), 1, body)
+                Exchange::get(&format!("/{path}?{REQUEST_ID}{request_id}"), 1, body)
             }),
         }
     }
@@ -103,7 +103,7 @@ impl Example {
     }
 
     /// Requests for more than the sockets and `limits.write_high_water` hold.
-    pub fn greed(self) -> Bytes {
+    pub fn bulk_requests(self) -> Bytes {
         let text = "x".repeat(64 * KIB);
         match self {
             Self::Echo | Self::Proxy => text.repeat(96).into(),

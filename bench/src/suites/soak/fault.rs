@@ -1,4 +1,4 @@
-//! What is done to a server.
+//! The faults that are injected into a server.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fastrand::Rng;
 
-use super::healthy::Board;
-use super::rude;
-use super::site::Site;
+use super::deployment::Deployment;
+use super::faulty;
+use super::healthy::SharedState;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
@@ -25,45 +25,59 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// One of each, shuffled.
-    pub fn deck(with_upgrade: bool, dice: &mut Rng) -> Vec<Self> {
+    /// One fault of each kind, in random order.
+    pub fn shuffled(with_upgrade: bool, rng: &mut Rng) -> Vec<Self> {
         use Fault::*;
-        let mut deck = vec![
+        let mut faults = vec![
             Reset, HalfClose, Drip, NeverRead, Flood, Stop, Reload, Rotate,
         ];
-        deck.extend(with_upgrade.then_some(Upgrade));
-        dice.shuffle(&mut deck);
-        deck
+        faults.extend(with_upgrade.then_some(Upgrade));
+        rng.shuffle(&mut faults);
+        faults
     }
 
-    /// What goes wrong for a client is put on the board. An error means that the server is beyond use.
-    pub fn inflict(self, site: &mut Site, board: &Board, dice: &mut Rng) -> Result<()> {
-        *board.fault.lock().unwrap() = format!("{self:?}");
-        let streams = Vec::from_iter(site.doors.iter().filter(|door| door.is_stream()));
-        let (example, door) = (site.example, dice.choice(streams).context("no listener")?);
-        let duration = Duration::from_millis(dice.u64(100..=400));
+    /// A client's failure is recorded in `state`. An error means that the server cannot be used any
+    /// more.
+    pub fn inject(
+        self,
+        deployment: &mut Deployment,
+        state: &SharedState,
+        rng: &mut Rng,
+    ) -> Result<()> {
+        *state.fault.lock().unwrap() = format!("{self:?}");
+        let streams = Vec::from_iter(
+            deployment
+                .endpoints
+                .iter()
+                .filter(|endpoint| endpoint.is_stream()),
+        );
+        let (example, endpoint) = (
+            deployment.example,
+            rng.choice(streams).context("no listener")?,
+        );
+        let duration = Duration::from_millis(rng.u64(100..=400));
         let outcome = match self {
-            Self::Reset => rude::reset(example, door, dice),
-            Self::HalfClose => rude::half_close(example, door, usize::MAX),
-            Self::Drip => rude::half_close(example, door, 1),
-            Self::NeverRead => rude::never_read(example, door, duration),
-            Self::Flood => rude::flood(&site.doors[0]).map(|_held| sleep(duration)),
+            Self::Reset => faulty::reset(example, endpoint, rng),
+            Self::HalfClose => faulty::half_close(example, endpoint, usize::MAX),
+            Self::Drip => faulty::half_close(example, endpoint, 1),
+            Self::NeverRead => faulty::never_read(example, endpoint, duration),
+            Self::Flood => faulty::flood(&deployment.endpoints[0]).map(|_held| sleep(duration)),
             Self::Stop => {
-                site.process.suspend()?;
+                deployment.process.suspend()?;
                 sleep(duration);
-                return site.process.resume();
+                return deployment.process.resume();
             }
-            Self::Reload => return site.reload(),
-            Self::Rotate => return site.rotate(),
+            Self::Reload => return deployment.reload(),
+            Self::Rotate => return deployment.rotate(),
             Self::Upgrade => {
-                board.epoch.fetch_add(1, SeqCst);
-                let upgraded = site.upgrade();
-                board.epoch.fetch_add(1, SeqCst);
+                state.epoch.fetch_add(1, SeqCst);
+                let upgraded = deployment.upgrade();
+                state.epoch.fetch_add(1, SeqCst);
                 return upgraded;
             }
         };
         if let Err(error) = outcome {
-            board.fail(error.context(format!("a rude {} client", door.kind())));
+            state.fail(error.context(format!("a faulty {} client", endpoint.kind())));
         }
         Ok(())
     }

@@ -11,7 +11,8 @@ pub struct Group {
 }
 
 impl Group {
-    /// Its leader waits for the end of its input, which only this process holds open.
+    /// The group's leader kills the group at the end of its input, which only this process holds
+    /// open.
     pub fn new() -> Result<Self> {
         let leader = Command::new("sh")
             .args(["-c", "trap '' HUP; read -r line; kill -s KILL -- -$$"])
@@ -22,13 +23,13 @@ impl Group {
         Ok(Self { leader })
     }
 
-    pub fn enrol(&self, command: &mut Command) {
+    pub fn add(&self, command: &mut Command) {
         command.process_group(self.leader.id().cast_signed());
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
-        _ = self.leader.wait(); // This closes its input first.
+        _ = self.leader.wait(); // Waiting closes the leader's input first.
     }
 }

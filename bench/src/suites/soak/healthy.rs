@@ -10,25 +10,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Error, Result};
 use fastrand::Rng;
 
+use super::deployment::Endpoint;
 use super::example::Example;
-use super::site::Door;
 use crate::load::{Closed, Generator, Plan};
 
-/// What the clients of one server share with whoever disturbs it.
+/// What the healthy clients of one server share with the thread that injects faults.
 #[derive(Default)]
-pub struct Board {
-    pub is_resting: AtomicBool,
+pub struct SharedState {
+    pub should_stop: AtomicBool,
     /// Counts the starts and the ends of upgrades, so it is odd during one.
     pub epoch: AtomicU64,
-    /// What was the last to be done to the server.
+    /// The name of the latest fault.
     pub fault: Mutex<String>,
-    tickets: AtomicU64,
-    pub tally: Mutex<Tally>,
+    request_ids: AtomicU64,
+    pub counts: Mutex<Counts>,
 }
 
 #[derive(Default)]
-pub struct Tally {
-    /// The ticket of each exchange that was completed.
+pub struct Counts {
+    /// The request id of each exchange that was completed.
     pub answered: Vec<u64>,
     pub connections: u64,
     pub closed_by_upgrades: u64,
@@ -37,83 +37,93 @@ pub struct Tally {
 
 pub struct Healthy {
     example: Example,
-    door: Door,
+    endpoint: Endpoint,
     index: usize,
     is_bulk: bool,
-    /// The most milliseconds for which it keeps a connection.
-    stay: u64,
+    /// The longest that the client keeps a connection.
+    max_stay_ms: u64,
 }
 
 impl Healthy {
-    /// Each door gets one that stays long, one that stays briefly, and one with large replies.
-    pub fn all(example: Example, doors: &[Door]) -> Vec<Self> {
-        let habits: &[_] = match example {
+    /// Each endpoint gets a client that stays long, one that stays briefly, and one with large
+    /// replies.
+    pub fn all(example: Example, endpoints: &[Endpoint]) -> Vec<Self> {
+        let profiles: &[_] = match example {
             // One pair, since everybody hears everybody.
             Example::Chat => &[(false, u32::MAX.into())],
             // An upgrade waits for these to leave.
             Example::Proxy => &[(false, 2_000), (false, 100), (true, 1_000)],
             _ => &[(false, 120_000), (false, 100), (true, 2_000)],
         };
-        (doors.iter())
-            .flat_map(|door| habits.iter().map(move |&habit| (door.clone(), habit)))
-            .filter(|(door, (is_bulk, _))| door.is_stream() || !is_bulk)
+        (endpoints.iter())
+            .flat_map(|endpoint| {
+                profiles
+                    .iter()
+                    .map(move |&profile| (endpoint.clone(), profile))
+            })
+            .filter(|(endpoint, (is_bulk, _))| endpoint.is_stream() || !is_bulk)
             .enumerate()
-            .map(|(index, (door, (is_bulk, stay)))| Self {
+            .map(|(index, (endpoint, (is_bulk, max_stay_ms)))| Self {
                 example,
-                door,
+                endpoint,
                 index,
                 is_bulk,
-                stay,
+                max_stay_ms,
             })
             .collect()
     }
 
-    /// Until the board says to rest.
-    pub fn run(&self, board: &Board, mut dice: Rng) {
-        while !board.is_resting.load(SeqCst) {
-            let (epoch, mut is_served) = (board.epoch.load(SeqCst), false);
+    /// Connects again and again, until `should_stop` is set.
+    pub fn run(&self, state: &SharedState, mut rng: Rng) {
+        while !state.should_stop.load(SeqCst) {
+            let (epoch, mut is_served) = (state.epoch.load(SeqCst), false);
             // A pair that joined now could land in two processes, and so in two rooms.
             if (self.example != Example::Chat || epoch % 2 == 0)
-                && let Err(error) = self.visit(board, &mut dice, &mut is_served)
+                && let Err(error) = self.run_connection(state, &mut rng, &mut is_served)
             {
-                let met_upgrade = epoch % 2 == 1 || epoch != board.epoch.load(SeqCst);
+                let met_upgrade = epoch % 2 == 1 || epoch != state.epoch.load(SeqCst);
                 if met_upgrade && self.is_allowed_in_upgrade(&error, is_served) {
-                    board.tally.lock().unwrap().closed_by_upgrades += 1;
+                    state.counts.lock().unwrap().closed_by_upgrades += 1;
                 } else {
-                    board.fail(error.context(format!(
+                    state.fail(error.context(format!(
                         "{} client {}",
-                        self.door.kind(),
+                        self.endpoint.kind(),
                         self.index
                     )));
                 }
             }
-            pause(&mut dice);
+            pause(&mut rng);
         }
     }
 
-    fn visit(&self, board: &Board, dice: &mut Rng, is_served: &mut bool) -> Result<()> {
-        let end = Instant::now() + Duration::from_millis(dice.u64(..self.stay));
-        let ticket = Rc::new(Cell::new(board.ticket()));
+    fn run_connection(
+        &self,
+        state: &SharedState,
+        rng: &mut Rng,
+        is_served: &mut bool,
+    ) -> Result<()> {
+        let end = Instant::now() + Duration::from_millis(rng.u64(..self.max_stay_ms));
+        let request_id = Rc::new(Cell::new(state.request_id()));
         let (mut script, shared) = (
             self.example.script(self.index, self.is_bulk),
-            ticket.clone(),
+            request_id.clone(),
         );
-        let party = if self.example == Example::Chat { 2 } else { 1 };
+        let group_size = if self.example == Example::Chat { 2 } else { 1 };
         let plan = Plan {
             sleeps: true,
-            transport: self.door.transport.clone(),
-            ..Plan::new(party, move |member| script(member, shared.get()))
+            transport: self.endpoint.transport.clone(),
+            ..Plan::new(group_size, move |member| script(member, shared.get()))
         };
-        let mut clients = Generator::open(self.door.address.clone(), plan)?;
+        let mut clients = Generator::open(self.endpoint.address.clone(), plan)?;
         *is_served = true;
-        board.tally.lock().unwrap().connections += 1;
+        state.counts.lock().unwrap().connections += 1;
         loop {
-            (board.tally.lock().unwrap().answered).push(ticket.replace(board.ticket()));
-            pause(dice);
-            if Instant::now() >= end || board.is_resting.load(SeqCst) {
+            (state.counts.lock().unwrap().answered).push(request_id.replace(state.request_id()));
+            pause(rng);
+            if Instant::now() >= end || state.should_stop.load(SeqCst) {
                 return Ok(());
             }
-            clients.lap()?;
+            clients.request_from_each()?;
         }
     }
 
@@ -131,17 +141,17 @@ impl Healthy {
     }
 }
 
-impl Board {
+impl SharedState {
     pub fn fail(&self, error: Error) {
         let failure = format!("{error:#}, in {}", self.fault.lock().unwrap());
-        self.tally.lock().unwrap().failures.push(failure);
+        self.counts.lock().unwrap().failures.push(failure);
     }
 
-    fn ticket(&self) -> u64 {
-        self.tickets.fetch_add(1, SeqCst)
+    fn request_id(&self) -> u64 {
+        self.request_ids.fetch_add(1, SeqCst)
     }
 }
 
-fn pause(dice: &mut Rng) {
-    sleep(Duration::from_millis(dice.u64(20..=60)));
+fn pause(rng: &mut Rng) {
+    sleep(Duration::from_millis(rng.u64(20..=60)));
 }

@@ -1,14 +1,14 @@
-//! The example servers under checked traffic, while everything that can happen to a server does.
+//! The example servers under checked traffic, while faults are injected into them.
 
+mod deployment;
 mod example;
 mod fault;
+mod faulty;
 mod group;
 mod healthy;
-mod journal;
-mod ordeal;
 mod report;
-mod rude;
-mod site;
+mod scenario;
+mod server_log;
 mod usage;
 
 use std::thread;
@@ -18,15 +18,15 @@ use anyhow::Result;
 use clap::Args;
 use fastrand::Rng;
 
+use self::deployment::{Deployment, OPEN_FILES};
 use self::example::Example;
 use self::group::Group;
-use self::ordeal::Ordeal;
-use self::site::{OPEN_FILES, Site};
+use self::scenario::Scenario;
 use crate::harness::{Bench, Options};
 use crate::sys;
 
-/// For anything that a server should do at once.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The longest wait for anything that a server should do at once.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Soak {
@@ -53,24 +53,25 @@ impl Soak {
         bench.share_cores()?;
         sys::adopt_orphans()?;
         let group = Group::new()?;
-        let upstream = Site::start(bench, &group, Example::Echo, None, bench.open_file_limit)?;
-        let behind = upstream.doors[0].address.as_socket();
+        let upstream =
+            Deployment::start(bench, &group, Example::Echo, None, bench.open_file_limit)?;
+        let behind = upstream.endpoints[0].address.as_socket();
 
-        let (mut dice, mut ordeals) = (Rng::with_seed(self.seed), Vec::new());
+        let (mut rng, mut scenarios) = (Rng::with_seed(self.seed), Vec::new());
         for example in Example::ALL {
-            let dice = dice.fork(); // The same, whichever servers were asked for.
+            let rng = rng.fork(); // The same, whichever servers were asked for.
             if bench.wants(example.name()) {
-                let site = Site::start(bench, &group, example, behind, OPEN_FILES)?;
-                ordeals.push(Ordeal::new(site, dice));
+                let deployment = Deployment::start(bench, &group, example, behind, OPEN_FILES)?;
+                scenarios.push(Scenario::new(deployment, rng));
             }
         }
         let duration = Duration::from_secs(self.seconds);
-        let spawn = |ordeal: Ordeal| thread::spawn(move || ordeal.run(duration));
-        let threads = Vec::from_iter(ordeals.into_iter().map(spawn));
+        let spawn = |scenario: Scenario| thread::spawn(move || scenario.run(duration));
+        let threads = Vec::from_iter(scenarios.into_iter().map(spawn));
         // All end before any error counts, so that each cleans up after itself.
         let reports = Vec::from_iter(threads.into_iter().map(|thread| thread.join()));
         let reports = (reports.into_iter())
-            .map(|report| report.expect("an ordeal has panicked"))
+            .map(|report| report.expect("a scenario has panicked"))
             .collect::<Result<Vec<_>>>()?;
 
         let title = format!("soak ({duration:?}, seed {})", self.seed);

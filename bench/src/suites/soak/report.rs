@@ -3,21 +3,21 @@
 use anyhow::Result;
 
 use super::example::Example;
-use super::healthy::Tally;
-use super::journal::Audit;
+use super::healthy::Counts;
+use super::server_log::Audit;
 use super::usage::{MEMORY_TOLERANCE, Usage};
 use crate::harness::{Bench, Table};
 use crate::load::Size;
 
-/// Of each server's failures, and of its logged errors.
+/// How many of each server's failures, and of its logged errors, are printed.
 const SHOWN: usize = 10;
 
 pub struct Report {
     pub example: Example,
-    /// After each phase, if the server got through them all.
+    /// The usage after each phase, if the server got through them all.
     pub usage: Result<[Usage; 3]>,
     pub audit: Audit,
-    pub tally: Tally,
+    pub counts: Counts,
     pub faults: u64,
     pub upgrades: u64,
 }
@@ -34,7 +34,7 @@ pub fn table(title: &str, reports: &[Report]) -> Table {
     let mut table = Table::new(title, &header);
     for Report {
         example,
-        tally,
+        counts,
         faults,
         upgrades,
         ..
@@ -42,11 +42,11 @@ pub fn table(title: &str, reports: &[Report]) -> Table {
     {
         table.row([
             example.name().into(),
-            tally.answered.len().to_string(),
-            tally.connections.to_string(),
+            counts.answered.len().to_string(),
+            counts.connections.to_string(),
             faults.to_string(),
             upgrades.to_string(),
-            tally.closed_by_upgrades.to_string(),
+            counts.closed_by_upgrades.to_string(),
         ]);
     }
     table
@@ -55,7 +55,7 @@ pub fn table(title: &str, reports: &[Report]) -> Table {
 impl Report {
     pub fn print_failures(&self) {
         let fatal = self.usage.as_ref().err().map(|error| format!("{error:#}"));
-        let failures = self.tally.failures.iter().take(SHOWN);
+        let failures = self.counts.failures.iter().take(SHOWN);
         for failure in failures
             .chain(self.audit.errors.iter().take(SHOWN))
             .chain(&fatal)
@@ -70,7 +70,7 @@ impl Report {
                 .verdicts
                 .judge(self.example.name(), target, measured, met);
         };
-        let (answered, failures) = (&self.tally.answered, self.tally.failures.len());
+        let (answered, failures) = (&self.counts.answered, self.counts.failures.len());
         let measured = format!("{failures} failures, {} exchanges", answered.len());
         judge(
             "no wrong or lost byte",
@@ -84,13 +84,13 @@ impl Report {
         judge("obeys every signal", measured, errors == 0 && has_lasted);
 
         if self.example == Example::Http {
-            let is_amiss = |ticket: &&u64| self.audit.tickets.get(ticket) != Some(&1);
-            let amiss = answered.iter().filter(is_amiss).count();
-            let measured = format!("{amiss} of {} lost or repeated", answered.len());
-            judge("no lost log line", measured, amiss == 0);
+            let is_wrong = |request_id: &&u64| self.audit.request_ids.get(request_id) != Some(&1);
+            let wrong = answered.iter().filter(is_wrong).count();
+            let measured = format!("{wrong} of {} lost or repeated", answered.len());
+            judge("no lost log line", measured, wrong == 0);
         }
 
-        let Ok(usage @ [warm, aged, _]) = self.usage else {
+        let Ok(usage @ [warm, later, _]) = self.usage else {
             return;
         };
         for (target, [first, second, third]) in [
@@ -101,11 +101,11 @@ impl Report {
             judge(target, measured, second.max(third) <= first);
         }
         let target = format!("memory returns, within {}", Size(MEMORY_TOLERANCE as usize));
-        let measured = format!("{} KiB, then {}", warm.memory / 1024, aged.memory / 1024);
+        let measured = format!("{} KiB, then {}", warm.memory / 1024, later.memory / 1024);
         judge(
             &target,
             measured,
-            aged.memory <= warm.memory + MEMORY_TOLERANCE,
+            later.memory <= warm.memory + MEMORY_TOLERANCE,
         );
     }
 }

@@ -9,26 +9,26 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use crate::harness::log_file::POLL;
 
 pub const FILE: &str = "server.log";
 /// Comes before the number that a healthy client puts in each HTTP request.
-pub const TICKET: &str = "ticket=";
+pub const REQUEST_ID: &str = "request_id=";
 
-pub struct Journal {
+pub struct ServerLog {
     path: PathBuf,
     rotated: Vec<PathBuf>,
 }
 
 #[derive(Default)]
 pub struct Audit {
-    /// How many lines each ticket has.
-    pub tickets: HashMap<u64, usize>,
+    /// How many lines each request id has.
+    pub request_ids: HashMap<u64, usize>,
     pub errors: Vec<String>,
 }
 
-impl Journal {
+impl ServerLog {
     pub fn new(folder: &Path) -> Self {
         Self {
             path: folder.join(FILE),
@@ -50,7 +50,7 @@ impl Journal {
 
     /// Waits for a line with this text at or after `from`, and returns what follows the text.
     pub fn await_line(&self, mut from: u64, text: &str) -> Result<String> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             if self.end() > from {
                 let (mut file, mut line) = (BufReader::new(File::open(&self.path)?), String::new());
@@ -78,8 +78,8 @@ impl Journal {
         {
             for line in BufReader::new(File::open(path)?).lines() {
                 let line = line?;
-                if let Some(ticket) = ticket_of(&line) {
-                    *audit.tickets.entry(ticket).or_default() += 1;
+                if let Some(request_id) = request_id_of(&line) {
+                    *audit.request_ids.entry(request_id).or_default() += 1;
                 } else if line.contains(" ERROR ") {
                     audit.errors.push(line);
                 }
@@ -89,8 +89,8 @@ impl Journal {
     }
 }
 
-fn ticket_of(line: &str) -> Option<u64> {
-    line.split_once(TICKET)?
+fn request_id_of(line: &str) -> Option<u64> {
+    line.split_once(REQUEST_ID)?
         .1
         .split(['"', ' '])
         .next()?

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::PATIENCE;
-use super::site::WORKERS;
+use super::TIMEOUT;
+use super::deployment::WORKERS;
 use crate::harness::Process;
 use crate::load::MIB;
 
@@ -24,7 +24,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// The first reading that the next does not undercut.
+    /// Reads the usage until the descriptors and threads stop falling.
     pub fn at_rest(process: &Process) -> Result<Self> {
         sleep(SETTLING);
         let mut last = Self::read(process)?;
@@ -38,9 +38,10 @@ impl Usage {
         }
     }
 
-    /// The first reading that is back at this one, or the last before patience ends.
+    /// Reads the usage until it is back at `self` or the timeout ends, and returns the last
+    /// reading.
     pub fn await_return(self, process: &Process) -> Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             sleep(SETTLING);
             let now = Self::read(process)?;
@@ -66,8 +67,8 @@ impl Usage {
     }
 }
 
-/// Leaves out the pipes that are held twice, up to as many as are due: that of standard output and
-/// error, and one per worker, which it makes for its first large relay and keeps.
+/// Leaves out the expected pipes, each of which is open twice: that of standard output and error,
+/// and one that each worker makes for its first large relay and keeps.
 fn count_files(files: &[PathBuf]) -> usize {
     let is_paired_pipe = |file: &&PathBuf| {
         file.to_string_lossy().starts_with("pipe:")

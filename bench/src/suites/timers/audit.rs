@@ -1,5 +1,5 @@
-//! The last check, made among the timers that the turns left: short ones must fire once, in order
-//! and not early, and cancelled ones never. `peers/timers/audit.h` is the same in C.
+//! The last check, made while the timers of the turns are still set: short timers must fire once,
+//! in order and not early, and cancelled ones never. `peers/timers/audit.h` is the same in C.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const TIMERS: usize = 300;
 const STEP: Duration = Duration::from_millis(10);
 /// A wheel may round a deadline up by this much.
 const TICK: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Audit {
     first_slot: usize,
@@ -59,7 +59,7 @@ impl Audit {
             ensure!(self.reached <= latest, "timers fired out of order");
             self.reached = self.reached.max(earliest);
         }
-        ensure!(now < self.end + PATIENCE, "a timer never fired");
+        ensure!(now < self.end + TIMEOUT, "a timer never fired");
         Ok(now > self.end && self.expected.iter().all(Option::is_none))
     }
 }

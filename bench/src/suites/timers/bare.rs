@@ -11,7 +11,7 @@ use super::script::{Script, Timers};
 use crate::suites::payload::{Payload, with_words};
 
 /// Counts from the turn's cached time, as the C libraries do. Lateness is measured from the call.
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     match case.work {
         Work::Lateness => run::<1, true>(case),
@@ -20,7 +20,7 @@ pub fn play(case: &str) -> Result<()> {
 }
 
 /// Reads the clock for every delay, as tokio does.
-pub fn play_reading_clock(case: &str) -> Result<()> {
+pub fn run_reading_clock(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     with_words!(case.words, with_clock(case))
 }

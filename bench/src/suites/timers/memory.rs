@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use crate::harness::{Bench, Entrant, Role, Table, Trial};
+use crate::harness::{Bench, MicroCase, Role, RunnerProcess, Table};
 
-/// In each of two spells, the timers are replaced this many times over.
+/// In each of two periods, the timers are replaced this many times over.
 const TURNOVER: u64 = 5;
-/// What the second spell may add to the first and still count as flat.
+/// The factor by which memory may grow in the second period and still count as flat.
 const FLAT: f64 = 1.02;
 
 /// The most bytes per timer up to each point.
@@ -16,8 +16,8 @@ struct Usage {
     churned_again: f64,
 }
 
-pub fn compare(bench: &mut Bench, trial: &Trial, live: usize) -> Result<()> {
-    let Some(entrants) = trial.start(bench)? else {
+pub fn compare(bench: &mut Bench, micro_case: &MicroCase, live: usize) -> Result<()> {
+    let Some(runners) = micro_case.start(bench)? else {
         return Ok(());
     };
     let header = [
@@ -26,14 +26,14 @@ pub fn compare(bench: &mut Bench, trial: &Trial, live: usize) -> Result<()> {
         "under churn",
         "under more churn",
     ];
-    let mut table = Table::new(&trial.case, &header);
+    let mut table = Table::new(&micro_case.case, &header);
     let (mut ours, mut peers) = (None, Vec::new());
-    for mut entrant in entrants {
-        let usage = measure(&mut entrant, live as u64)?;
+    for mut runner in runners {
+        let usage = measure(&mut runner, live as u64)?;
         let [fresh, churned, again] =
             [usage.fresh, usage.churned, usage.churned_again].map(|bytes| format!("{bytes:.1}"));
-        table.row([entrant.program.name.into(), fresh, churned, again]);
-        match entrant.program.role {
+        table.row([runner.program.name.into(), fresh, churned, again]);
+        match runner.program.role {
             Role::Peer => peers.push(usage.churned_again),
             _ => ours = ours.or(Some(usage)),
         }
@@ -50,7 +50,7 @@ pub fn compare(bench: &mut Bench, trial: &Trial, live: usize) -> Result<()> {
     };
     let measured = format!("{churned:.1}, then {most:.1} bytes");
     bench.verdicts.judge(
-        &trial.case,
+        &micro_case.case,
         "flat under churn",
         measured,
         most <= FLAT * churned,
@@ -58,7 +58,7 @@ pub fn compare(bench: &mut Bench, trial: &Trial, live: usize) -> Result<()> {
     if let Some(best) = peers.into_iter().reduce(f64::min) {
         let measured = format!("{most:.1} against {best:.1} bytes");
         bench.verdicts.judge(
-            &trial.case,
+            &micro_case.case,
             "below every peer, under churn",
             measured,
             most < best,
@@ -68,15 +68,15 @@ pub fn compare(bench: &mut Bench, trial: &Trial, live: usize) -> Result<()> {
     Ok(())
 }
 
-fn measure(entrant: &mut Entrant, live: u64) -> Result<Usage> {
-    let empty = entrant.process.anonymous_bytes()?;
-    entrant.warm_up()?;
-    let mut most = entrant.process.anonymous_bytes()?;
+fn measure(runner: &mut RunnerProcess, live: u64) -> Result<Usage> {
+    let empty = runner.process.anonymous_bytes()?;
+    runner.warm_up()?;
+    let mut most = runner.process.anonymous_bytes()?;
     let mut after = |goal: u64| -> Result<f64> {
         let mut operations = 0;
         while operations < goal {
-            operations += entrant.take_turn()?.operations;
-            most = most.max(entrant.process.anonymous_bytes()?);
+            operations += runner.take_turn()?.operations;
+            most = most.max(runner.process.anonymous_bytes()?);
         }
         Ok(most.saturating_sub(empty) as f64 / live as f64)
     };
@@ -85,6 +85,6 @@ fn measure(entrant: &mut Entrant, live: u64) -> Result<Usage> {
         churned: after(TURNOVER * live)?,
         churned_again: after(TURNOVER * live)?,
     };
-    entrant.finish()?;
+    runner.finish()?;
     Ok(usage)
 }

@@ -3,9 +3,9 @@
 mod audit;
 mod bare;
 mod case;
-mod dice;
 mod lateness;
 mod memory;
+mod rng;
 mod script;
 mod server;
 mod tokio;
@@ -13,20 +13,17 @@ mod tokio;
 use anyhow::Result;
 
 use self::case::{Case, Work};
-use crate::harness::{Bench, Contender, Role, Sample, Trial};
+use crate::harness::{Bench, Contender, MicroCase, Role, Sample};
 
-const CORELOOP: Contender = Contender::player("coreloop", Role::Reference, bare::play);
+const CORELOOP: Contender = Contender::runner("coreloop", Role::Reference, bare::run_case);
 const CLOCK: Contender =
-    Contender::player("coreloop-clock", Role::Reference, bare::play_reading_clock);
+    Contender::runner("coreloop-clock", Role::Reference, bare::run_reading_clock);
 const WORKER: Contender =
-    Contender::player("coreloop-worker", Role::Subject, server::play_on_worker);
-const CONN: Contender = Contender::player("coreloop-conn", Role::Subject, server::play_on_conn);
-const HANDLE: Contender = Contender::player(
-    "coreloop-handle",
-    Role::Subject,
-    server::play_through_handle,
-);
-const TOKIO: Contender = Contender::player("tokio", Role::Peer, tokio::play);
+    Contender::runner("coreloop-worker", Role::Subject, server::run_on_worker);
+const CONN: Contender = Contender::runner("coreloop-conn", Role::Subject, server::run_on_conn);
+const HANDLE: Contender =
+    Contender::runner("coreloop-handle", Role::Subject, server::run_through_handle);
+const TOKIO: Contender = Contender::runner("tokio", Role::Peer, tokio::run_case);
 const LIBEV: Contender = Contender::c_peer("libev", "timers/libev.c", "libev");
 const LIBUV: Contender = Contender::c_peer("libuv", "timers/libuv.c", "libuv");
 const LIBEVENT: Contender = Contender::c_peer("libevent", "timers/libevent.c", "libevent_core");
@@ -35,8 +32,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut ratios = Vec::new();
     for case in Case::all() {
         match case.work {
-            Work::Lateness => lateness::compare(bench, &trial(case))?,
-            Work::Memory => memory::compare(bench, &trial(case), case.live)?,
+            Work::Lateness => lateness::compare(bench, &micro_case(case))?,
+            Work::Memory => memory::compare(bench, &micro_case(case), case.live)?,
             _ => ratios.extend(compare(bench, case)?),
         }
     }
@@ -56,17 +53,17 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn trials() -> impl Iterator<Item = Trial> {
-    Case::all().into_iter().map(trial)
+pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
+    Case::all().into_iter().map(micro_case)
 }
 
 /// Returns the ratio to the best peer, if it counts towards the mean.
 fn compare(bench: &mut Bench, case: Case) -> Result<Option<f64>> {
-    let Some(standings) = trial(case).run(bench)? else {
+    let Some(results) = micro_case(case).run(bench)? else {
         return Ok(None);
     };
-    let standings = standings.by_totals();
-    println!("{}", standings.table());
+    let results = results.by_totals();
+    println!("{}", results.table());
 
     let same_clock = |peer: &str| {
         if peer == TOKIO.name {
@@ -75,7 +72,7 @@ fn compare(bench: &mut Bench, case: Case) -> Result<Option<f64>> {
             CORELOOP.name
         }
     };
-    let best = standings.against_best(Sample::cost, same_clock);
+    let best = results.against_best(Sample::cost, same_clock);
     let Some((peer, ratio)) = best.filter(|_| case.is_headline()) else {
         return Ok(None);
     };
@@ -87,7 +84,7 @@ fn compare(bench: &mut Bench, case: Case) -> Result<Option<f64>> {
     Ok(Some(ratio.median))
 }
 
-fn trial(case: Case) -> Trial {
+fn micro_case(case: Case) -> MicroCase {
     let others: &[_] = match case.work {
         // A worker would go on firing a handle's timers during the others' turns.
         Work::Fire if case.server => &[WORKER, CONN, LIBEV],
@@ -96,7 +93,7 @@ fn trial(case: Case) -> Trial {
         _ => &[LIBEV, CLOCK, TOKIO, LIBUV, LIBEVENT],
     };
     let (least, range) = case.delays();
-    Trial {
+    MicroCase {
         case: case.to_string(),
         contenders: [&[CORELOOP], others, &[CORELOOP.control()]].concat(),
         figure: "caller CPU ns",
@@ -109,6 +106,6 @@ fn trial(case: Case) -> Trial {
             ("BENCH_LEAST", least),
             ("BENCH_RANGE", range),
         ],
-        witness: None,
+        effect_check: None,
     }
 }

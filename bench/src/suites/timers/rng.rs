@@ -1,4 +1,4 @@
-//! Which timer is next, and its delay. `peers/timers/dice.h` gives the same sequence.
+//! Which timer is next, and its delay. `peers/timers/rng.h` gives the same sequence.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ const STEP: u64 = 100;
 /// Where falling delays start, in microseconds. No run gets near zero.
 const HIGHEST: u64 = 1_000_000_000_000;
 
-pub struct Dice {
+pub struct TimerRng {
     state: u64,
     pattern: Pattern,
     least: u64,
@@ -17,7 +17,7 @@ pub struct Dice {
     drift: u64,
 }
 
-impl Dice {
+impl TimerRng {
     pub fn new(case: Case) -> Self {
         let (least, range) = case.delays();
         Self {

@@ -9,17 +9,17 @@ use anyhow::{Result, ensure};
 
 use super::audit::Audit;
 use super::case::{Case, Work};
-use super::dice::Dice;
-use crate::harness::player::{self, Report};
+use super::rng::TimerRng;
+use crate::harness::runner::{self, Report};
 use crate::sys::thread_cpu_time;
 
 const TURN: Duration = Duration::from_millis(8);
 /// Operations between two turns of the loop.
 const BATCH: u64 = 1000;
 /// The untimed wait in which timers fall due.
-const NAP: Duration = Duration::from_millis(4);
+const IDLE_WAIT: Duration = Duration::from_millis(4);
 /// A loop that fires fewer than this, twice in a row, has caught up.
-const CALM: usize = 100;
+const CAUGHT_UP: usize = 100;
 
 /// Numbered timers. Slots are first used in rising order.
 pub trait Timers {
@@ -33,11 +33,11 @@ pub trait Timers {
 
 pub struct Script {
     case: Case,
-    dice: Dice,
+    rng: TimerRng,
     phase: Phase,
     fired: Vec<usize>,
     operations: u64,
-    /// The thread's CPU clock when the turn began, moved on by what its naps cost.
+    /// The thread's CPU clock when the turn began, plus the CPU time of its untimed waits.
     cpu_start: Duration,
     turn_start: Instant,
 }
@@ -45,7 +45,7 @@ pub struct Script {
 enum Phase {
     Starting,
     Filling,
-    Working { calm_steps: u8 },
+    Working { quiet_steps: u8 },
     Timing { due: Option<Instant> },
     BeforeAudit(Instant),
     Auditing(Audit),
@@ -55,7 +55,7 @@ impl Script {
     pub fn new(case: Case) -> Self {
         Self {
             case,
-            dice: Dice::new(case),
+            rng: TimerRng::new(case),
             phase: Phase::Starting,
             fired: Vec::new(),
             operations: 0,
@@ -75,20 +75,20 @@ impl Script {
         timers.swap_fired(&mut self.fired);
         match &mut self.phase {
             Phase::Starting => {
-                player::ready();
-                player::await_turn();
+                runner::ready();
+                runner::await_turn();
                 self.phase = Phase::Filling;
             }
             Phase::Filling => {
-                (0..self.case.live).for_each(|slot| timers.add(slot, self.dice.delay()));
+                (0..self.case.live).for_each(|slot| timers.add(slot, self.rng.delay()));
                 self.end_turn(Report::new(0, Duration::ZERO));
             }
-            &mut Phase::Working { calm_steps } if self.case.work == Work::Fire => {
-                self.replace_fired(timers, calm_steps);
+            &mut Phase::Working { quiet_steps } if self.case.work == Work::Fire => {
+                self.replace_fired(timers, quiet_steps);
             }
             Phase::Working { .. } => self.touch_batch(timers)?,
             Phase::Timing { due: due @ None } => {
-                let delay = Duration::from_millis(1 + self.dice.below(5));
+                let delay = Duration::from_millis(1 + self.rng.below(5));
                 *due = Some(Instant::now() + delay);
                 timers.add(0, delay);
             }
@@ -99,13 +99,13 @@ impl Script {
             }
             Phase::Timing { .. } => {}
             // Callbacks that carry nothing cannot be told apart.
-            Phase::BeforeAudit(_) if self.case.words == 0 => player::pass(),
+            Phase::BeforeAudit(_) if self.case.words == 0 => runner::pass(),
             &mut Phase::BeforeAudit(start) => {
                 self.phase = Phase::Auditing(Audit::begin(timers, self.case.live, start)?);
             }
             Phase::Auditing(audit) => {
                 if audit.is_complete(&self.fired)? {
-                    player::pass();
+                    runner::pass();
                 }
             }
         }
@@ -115,8 +115,8 @@ impl Script {
     fn touch_batch(&mut self, timers: &mut impl Timers) -> Result<()> {
         ensure!(self.fired.is_empty(), "a timer fired long before its time");
         for _ in 0..BATCH {
-            let slot = self.dice.below(self.case.live as u64) as usize;
-            let delay = self.dice.delay();
+            let slot = self.rng.below(self.case.live as u64) as usize;
+            let delay = self.rng.delay();
             if self.case.work == Work::Reset {
                 ensure!(timers.reset(slot, delay), "a timer is missing");
             } else {
@@ -131,27 +131,27 @@ impl Script {
         Ok(())
     }
 
-    fn replace_fired(&mut self, timers: &mut impl Timers, calm_steps: u8) {
+    fn replace_fired(&mut self, timers: &mut impl Timers, quiet_steps: u8) {
         for &slot in &self.fired {
-            timers.add(slot, self.dice.delay());
+            timers.add(slot, self.rng.delay());
         }
         self.operations += self.fired.len() as u64;
-        let calm_steps = if self.fired.len() < CALM {
-            calm_steps + 1
+        let quiet_steps = if self.fired.len() < CAUGHT_UP {
+            quiet_steps + 1
         } else {
             0
         };
         self.phase = Phase::Working {
-            calm_steps: calm_steps % 2,
+            quiet_steps: quiet_steps % 2,
         };
-        if calm_steps < 2 {
+        if quiet_steps < 2 {
             return;
         }
         if self.turn_start.elapsed() >= TURN && self.operations > 0 {
             return self.report_work();
         }
         let before = thread_cpu_time();
-        thread::sleep(NAP);
+        thread::sleep(IDLE_WAIT);
         self.cpu_start += thread_cpu_time() - before;
     }
 
@@ -164,10 +164,10 @@ impl Script {
 
     fn end_turn(&mut self, report: Report) {
         report.send();
-        self.phase = match (player::await_turn(), self.case.work) {
+        self.phase = match (runner::await_turn(), self.case.work) {
             (false, _) => Phase::BeforeAudit(Instant::now()),
             (true, Work::Lateness) => Phase::Timing { due: None },
-            (true, _) => Phase::Working { calm_steps: 0 },
+            (true, _) => Phase::Working { quiet_steps: 0 },
         };
         self.operations = 0;
         self.turn_start = Instant::now();

@@ -11,31 +11,31 @@ use coreloop::{Conn, ConnId, Handle, Input, Running, Server, Service, Worker};
 use super::bare::Ids;
 use super::case::Case;
 use super::script::{Script, Timers};
-use crate::harness::player::{self, OTHER_CORE, OWN_CORE, or_exit};
+use crate::harness::runner::{self, OTHER_CORE, OWN_CORE, or_exit};
 
-/// What has fired of the timers that came through a handle.
-static FIRED_AFAR: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+/// The slots of the timers that were set through a handle and have fired.
+static FIRED_REMOTE: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
-pub fn play_on_worker(case: &str) -> Result<()> {
+pub fn run_on_worker(case: &str) -> Result<()> {
     let server = start(Case::named(case)?)?;
     server.workers()[0]
-        .post(|host, worker| host.step(worker, None))
+        .post(|service, worker| service.step(worker, None))
         .map_err(|refused| refused.why)?;
     Ok(server.join()?)
 }
 
 /// One connection owns all the timers.
-pub fn play_on_conn(case: &str) -> Result<()> {
+pub fn run_on_conn(case: &str) -> Result<()> {
     let server = start(Case::named(case)?)?;
     let _client = TcpStream::connect(server.address().to_string())?;
     Ok(server.join()?)
 }
 
-pub fn play_through_handle(case: &str) -> Result<()> {
+pub fn run_through_handle(case: &str) -> Result<()> {
     let case = Case::named(case)?;
-    player::move_to(OTHER_CORE)?;
+    runner::move_to(OTHER_CORE)?;
     let server = start(case)?;
-    player::move_to(OWN_CORE)?;
+    runner::move_to(OWN_CORE)?;
     let mut remote = Remote {
         handle: server.workers()[0].waiting(),
         ids: Ids::default(),
@@ -46,51 +46,51 @@ pub fn play_through_handle(case: &str) -> Result<()> {
     }
 }
 
-fn start(case: Case) -> Result<Running<Host>> {
-    let mut config = player::config(1);
+fn start(case: Case) -> Result<Running<TimerService>> {
+    let mut config = runner::config(1);
     config.timeouts.idle = None;
-    let host = move |_: &mut Worker<Host>| {
-        Ok(Host {
+    let service = move |_: &mut Worker<TimerService>| {
+        Ok(TimerService {
             script: Script::new(case),
-            kept: Kept::default(),
+            state: TimerState::default(),
         })
     };
-    Ok(Server::new(config).start(host)?)
+    Ok(Server::new(config).start(service)?)
 }
 
-struct Host {
+struct TimerService {
     script: Script,
-    kept: Kept,
+    state: TimerState,
 }
 
 #[derive(Default)]
-struct Kept {
+struct TimerState {
     ids: Ids,
     fired: Vec<usize>,
 }
 
-impl Host {
+impl TimerService {
     fn step(&mut self, worker: &mut Worker<Self>, conn: Option<ConnId>) {
-        let Self { script, kept } = self;
+        let Self { script, state } = self;
         or_exit(match conn {
             None => script.step(&mut Local {
                 owner: &mut *worker,
-                kept,
+                state,
             }),
             Some(id) => worker
-                .with(id, |owner, ()| script.step(&mut Local { owner, kept }))
+                .with(id, |owner, ()| script.step(&mut Local { owner, state }))
                 .unwrap_or_else(|_| Err(anyhow!("the connection is gone"))),
         });
         Self::step_next_turn(worker, conn);
     }
 
     fn step_next_turn(worker: &mut Worker<Self>, conn: Option<ConnId>) {
-        let posted = worker.post(0, move |host, worker| host.step(worker, conn));
+        let posted = worker.post(0, move |service, worker| service.step(worker, conn));
         or_exit(posted.map_err(|refused| refused.why));
     }
 }
 
-impl Service for Host {
+impl Service for TimerService {
     type Session = ();
     type Event = ();
 
@@ -108,57 +108,59 @@ impl Service for Host {
 /// The timers of a worker or of a connection, from inside a callback.
 struct Local<'a, Owner> {
     owner: &'a mut Owner,
-    kept: &'a mut Kept,
+    state: &'a mut TimerState,
 }
 
-impl Timers for Local<'_, Worker<'_, Host>> {
+impl Timers for Local<'_, Worker<'_, TimerService>> {
     fn add(&mut self, slot: usize, delay: Duration) {
-        let id = self.owner.after(self.owner.now() + delay, move |host, _| {
-            host.kept.fired.push(slot)
-        });
-        self.kept.ids.set(slot, id);
+        let id = self
+            .owner
+            .after(self.owner.now() + delay, move |service, _| {
+                service.state.fired.push(slot)
+            });
+        self.state.ids.set(slot, id);
     }
 
     fn cancel(&mut self, slot: usize) -> bool {
-        self.owner.cancel(self.kept.ids.0[slot])
+        self.owner.cancel(self.state.ids.0[slot])
     }
 
     fn reset(&mut self, slot: usize, delay: Duration) -> bool {
         self.owner
-            .reset(self.kept.ids.0[slot], self.owner.now() + delay)
+            .reset(self.state.ids.0[slot], self.owner.now() + delay)
     }
 
     fn swap_fired(&mut self, fired: &mut Vec<usize>) {
-        mem::swap(&mut self.kept.fired, fired);
+        mem::swap(&mut self.state.fired, fired);
     }
 }
 
-impl Timers for Local<'_, Conn<'_, Host>> {
+impl Timers for Local<'_, Conn<'_, TimerService>> {
     fn add(&mut self, slot: usize, delay: Duration) {
         let when = self.owner.worker().now() + delay;
-        let id = self.owner.after(when, move |host, _, ()| {
-            host.kept.fired.push(slot);
+        let id = self.owner.after(when, move |service, _, ()| {
+            service.state.fired.push(slot);
             Ok(())
         });
-        self.kept.ids.set(slot, id);
+        self.state.ids.set(slot, id);
     }
 
     fn cancel(&mut self, slot: usize) -> bool {
-        self.owner.worker().cancel(self.kept.ids.0[slot])
+        self.owner.worker().cancel(self.state.ids.0[slot])
     }
 
     fn reset(&mut self, slot: usize, delay: Duration) -> bool {
         let mut worker = self.owner.worker();
-        worker.reset(self.kept.ids.0[slot], worker.now() + delay)
+        worker.reset(self.state.ids.0[slot], worker.now() + delay)
     }
 
     fn swap_fired(&mut self, fired: &mut Vec<usize>) {
-        mem::swap(&mut self.kept.fired, fired);
+        mem::swap(&mut self.state.fired, fired);
     }
 }
 
 struct Remote {
-    handle: Handle<Host>,
+    handle: Handle<TimerService>,
     ids: Ids,
 }
 
@@ -166,7 +168,7 @@ impl Timers for Remote {
     fn add(&mut self, slot: usize, delay: Duration) {
         let id = self
             .handle
-            .after(delay, move |_, _| FIRED_AFAR.lock().unwrap().push(slot));
+            .after(delay, move |_, _| FIRED_REMOTE.lock().unwrap().push(slot));
         self.ids
             .set(slot, or_exit(id.map_err(|refused| refused.why)));
     }
@@ -181,6 +183,6 @@ impl Timers for Remote {
     }
 
     fn swap_fired(&mut self, fired: &mut Vec<usize>) {
-        mem::swap(&mut *FIRED_AFAR.lock().unwrap(), fired);
+        mem::swap(&mut *FIRED_REMOTE.lock().unwrap(), fired);
     }
 }

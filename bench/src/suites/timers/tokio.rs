@@ -23,7 +23,7 @@ thread_local! {
     static SLEEPER: RefCell<Option<Waker>> = const { RefCell::new(None) };
 }
 
-pub fn play(case: &str) -> Result<()> {
+pub fn run_case(case: &str) -> Result<()> {
     let case = Case::named(case)?;
     with_words!(case.words, run(case))
 }
@@ -54,9 +54,9 @@ fn any_fired(context: &mut Context) -> Poll<()> {
     Poll::Ready(())
 }
 
-struct Alarm(usize);
+struct SlotWaker(usize);
 
-impl Wake for Alarm {
+impl Wake for SlotWaker {
     fn wake(self: Arc<Self>) {
         FIRED.with_borrow_mut(|fired| fired.push(self.0));
         if let Some(sleeper) = SLEEPER.take() {
@@ -77,7 +77,7 @@ impl<const WORDS: usize> Timers for Slots<WORDS> {
     fn add(&mut self, index: usize, delay: Duration) {
         let payload = Payload::new(index);
         if index == self.0.len() {
-            let waker = Arc::new(Alarm(index)).into();
+            let waker = Arc::new(SlotWaker(index)).into();
             self.0.push(Slot {
                 sleep: Box::pin(None),
                 waker,
@@ -87,7 +87,7 @@ impl<const WORDS: usize> Timers for Slots<WORDS> {
         let slot = &mut self.0[index];
         slot.payload = payload;
         slot.sleep.set(Some(sleep(delay)));
-        // Only a poll puts it on the wheel.
+        // Only a poll puts a `Sleep` on tokio's timer wheel.
         if let Some(sleep) = slot.sleep.as_mut().as_pin_mut()
             && sleep.poll(&mut Context::from_waker(&slot.waker)).is_ready()
         {

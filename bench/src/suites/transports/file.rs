@@ -8,9 +8,9 @@ use bytes::Bytes;
 use coreloop::Config;
 use coreloop::config::Listen;
 
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{Content, Exchange, KIB, MIB, Plan, Size};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{self, ANY_PORT, Server};
 
 const SIZE: usize = 1024 * MIB;
@@ -19,7 +19,7 @@ const NAME: &str = "download";
 /// Room for the code and the buffers that a first connection brings in.
 const MOST_GROWTH: usize = 2 * MIB;
 
-pub const CONTENDERS: [Contender; 3] = Contender::duel(
+pub const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::bare("sendfile", "transports/sendfile.c"),
     Contender::server("coreloop-file", Role::Subject, on_coreloop),
 );
@@ -33,12 +33,12 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     let file = shared.path().join(NAME);
     Content::noise(SIZE).save(&file)?;
 
-    let contest = Contest::new(&case, &CONTENDERS, "MiB", Turn::Bulk);
-    let outcomes = contest.run(bench, |bench, program| {
+    let server_case = ServerCase::new(&case, &CONTENDERS, "MiB", Turn::Bulk);
+    let outcomes = server_case.run(bench, |bench, program| {
         let folder = servers::folder()?;
         fs::hard_link(&file, folder.path().join(NAME))?;
         let server = Server::start_in(folder, bench, program, program.command())?;
-        Entrant::new(server, Plan::new(1, |_| download()))
+        LoadedServer::new(server, Plan::new(1, |_| download()))
     })?;
     let Some(outcomes) = outcomes else {
         return Ok(());

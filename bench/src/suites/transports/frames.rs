@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use tokio::time::sleep;
 use tokio_util::codec::{Decoder, Encoder, LengthDelimitedCodec, LinesCodec};
 
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{Exchange, KIB, Payloads, Plan, Size};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::tokio::{accept, read_in_time};
 use crate::servers::{self, ANY_PORT, IDLE_TIMEOUT, READ_SIZE, Server};
 
@@ -26,12 +26,12 @@ const DISTINCT: usize = 17;
 const SHAPES: [(usize, usize, Option<Target>); 2] =
     [(256, 32, Some(Target::Cheaper(2.0))), (4, 16 * KIB, None)];
 
-pub const PREFIXED: [Contender; 3] = Contender::duel(
+pub const PREFIXED: [Contender; 3] = Contender::with_control(
     Contender::server("tokio-prefixed", Role::Reference, tokio_prefixed),
     Contender::server("coreloop-prefixed", Role::Subject, coreloop_prefixed),
 );
 
-pub const LINES: [Contender; 3] = Contender::duel(
+pub const LINES: [Contender; 3] = Contender::with_control(
     Contender::server("tokio-lines", Role::Reference, tokio_lines),
     Contender::server("coreloop-lines", Role::Subject, coreloop_lines),
 );
@@ -44,10 +44,10 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     for (name, contenders, framing) in framings {
         for (depth, size, target) in SHAPES {
             let case = format!("{name}-{CLIENTS}x{depth}x{}", Size(size));
-            let outcomes = Contest::new(case, &contenders, "frame", Turn::Paced(2_000))
+            let outcomes = ServerCase::new(case, &contenders, "frame", Turn::Paced(2_000))
                 .targeted(target.is_some())
                 .run(bench, |bench, program| {
-                    Entrant::new(Server::start(bench, program)?, plan(framing, depth, size))
+                    LoadedServer::new(Server::start(bench, program)?, plan(framing, depth, size))
                 })?;
             if let Some((outcomes, target)) = outcomes.zip(target) {
                 outcomes.judge(bench, target);
@@ -88,7 +88,7 @@ fn coreloop_prefixed() -> Result<()> {
     })
 }
 
-/// It checks for UTF-8, because `LinesCodec` does.
+/// Checks for UTF-8, because `LinesCodec` does.
 fn coreloop_lines() -> Result<()> {
     on_coreloop(|stream, input| {
         if let Some(line) = input.line(READ_SIZE)? {

@@ -13,10 +13,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Program, Role};
 use crate::load::tls::{self, CERT, KEY};
 use crate::load::{KIB, Plan, Workload};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{self, ANY_PORT, Server};
 
 /// coreloop's default.
@@ -29,7 +29,7 @@ const CASES: [(Workload, &str, u32); 3] = [
     (Workload::connect(4, 64), "handshake", 500),
 ];
 
-pub const CONTENDERS: [Contender; 3] = Contender::duel(
+pub const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::server("tokio-rustls", Role::Reference, on_tokio),
     Contender::server("coreloop-tls", Role::Subject, on_coreloop),
 );
@@ -37,7 +37,7 @@ pub const CONTENDERS: [Contender; 3] = Contender::duel(
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for (workload, operation, rate) in CASES {
         let case = format!("tls-{workload}");
-        let outcomes = Contest::new(case, &CONTENDERS, operation, Turn::Paced(rate))
+        let outcomes = ServerCase::new(case, &CONTENDERS, operation, Turn::Paced(rate))
             .run(bench, |bench, program| start(bench, program, workload))?;
         if let Some(outcomes) = outcomes {
             outcomes.judge(bench, Target::Ahead);
@@ -46,11 +46,11 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn start(bench: &Bench, program: &Program, workload: Workload) -> Result<Entrant> {
+fn start(bench: &Bench, program: &Program, workload: Workload) -> Result<LoadedServer> {
     let folder = servers::folder()?;
-    let transport = tls::certify(folder.path())?;
+    let transport = tls::make_certificate(folder.path())?;
     let server = Server::start_in(folder, bench, program, program.command())?;
-    Entrant::new(server, Plan::from(workload).over(transport))
+    LoadedServer::new(server, Plan::from(workload).over(transport))
 }
 
 fn on_coreloop() -> Result<()> {
@@ -59,7 +59,7 @@ fn on_coreloop() -> Result<()> {
     servers::coreloop::serve_on(listen)
 }
 
-/// It issues tickets, as coreloop does.
+/// This server issues session tickets, as coreloop does.
 fn on_tokio() -> Result<()> {
     let chain = vec![CertificateDer::from_pem_file(CERT)?];
     let mut config = ServerConfig::builder_with_provider(default_provider().into())

@@ -5,9 +5,9 @@ use coreloop::config::Listen;
 use socket2::SockRef;
 use tokio::net::UdpSocket;
 
-use crate::contest::{Contest, Entrant, Outcome, Outcomes, Target, Turn};
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{Exchange, MIB, Payloads, Plan, Size, Transport};
+use crate::server_case::{LoadedServer, Outcome, Outcomes, ServerCase, Target, Turn};
 use crate::servers::{self, ANY_PORT, READ_SIZE, Server};
 
 /// The same as in peers/transports/udp.h.
@@ -38,12 +38,12 @@ pub const CONTENDERS: [Contender; 5] = [
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for (clients, burst, size, has_target) in SHAPES {
         let case = format!("udp-{clients}x{burst}x{}", Size(size));
-        let outcomes = Contest::new(case, &CONTENDERS, "datagram", Turn::Paced(2_000))
+        let outcomes = ServerCase::new(case, &CONTENDERS, "datagram", Turn::Paced(2_000))
             .targeted(has_target)
             .run(bench, |bench, program| {
                 let mut payloads = Payloads::new(burst * size);
                 let plan = Plan::new(clients, move |_| Exchange::echo(payloads.fresh(), burst));
-                Entrant::new(
+                LoadedServer::new(
                     Server::start(bench, program)?,
                     plan.over(Transport::Udp(size)),
                 )

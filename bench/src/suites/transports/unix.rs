@@ -3,14 +3,14 @@
 use anyhow::Result;
 use coreloop::config::Listen;
 
-use crate::contest::{Contest, Entrant, Target, Turn};
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{KIB, Plan, Transport, Workload};
+use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{self, Server};
 
 const WORKLOADS: [Workload; 2] = [Workload::echo(64, 64), Workload::echo(64, 16 * KIB)];
 
-pub const CONTENDERS: [Contender; 3] = Contender::duel(
+pub const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::bare("floor-unix", "transports/unix.c"),
     Contender::server("coreloop-unix", Role::Subject, on_coreloop),
 );
@@ -18,11 +18,11 @@ pub const CONTENDERS: [Contender; 3] = Contender::duel(
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for workload in WORKLOADS {
         let case = format!("unix-{workload}");
-        let outcomes = Contest::new(case, &CONTENDERS, "request", Turn::Paced(10_000)).run(
+        let outcomes = ServerCase::new(case, &CONTENDERS, "request", Turn::Paced(10_000)).run(
             bench,
             |bench, program| {
                 let plan = Plan::from(workload).over(Transport::Unix);
-                Entrant::new(Server::start(bench, program)?, plan)
+                LoadedServer::new(Server::start(bench, program)?, plan)
             },
         )?;
         if let Some(outcomes) = outcomes {
