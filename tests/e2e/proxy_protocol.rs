@@ -73,6 +73,27 @@ fn the_service_sees_the_address_in_the_header_and_all_bytes_after_it() {
 }
 
 #[test]
+fn a_header_that_names_no_client_leaves_the_real_address() {
+    let server = Embedded::start(LISTEN);
+    for header in [
+        format!("PROXY UNKNOWN {}\r\n", "x".repeat(91)).into(),
+        b"PROXY UNKNOWN \xff\r \n\r\n".into(),
+        v2(0x20, 0x11, &[]),
+        v2(0x20, 0x31, &[]),
+        v2(0x20, 0xff, &[1; 5]),
+        v2(0x20, 0x11, &[1; 12]),
+        v2(0x21, 0x00, &[1; 3]),
+        v2(0x21, 0x01, &[]),
+        v2(0x21, 0x10, &[1; 12]),
+        v2(0x21, 0x31, &[1; 216]),
+    ] {
+        let mut client = Client::connect(server.address());
+        client.send([&header[..], b"peer\n"].concat());
+        assert_eq!(client.line(), client.address().to_string());
+    }
+}
+
+#[test]
 fn a_header_may_be_split_anywhere() {
     let server = Embedded::start(LISTEN);
     for header in [V1.into(), v2_with(2)] {
@@ -112,6 +133,22 @@ fn a_missing_or_malformed_header_closes_only_that_connection() {
         b"PROXY TCP4 192.0.2.1 192.0.2.2 1000 443\n".into(),
         b"PROXY \r\n".into(),
         [b"PROXY TCP4 ", &[b'1'; 200][..]].concat(),
+        b"PROXY TCP4 192.0.2.1 192.0.2.2 080 443\r\n".into(),
+        b"PROXY TCP4 192.0.2.1 192.0.2.2 80 +443\r\n".into(),
+        b"PROXY TCP4 192.0.2.01 192.0.2.2 80 443\r\n".into(),
+        b"PROXY TCP4 192.0.2.1  192.0.2.2 80 443\r\n".into(),
+        b"PROXY TCP4 192.0.2.1 192.0.2.2 80 443 \r\n".into(),
+        b"PROXY TCP4 192.0.2.1 192.0.2.2 80 443\rx".into(),
+        b"PROXY TCP6 192.0.2.1 192.0.2.2 80 443\r\n".into(),
+        b"PROXY UDP4".into(),
+        b"PROXY UNKNOWNS\r\n".into(),
+        b"PROXY UNKNOWN\n".into(),
+        format!("PROXY UNKNOWN {}\r\n", "x".repeat(92)).into(),
+        v2(0x22, 0x11, &[0; 12]),
+        v2(0x21, 0x41, &[0; 12]),
+        v2(0x21, 0x13, &[0; 12]),
+        v2(0x21, 0x21, &[0; 35]),
+        v2(0x21, 0x31, &[0; 215]),
         v2(0x31, 0x11, &[0; 12]),
         v2(0x21, 0x11, &[0; 4]),
         v2_with(5000),

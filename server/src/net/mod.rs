@@ -3,6 +3,7 @@
 pub(crate) mod address;
 pub(crate) mod endpoint;
 pub(crate) mod listener_id;
+pub(crate) mod proxy_header;
 pub(crate) mod socket;
 pub(crate) mod sockets;
 #[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]
