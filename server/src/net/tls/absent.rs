@@ -1,5 +1,5 @@
-//! Takes the place of `tls` without that feature. Its types have no values, so the code that would
-//! use them is compiled away.
+//! Replaces the `tls` module when that feature is off. These types have no values, so the code that
+//! would use them is compiled away.
 
 use crate::error::{Error, Result};
 use std::convert::Infallible;
@@ -40,6 +40,8 @@ impl Session {
         has_records() -> bool;
         peer_has_closed() -> bool;
         decrypt(&mut [u8]) -> Result<usize>;
+        has_error() -> bool;
+        take_error() -> Option<Box<dyn std::error::Error + Send + Sync>>;
         encrypt(&[IoSlice]) -> io::Result<usize>;
         send_records(impl FnMut(&[IoSlice]) -> io::Result<usize>) -> io::Result<()>;
         close() -> ();

@@ -1,24 +1,31 @@
 //! One connection's TLS state.
 
 use crate::error::Result;
+use crate::observe::panics;
 use rustls::{Connection, HandshakeKind};
+use std::error::Error;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
 /// More than the largest record, which is the most that a session holds back from one read to
 /// the next. With this much room before them, records can be decrypted within their own buffer.
 pub(crate) const HEADROOM: usize = 20 << 10;
 
+const OUT_OF_RECORDS: &str = "the connection has sent the 2^24 records that TLS 1.2 allows with \
+    AES-GCM; use TLS 1.3, which changes its keys";
+
 pub(crate) struct Session {
     inner: Connection,
     peer_has_closed: bool,
+    error: Option<Box<dyn Error + Send + Sync>>,
 }
 
 impl Session {
     pub(super) fn new(mut inner: Connection) -> Self {
-        inner.set_buffer_limit(None); // The connection gives it little at a time.
+        inner.set_buffer_limit(None); // The connection limits how much it encrypts at once.
         Self {
             inner,
             peer_has_closed: false,
+            error: None,
         }
     }
 
@@ -27,6 +34,7 @@ impl Session {
         self.inner.is_handshaking()
     }
 
+    /// Whether records wait to be sent.
     #[inline]
     pub(crate) fn has_records(&self) -> bool {
         self.inner.wants_write()
@@ -38,42 +46,96 @@ impl Session {
         self.peer_has_closed
     }
 
-    /// Takes the bytes from `HEADROOM` on, and returns the length of the plaintext that it has put
-    /// at the start of `buffer`.
+    /// Decrypts the bytes of `buffer` from `HEADROOM` on. The plaintext is put at the start of
+    /// `buffer`, and its length is returned.
+    ///
+    /// If good records are followed by a bad one or by a fatal alert, their plaintext is returned,
+    /// and the error is kept for [`take_error`](Self::take_error).
     pub(crate) fn decrypt(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let (mut plain, mut next) = (0, HEADROOM);
-        while next < buffer.len() && !self.peer_has_closed {
-            match self.inner.read_tls(&mut &buffer[next..])? {
-                0 => return Err(io::Error::from(ErrorKind::InvalidData).into()),
-                taken => next += taken,
-            }
-            let state = self.inner.process_new_packets()?;
-            let end = plain + state.plaintext_bytes_to_read();
-            self.inner
-                .reader()
-                .read_exact(&mut buffer[..next][plain..end])?;
-            (plain, self.peer_has_closed) = (end, state.peer_has_closed());
+        while next < buffer.len() && !self.peer_has_closed && self.error.is_none() {
+            let mut records = &buffer[next..];
+            self.error = self.process(&mut records).err();
+            next = buffer.len() - records.len();
+            // The reader fails only to say that it has no plaintext.
+            let read = self.inner.reader().read(&mut buffer[plain..next]);
+            plain += read.unwrap_or(0);
         }
-        Ok(plain)
+        match self.error.take_if(|_| plain == 0) {
+            Some(error) => Err(error),
+            None => Ok(plain),
+        }
     }
 
+    /// Gives rustls some bytes from the front of `records`, and lets it process them.
+    #[inline]
+    fn process(&mut self, records: &mut &[u8]) -> Result {
+        if self.inner.read_tls(records)? == 0 {
+            return Err(io::Error::from(ErrorKind::InvalidData).into());
+        }
+        // A peer's bytes must never stop the server. With debug assertions, rustls panics on a
+        // bad record that arrives after our `close_notify`, as it would have to send a second alert.
+        let state = panics::catch(|| self.inner.process_new_packets())
+            .map_err(|panic| format!("rustls gave up on a record: {}", panic.message()))??;
+        self.peer_has_closed = state.peer_has_closed();
+        Ok(())
+    }
+
+    /// Whether [`take_error`](Self::take_error) has an error.
+    #[inline]
+    pub(crate) fn has_error(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Takes the error that `decrypt` met behind good records, or that made `encrypt` fail.
+    /// The session is of no more use, and its connection closes with `CloseReason::Tls`.
+    pub(crate) fn take_error(&mut self) -> Option<Box<dyn Error + Send + Sync>> {
+        self.error.take()
+    }
+
+    /// Turns `slices` into records, and returns how many bytes it took. After a failure,
+    /// [`take_error`](Self::take_error) has the cause.
     #[inline]
     pub(crate) fn encrypt(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        self.inner.writer().write_vectored(slices)
+        if let Some(error) = &self.error {
+            return Err(io::Error::other(error.to_string()));
+        }
+        let written = self.inner.writer().write_vectored(slices);
+        written.map_err(|error| self.fail_to_encrypt(&error))
     }
 
-    /// Offers its records to `send` once, which returns how much it took.
+    #[cold]
+    fn fail_to_encrypt(&mut self, error: &io::Error) -> io::Error {
+        let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::EncryptError) => {
+                // rustls has queued `close_notify`, which would make the cut-off stream look whole.
+                while self
+                    .inner
+                    .write_tls(&mut io::sink())
+                    .is_ok_and(|len| len > 0)
+                {}
+                OUT_OF_RECORDS.into()
+            }
+            _ => error.to_string(),
+        };
+        self.error = Some(cause.as_str().into());
+        io::Error::other(cause)
+    }
+
+    /// Offers the waiting records to `send` once, which returns how many bytes it took.
     #[inline]
     pub(crate) fn send_records(
         &mut self,
         send: impl FnMut(&[IoSlice]) -> io::Result<usize>,
     ) -> io::Result<()> {
-        self.inner.write_tls(&mut Outlet(send)).map(drop)
+        self.inner.write_tls(&mut FnWriter(send)).map(drop)
     }
 
-    /// Adds `close_notify` to its records, the first time.
+    /// Queues `close_notify`, unless an earlier call has done so or the session has failed.
     pub(crate) fn close(&mut self) {
-        self.inner.send_close_notify();
+        if !self.has_error() {
+            self.inner.send_close_notify();
+        }
     }
 
     pub(crate) fn server_name(&self) -> Option<&str> {
@@ -96,9 +158,10 @@ impl Session {
     }
 }
 
-struct Outlet<F>(F);
+/// A `Write` that passes its bytes to a closure.
+struct FnWriter<F>(F);
 
-impl<F: FnMut(&[IoSlice]) -> io::Result<usize>> Write for Outlet<F> {
+impl<F: FnMut(&[IoSlice]) -> io::Result<usize>> Write for FnWriter<F> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0(&[IoSlice::new(bytes)])
     }
