@@ -76,6 +76,9 @@ impl Secure {
         most: usize,
         transport: &mut Transport,
     ) -> io::Result<(usize, Result<Option<usize>>)> {
+        if let Some(error) = self.session.take_error() {
+            return Ok((0, Err(error)));
+        }
         if self.session.peer_has_closed() {
             return Ok((0, Ok(Some(0))));
         }
@@ -85,7 +88,7 @@ impl Secure {
             nothing => return Ok((0, Ok(nothing))),
         };
         let plain = self.session.decrypt(&mut buffer[..HEADROOM + arrived]);
-        if self.session.peer_has_closed() {
+        if self.session.peer_has_closed() || self.session.has_error() {
             transport.assume_ready(); // The next read reports it.
         }
         Ok((arrived, plain.map(|n| (n > 0).then_some(n))))
@@ -111,6 +114,17 @@ impl Connection {
     pub(crate) fn is_cut_short(&self) -> bool {
         self.session()
             .is_some_and(|session| !session.peer_has_closed())
+    }
+
+    /// The reason to close after a send has failed with `error`.
+    #[cold]
+    pub(super) fn send_failure(&mut self, error: io::Error) -> CloseReason {
+        let secure = self
+            .extras
+            .as_mut()
+            .and_then(|extras| extras.secure.as_mut());
+        let cause = secure.and_then(|secure| secure.session.take_error());
+        cause.map_or(CloseReason::Io(error), CloseReason::Tls)
     }
 
     /// Sends `close_notify`, once. True when it has left.

@@ -99,7 +99,10 @@ impl Connection {
         };
         common.sent += *sent.as_ref().unwrap_or(&0) as u64;
         match (sent, &mut self.buffers) {
-            (Err(error), _) => self.kill(CloseReason::Io(error), common),
+            (Err(error), _) => {
+                let reason = self.send_failure(error);
+                self.kill(reason, common);
+            }
             (Ok(1..), Some(buffers))
                 if buffers.output.is_empty() && self.transport.is_writable() =>
             {
