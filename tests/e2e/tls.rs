@@ -1,13 +1,14 @@
 //! TLS on a listener.
 
 use crate::harness::*;
+use rustls::client::Tls12Resumption;
 use rustls::version::{TLS12, TLS13};
-use rustls::{AlertDescription, HandshakeKind};
+use rustls::{AlertDescription, ClientConfig, HandshakeKind, SupportedCipherSuite};
 use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 fn start(more: &str) -> (Authority, Embedded) {
     let authority = Authority::new();
@@ -17,7 +18,11 @@ fn start(more: &str) -> (Authority, Embedded) {
 
 #[track_caller]
 fn alert(mut client: TlsClient) -> AlertDescription {
-    let error = client.read(&mut [0]).unwrap_err();
+    alert_in(&client.read(&mut [0]).unwrap_err())
+}
+
+#[track_caller]
+fn alert_in(error: &std::io::Error) -> AlertDescription {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::AlertReceived(alert)) => *alert,
         _ => panic!("no alert, but {error:?}"),
@@ -132,6 +137,86 @@ fn a_session_is_resumed_on_another_worker() {
     }
 }
 
+/// One client for each way to resume: a TLS 1.3 ticket, a TLS 1.2 ticket, and a session id.
+fn resuming_clients(authority: &Authority, name: Option<&str>) -> [Arc<ClientConfig>; 3] {
+    use Tls12Resumption::{SessionIdOnly, SessionIdOrTickets};
+    [
+        (&TLS13, SessionIdOrTickets),
+        (&TLS12, SessionIdOrTickets),
+        (&TLS12, SessionIdOnly),
+    ]
+    .map(|(version, how)| {
+        let mut config = authority.client_with(&[version], name.map(|name| (authority, name)));
+        config.resumption = config.resumption.tls12_resumption(how);
+        config.into()
+    })
+}
+
+/// Connects and makes one request. Returns the kind of handshake, or the server's alert.
+fn handshake(
+    address: SocketAddr,
+    config: &Arc<ClientConfig>,
+) -> Result<HandshakeKind, AlertDescription> {
+    let mut client = secure(Client::connect(address), config.clone(), "localhost");
+    client.conn.writer().write_all(b"echo\n").unwrap();
+    match client.read_exact(&mut [0]) {
+        Ok(()) => Ok(client.conn.handshake_kind().unwrap()),
+        Err(error) => Err(alert_in(&error)),
+    }
+}
+
+#[test]
+fn a_session_is_not_resumed_once_a_certificate_of_its_client_has_expired() {
+    use HandshakeKind::{Full, Resumed};
+    let (authority, server) = start("client_ca = '$/ca.pem'\nclient_cert = 'optional'");
+    authority.issue("lasting");
+    let lasting = [Some("lasting"), None].map(|name| resuming_clients(&authority, name));
+    let connect = |config: &_| handshake(server.address(), config);
+    for config in lasting.as_flattened() {
+        assert_eq!(connect(config), Ok(Full));
+    }
+    let expired = Expiry::after(|end| {
+        [Expiring::Leaf, Expiring::Intermediate].map(|expiring| {
+            authority.issue_until("brief", expiring, end);
+            // The third handshake uses a ticket that a resumed session was given.
+            resuming_clients(&authority, Some("brief"))
+                .map(|config| ([(); 3].map(|()| connect(&config)), config))
+        })
+    });
+    for (while_valid, config) in expired.as_flattened() {
+        assert_eq!(*while_valid, [Ok(Full), Ok(Resumed), Ok(Resumed)]);
+        assert_eq!(connect(config), Err(AlertDescription::CertificateExpired));
+    }
+    for config in lasting.as_flattened() {
+        assert_eq!(connect(config), Ok(Resumed));
+    }
+}
+
+#[test]
+fn a_session_is_not_resumed_once_a_reload_has_shut_its_client_out() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    authority.issue("alice");
+    let optional = authority.listener("client_ca = '$/ca.pem'\nclient_cert = 'optional'");
+    let other_ca = format!("client_ca = {:?}", stranger.path("ca.pem"));
+    for (before, after, name) in [
+        (&authority.listener(""), "client_ca = '$/ca.pem'", None),
+        (&optional, "client_ca = '$/ca.pem'", None),
+        (&optional, &other_ca, Some("alice")),
+    ] {
+        let server = Program::new(PROBE).config(before).started();
+        let clients = resuming_clients(&authority, name);
+        let connect = |config| handshake(server.address(), config);
+        for config in &clients {
+            assert_eq!(connect(config), Ok(HandshakeKind::Full));
+            assert_eq!(connect(config), Ok(HandshakeKind::Resumed));
+        }
+        server.reload(&authority.listener(after));
+        for config in &clients {
+            connect(config).unwrap_err();
+        }
+    }
+}
+
 #[test]
 fn plaintext_that_waits_during_a_pause_is_delivered_on_resume() {
     let (authority, server) = start("");
@@ -189,17 +274,103 @@ fn an_end_without_close_notify_is_a_truncation() {
     assert!(server.journal().ended.is_empty());
 }
 
+/// A record of application data that no key decrypts.
+fn bad_record() -> Vec<u8> {
+    [&[23, 3, 3, 0, 32][..], &[0; 32]].concat()
+}
+
 #[test]
 fn a_forged_record_closes_the_connection() {
     let (authority, server) = start("");
     let mut client = authority.connect(server.address());
     client.ping();
-    client
-        .sock
-        .write_all(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat())
-        .unwrap();
+    client.sock.write_all(&bad_record()).unwrap();
     assert_eq!(alert(client), AlertDescription::BadRecordMac);
     assert_contains(&server.close_reason(server.opened(0)), "Tls");
+}
+
+#[test]
+fn a_bad_record_after_close_notify_closes_only_its_connection() {
+    let (authority, server) = start("");
+    let unknown_type = vec![99, 3, 3, 0, 1, 0];
+    let cases =
+        [&TLS12, &TLS13].map(|version| [(version, bad_record()), (version, unknown_type.clone())]);
+    for (n, (version, record)) in cases.as_flattened().iter().enumerate() {
+        let config = authority.client_with(&[version], None);
+        let mut client = secure(Client::connect(server.address()), config, "localhost");
+        client.say("end-output");
+        client.expect_end();
+        client.sock.write_all(record).unwrap();
+        assert_contains(&server.close_reason(server.opened(n)), "Tls");
+    }
+    authority.connect(server.address()).ping();
+}
+
+#[test]
+fn requests_that_arrive_together_with_a_bad_record_or_a_fatal_alert_are_delivered() {
+    let (authority, server) = start("");
+    let cases = [
+        ("defer\n", false, "DecryptError"),
+        ("echo unsendable\ndefer\n", false, "DecryptError"),
+        ("defer\n", true, "AlertReceived"),
+    ];
+    for (n, (requests, sends_alert, cause)) in cases.into_iter().enumerate() {
+        let mut client = authority.connect(server.address());
+        client.ping();
+        client.conn.writer().write_all(requests.as_bytes()).unwrap();
+        if sends_alert {
+            // A bad record makes the client queue a fatal alert behind its requests.
+            client.conn.read_tls(&mut &bad_record()[..]).unwrap();
+            client.conn.process_new_packets().unwrap_err();
+        }
+        let mut records = Vec::new();
+        while client.conn.wants_write() {
+            client.conn.write_tls(&mut records).unwrap();
+        }
+        if !sends_alert {
+            records.extend(bad_record());
+        }
+        client.sock.write_all(&records).unwrap();
+        let reason = server.close_reason(server.opened(n));
+        assert_contains(&reason, &format!("Tls({cause}"));
+        assert_eq!(server.journal().replies.len(), n + 1);
+    }
+}
+
+/// Makes rustls's default provider one whose TLS 1.2 keys may encrypt only `records` records.
+fn install_provider_with_limit(records: u64) {
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    for suite in &mut provider.cipher_suites {
+        if let SupportedCipherSuite::Tls12(usual) = suite {
+            let common = rustls::crypto::CipherSuiteCommon {
+                confidentiality_limit: records,
+                ..usual.common
+            };
+            *usual = Box::leak(Box::new(rustls::Tls12CipherSuite { common, ..**usual }));
+        }
+    }
+    provider.install_default().unwrap();
+}
+
+#[test]
+fn running_out_of_tls_1_2_records_is_a_tls_failure_and_no_clean_end() {
+    // The provider belongs to the whole process, so this test runs in a process of its own.
+    if env::var_os("TESTS_ALONE").is_none() {
+        let report = Program::new(env::current_exe().unwrap().to_str().unwrap())
+            .args(&["--nocapture", "running_out_of_tls_1_2_records"])
+            .env("TESTS_ALONE", "1")
+            .output("");
+        return assert_contains(&report, "1 passed");
+    }
+    install_provider_with_limit(20);
+    let (authority, server) = start("");
+    let config = authority.client_with(&[&TLS12], None);
+    let mut client = secure(Client::connect(server.address()), config, "localhost");
+    client.say(&format!("fill {MIB};close"));
+    client.read_to_end(&mut Vec::new()).unwrap_err();
+    let reason = server.close_reason(server.opened(0));
+    assert_contains(&reason, "Tls(");
+    assert_contains(&reason, "2^24 records");
 }
 
 #[test]

@@ -99,3 +99,33 @@ fn a_missing_authority_file_is_named() {
     let error = Upstream::refusing().endpoint().tls(&tls).unwrap_err();
     assert_contains(&error.to_string(), "absent.pem");
 }
+
+#[test]
+fn a_session_is_not_resumed_once_a_certificate_of_its_server_has_expired() {
+    let (authority, server) = (Authority::new(), Embedded::start(""));
+    // Whether a new connection is resumed, or why it has closed.
+    let connect = |endpoint: &Endpoint| {
+        let id = server.dial(endpoint, "echo defer\n");
+        wait_for("an answer or a close", || {
+            let answer = server.journal().replies.pop();
+            match answer {
+                Some(_) => Some(Ok(
+                    server.on_conn(id, |conn| conn.tls().unwrap().is_resumed())
+                )),
+                None => server.closes(id).pop().map(Err),
+            }
+        })
+    };
+    let expired = Expiry::after(|end| {
+        [Expiring::Leaf, Expiring::Intermediate].map(|expiring| {
+            authority.issue_until("localhost", expiring, end);
+            let peer = Embedded::start(&authority.listener(""));
+            let endpoint = endpoint(&peer, &authority.outbound());
+            ([(); 3].map(|()| connect(&endpoint)), endpoint, peer)
+        })
+    });
+    for (while_valid, endpoint, _peer) in expired {
+        assert_eq!(while_valid, [Ok(false), Ok(true), Ok(true)]);
+        assert_contains(&connect(&endpoint).unwrap_err(), "Expired");
+    }
+}

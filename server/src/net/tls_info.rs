@@ -1,3 +1,5 @@
+//! What a service can learn about a connection's TLS.
+
 use crate::net::tls::Session;
 use std::fmt;
 
@@ -16,7 +18,8 @@ impl<'a> TlsInfo<'a> {
         self.0.alpn()
     }
 
-    /// The peer's own certificate, in DER, if it has shown one. It has been verified.
+    /// The peer's own certificate, in DER, if the peer has shown one. The certificate has been
+    /// verified, and had not expired at this handshake, even if the session was resumed.
     pub fn peer_certificate(self) -> Option<&'a [u8]> {
         self.0.peer_certificate()
     }

@@ -25,7 +25,7 @@ pub(crate) use outside::outside;
 pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
 pub(crate) use rustix::process::Signal;
 pub(crate) use talk::Talk;
-pub(crate) use tls::{Authority, TlsClient, secure};
+pub(crate) use tls::{Authority, Expiring, Expiry, TlsClient, secure};
 pub(crate) use upstream::Upstream;
 
 pub(crate) const MIB: usize = 1 << 20;

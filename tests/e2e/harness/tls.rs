@@ -1,6 +1,6 @@
 //! Certificates that are made for one test, and a TLS client.
 
-use super::Client;
+use super::{Client, wait_until};
 use coreloop::ClientTls;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
@@ -12,6 +12,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 use tempfile::TempDir;
 
 pub(crate) type TlsClient = StreamOwned<ClientConnection, TcpStream>;
@@ -47,6 +48,27 @@ impl Authority {
         fs::write(self.path(&format!("{name}.pem")), certificate.pem()).unwrap();
         fs::write(self.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
         certificate.der().clone()
+    }
+
+    /// Like [`issue`](Self::issue), but through an intermediate authority, whose certificate
+    /// follows in `NAME.pem`. One of the two certificates is valid only until `end`.
+    pub(crate) fn issue_until(&self, name: &str, expiring: Expiring, end: Expiry) {
+        let mut leaf = CertificateParams::new([name.into()]).unwrap();
+        let mut middle = CertificateParams::default();
+        middle.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        middle
+            .distinguished_name
+            .push(DnType::CommonName, "intermediate");
+        let end = rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(end.0);
+        match expiring {
+            Expiring::Leaf => leaf.not_after = end,
+            Expiring::Intermediate => middle.not_after = end,
+        }
+        let [key, middle_key] = [(); 2].map(|()| KeyPair::generate().unwrap());
+        let middle = CertifiedIssuer::signed_by(middle, middle_key, &self.issuer).unwrap();
+        let chain = leaf.signed_by(&key, &middle).unwrap().pem() + &middle.pem();
+        fs::write(self.path(&format!("{name}.pem")), chain).unwrap();
+        fs::write(self.path(&format!("{name}.key")), key.serialize_pem()).unwrap();
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -89,13 +111,42 @@ impl Authority {
             return builder.with_no_client_auth();
         };
         let file = |ending| issuer.path(&format!("{name}.{ending}"));
-        let chain = vec![CertificateDer::from_pem_file(file("pem")).unwrap()];
+        let chain = CertificateDer::pem_file_iter(file("pem")).unwrap();
+        let chain = chain.map(Result::unwrap).collect();
         let key = PrivateKeyDer::from_pem_file(file("key")).unwrap();
         builder.with_client_auth_cert(chain, key).unwrap()
     }
 
     pub(crate) fn connect(&self, address: SocketAddr) -> TlsClient {
         secure(Client::connect(address), self.client(), "localhost")
+    }
+}
+
+/// Which certificate of a chain expires.
+#[derive(Clone, Copy)]
+pub(crate) enum Expiring {
+    Leaf,
+    Intermediate,
+}
+
+/// The last second in which a certificate is valid, counted from 1970.
+#[derive(Clone, Copy)]
+pub(crate) struct Expiry(u64);
+
+impl Expiry {
+    /// Runs `prepare` with an expiry that is near, and returns its result once that has passed.
+    /// If `prepare` was too slow to finish before the expiry, it runs again with a later one.
+    pub(crate) fn after<T>(mut prepare: impl FnMut(Self) -> T) -> T {
+        let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+        for lifetime in [1, 4, 16] {
+            let end = now() + lifetime;
+            let prepared = prepare(Self(end));
+            if now() <= end {
+                wait_until("the expiry", || now() > end);
+                return prepared;
+            }
+        }
+        panic!("each certificate expired before the test was prepared");
     }
 }
 

@@ -1,13 +1,16 @@
 //! An endpoint's TLS.
 
+use super::expiry::{self, Expiry, RecordingVerifier};
 use super::pem::{self, cannot};
-use super::{Role, Setup, provider};
+use super::provider::provider;
 use crate::error::Error;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// How an [`Endpoint`](crate::Endpoint) speaks TLS. By default it trusts the system's authorities,
 /// or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. The server is always verified.
@@ -60,12 +63,17 @@ impl ClientTls {
     }
 }
 
-impl Setup {
-    pub(crate) fn client(
-        tls: &ClientTls,
-        host: Option<&str>,
-        starttls: bool,
-    ) -> Result<Self, Error> {
+/// Makes the sessions of one endpoint.
+pub(super) struct Connector {
+    name: ServerName<'static>,
+    verifier: Arc<dyn ServerCertVerifier>,
+    /// The configuration holds the sessions that can be resumed. The expiry is the earliest among
+    /// the certificates that those sessions rest on.
+    current: Mutex<(Arc<ClientConfig>, Expiry)>,
+}
+
+impl Connector {
+    pub(super) fn new(tls: &ClientTls, host: Option<&str>) -> Result<Self, Error> {
         let name = tls.server_name.as_deref().or(host);
         let name = name
             .ok_or("it needs a server_name")
@@ -85,10 +93,13 @@ impl Setup {
             .authorities
             .as_deref()
             .map_or_else(system_authorities, pem::authorities)?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider())
+            .build()
+            .map_err(cannot("set up TLS"))?;
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(cannot("set up TLS"))?
-            .with_root_certificates(roots);
+            .with_webpki_verifier(verifier.clone());
         let mut config = match &tls.identity {
             Some((cert, key)) => builder.with_client_cert_resolver(Arc::new(
                 SingleCertAndKey::from(pem::identity(cert, key)?),
@@ -96,11 +107,37 @@ impl Setup {
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = tls.alpn.clone();
+        let verifier: Arc<dyn ServerCertVerifier> = verifier;
         Ok(Self {
-            role: Role::Client(config.into(), name),
-            starttls,
+            name,
+            current: Mutex::new(without_sessions(&config, &verifier)),
+            verifier,
         })
     }
+
+    pub(super) fn connect(&self) -> Result<ClientConnection, rustls::Error> {
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        if expiry::has_passed(current.1.last_second()) {
+            *current = without_sessions(&current.0, &self.verifier);
+        }
+        let config = current.0.clone();
+        drop(current);
+        ClientConnection::new(config, self.name.clone())
+    }
+}
+
+/// A copy of `config` with an empty session cache. Connections that are still open keep the old
+/// cache, so a ticket that one of them receives later is never used.
+fn without_sessions(
+    config: &ClientConfig,
+    verifier: &Arc<dyn ServerCertVerifier>,
+) -> (Arc<ClientConfig>, Expiry) {
+    let (mut config, expiry) = (config.clone(), Expiry::never());
+    config.resumption = Resumption::default();
+    config
+        .dangerous()
+        .set_certificate_verifier(RecordingVerifier::new(verifier, &expiry));
+    (config.into(), expiry)
 }
 
 fn system_authorities() -> Result<RootCertStore, Error> {

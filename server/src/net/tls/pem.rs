@@ -1,6 +1,6 @@
 //! Certificates and keys from files, with errors that name the file.
 
-use super::provider;
+use super::provider::provider;
 use crate::error::{Error, Result};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};

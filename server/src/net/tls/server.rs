@@ -1,20 +1,30 @@
 //! A listener's TLS.
 
+use super::expiry::{Expiry, RecordingVerifier};
 use super::pem::{self, cannot};
-use super::{Role, Setup, provider};
+use super::provider::provider;
+use super::resumption::ExpiringSessions;
 use crate::error::Error;
 use coreloop_config::{ClientCert, Tls};
-use rustls::ServerConfig;
 use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
+use rustls::{ConfigBuilder, ServerConfig, ServerConnection, WantsVerifier};
+use std::path::Path;
 use std::sync::Arc;
 
-impl Setup {
-    /// Reads the files that `tls` names.
-    pub(crate) fn server(tls: &Tls) -> Result<Self, Error> {
+/// Makes the sessions of one listener.
+pub(super) struct Acceptor {
+    builder: ConfigBuilder<ServerConfig, WantsVerifier>,
+    config: Arc<ServerConfig>,
+    /// `None` if clients are not asked for certificates.
+    verifier: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+impl Acceptor {
+    pub(super) fn new(tls: &Tls) -> Result<Self, Error> {
         let by_name = tls
             .sni
             .iter()
@@ -23,10 +33,12 @@ impl Setup {
             main: pem::identity(&tls.cert, &tls.key)?.into(),
             by_name: by_name.collect::<Result<_, _>>()?,
         };
-        let mut config = ServerConfig::builder_with_provider(provider())
+        let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
-            .map_err(cannot("set up TLS"))?
-            .with_client_cert_verifier(verifier(tls)?)
+            .map_err(cannot("set up TLS"))?;
+        let mut config = builder
+            .clone()
+            .with_no_client_auth()
             .with_cert_resolver(Arc::new(identities));
         config.alpn_protocols = tls
             .alpn
@@ -34,17 +46,39 @@ impl Setup {
             .map(|name| name.clone().into_bytes())
             .collect();
         config.ticketer = Ticketer::new().map_err(cannot("make a key for TLS tickets"))?;
+        let client_ca = tls.client_ca.as_deref();
         Ok(Self {
-            role: Role::Server(config.into()),
-            starttls: tls.starttls,
+            builder,
+            config: config.into(),
+            verifier: client_ca.map(|path| verifier(path, tls)).transpose()?,
         })
+    }
+
+    pub(super) fn accept(&self) -> Result<ServerConnection, rustls::Error> {
+        ServerConnection::new(match &self.verifier {
+            None => self.config.clone(),
+            Some(verifier) => self.config_that_verifies(verifier).into(),
+        })
+    }
+
+    /// A configuration for one connection. rustls doesn't tell a ticketer whose session it saves,
+    /// so each connection gets a verifier and a ticketer of its own, which share the expiry.
+    fn config_that_verifies(&self, verifier: &Arc<dyn ClientCertVerifier>) -> ServerConfig {
+        let expiry = Expiry::never();
+        let mut config = self
+            .builder
+            .clone()
+            .with_client_cert_verifier(RecordingVerifier::new(verifier, &expiry))
+            .with_cert_resolver(self.config.cert_resolver.clone());
+        config.alpn_protocols = self.config.alpn_protocols.clone();
+        let sessions = Arc::new(ExpiringSessions::new(&self.config, expiry));
+        config.ticketer = sessions.clone();
+        config.session_storage = sessions;
+        config
     }
 }
 
-fn verifier(tls: &Tls) -> Result<Arc<dyn ClientCertVerifier>, Error> {
-    let Some(path) = &tls.client_ca else {
-        return Ok(WebPkiClientVerifier::no_client_auth());
-    };
+fn verifier(path: &Path, tls: &Tls) -> Result<Arc<dyn ClientCertVerifier>, Error> {
     let builder =
         WebPkiClientVerifier::builder_with_provider(pem::authorities(path)?.into(), provider());
     let builder = match tls.client_cert {
