@@ -498,11 +498,149 @@ fn a_bad_key_or_certificate_stops_start_up_and_is_named() {
         ("localhost.pem", "absent.pem", "No such file"),
         ("ca.pem", "absent.pem", "No such file"),
         ("localhost.key", "other.key", "don't belong together"),
-        ("localhost.key", "other.pem", "no unencrypted private key"),
-        ("localhost.pem", "other.key", "no certificate"),
+        (
+            "localhost.key",
+            "other.pem",
+            "a certificate and no private key",
+        ),
+        (
+            "localhost.pem",
+            "other.key",
+            "a private key and no certificate",
+        ),
     ] {
         let error = start_error(&good.replace(file, instead));
         assert_contains(&error, instead);
         assert_contains(&error, complaint);
     }
+}
+
+/// Runs each line as a command of `openssl` in the authority's folder. `None` if it is missing.
+fn openssl(authority: &Authority, commands: &str) -> Option<()> {
+    for command in commands.lines() {
+        let mut program = outside("openssl")?.args(&Vec::from_iter(command.split_whitespace()));
+        program.command.current_dir(authority.path(""));
+        program.output("");
+    }
+    Some(())
+}
+
+/// Writes `NAME.key`, and `NAME.pem` of version 1, which has its host only as the common name.
+fn issue_version_1(authority: &Authority, name: &str, host: &str) -> Option<()> {
+    let commands = format!(
+        "req -newkey rsa:2048 -nodes -keyout {name}.key -subj /O=test/CN={host} -out {name}.csr
+         x509 -req -in {name}.csr -signkey {name}.key -out {name}.pem"
+    );
+    openssl(authority, &commands)
+}
+
+#[test]
+fn a_version_1_certificate_is_served_and_chosen_by_its_common_name() {
+    let authority = Authority::new();
+    let Some(()) = issue_version_1(&authority, "localhost", "localhost") else {
+        return;
+    };
+    issue_version_1(&authority, "other", "*.other.test");
+    let toml = authority.listener("sni = [{ cert = '$/other.pem', key = '$/other.key' }]");
+    let server = Embedded::start(&toml);
+    for (host, file, version) in [
+        ("localhost", "localhost.pem", "-tls1_2"),
+        ("localhost", "localhost.pem", "-tls1_3"),
+        ("WWW.other.test", "other.pem", "-tls1_3"),
+        ("a.b.other.test", "localhost.pem", "-tls1_3"),
+        ("other.test", "localhost.pem", "-tls1_3"),
+    ] {
+        let client = outside("openssl")
+            .unwrap()
+            .args(&["s_client", "-quiet", "-verify_return_error", version])
+            .args(&["-connect", &server.address().to_string()])
+            .args(&["-servername", host])
+            .args(&["-CAfile", authority.path(file).to_str().unwrap()]);
+        assert_eq!(client.output("echo served;close\n"), "served\n");
+    }
+    let mismatched = toml.replace("localhost.key", "other.key");
+    assert_contains(&start_error(&mismatched), "don't belong together");
+}
+
+#[test]
+fn each_refusal_of_a_certificate_or_key_names_its_cause_and_cure() {
+    let authority = Authority::new();
+    let commands = "genrsa -out rsa.key 2048
+        rsa -in rsa.key -traditional -aes128 -passout pass:secret -out locked1.key
+        pkcs8 -topk8 -in rsa.key -passout pass:secret -out locked8.key
+        pkey -in localhost.key -outform der -out der.key
+        pkey -in localhost.key -pubout -out public.key
+        genrsa -out short.key 1024
+        genpkey -algorithm ed448 -out ed448.key
+        ecparam -name secp256k1 -genkey -out k1.key
+        x509 -in localhost.pem -outform der -out der.pem
+        x509 -in localhost.pem -trustout -out trusted.pem
+        req -new -key localhost.key -subj /CN=localhost -out request.pem
+        crl2pkcs7 -nocrl -certfile localhost.pem -out bundle.p7b
+        pkcs12 -export -in localhost.pem -inkey localhost.key -passout pass: -out both.p12";
+    let Some(()) = openssl(&authority, commands) else {
+        return;
+    };
+    let read = |file| fs::read_to_string(authority.path(file)).unwrap();
+    let (cert, key) = (read("localhost.pem"), read("localhost.key"));
+    for (file, text) in [
+        ("empty", String::new()),
+        ("cut.pem", cert[..200].into()),
+        ("garbled.pem", cert.replacen("MII", "M!I", 1)),
+        ("false.pem", key.replace("PRIVATE KEY", "CERTIFICATE")),
+        ("ssh.key", key.replace("PRIVATE", "OPENSSH PRIVATE")),
+        ("reversed.pem", read("ca.pem") + &cert),
+    ] {
+        fs::write(authority.path(file), text).unwrap();
+    }
+    let good = authority.listener("client_ca = '$/ca.pem'");
+    #[rustfmt::skip]
+    let cases = [
+        ("localhost.key", "locked1.key", "encrypted", "openssl pkey"),
+        ("localhost.key", "locked8.key", "encrypted", "openssl pkey"),
+        ("localhost.key", "der.key", "DER", "openssl pkey -inform der"),
+        ("localhost.key", "both.p12", "PKCS#12", "openssl pkcs12"),
+        ("localhost.key", "public.key", "public key", "private key"),
+        ("localhost.key", "ssh.key", "OpenSSH", "ssh-keygen"),
+        ("localhost.key", "short.key", "not supported", "2048"),
+        ("localhost.key", "ed448.key", "not supported", "Ed25519"),
+        ("localhost.key", "k1.key", "not supported", "P-256"),
+        ("localhost.key", "rsa.key", "don't belong together", "issued for"),
+        ("localhost.key", "ca.pem", "no private key", "swapped"),
+        ("localhost.key", "empty", "is empty", "BEGIN PRIVATE KEY"),
+        ("localhost.pem", "rsa.key", "no certificate", "swapped"),
+        ("localhost.pem", "der.pem", "DER", "openssl x509 -inform der"),
+        ("localhost.pem", "trusted.pem", "trust settings", "openssl x509"),
+        ("localhost.pem", "request.pem", "request", "issued"),
+        ("localhost.pem", "bundle.p7b", "PKCS#7", "openssl pkcs7"),
+        ("localhost.pem", "cut.pem", "cut short", "copy"),
+        ("localhost.pem", "garbled.pem", "damaged", "copy"),
+        ("localhost.pem", "false.pem", "damaged", "copy"),
+        ("localhost.pem", "reversed.pem", "certificate 2", "first"),
+        ("ca.pem", "der.pem", "DER", "openssl x509 -inform der"),
+        ("ca.pem", "false.pem", "damaged", "copy"),
+    ];
+    for (file, instead, cause, cure) in cases {
+        let error = start_error(&good.replace(file, instead));
+        for part in [instead, cause, cure] {
+            assert_contains(&error, part);
+        }
+    }
+}
+
+#[test]
+fn a_peer_certificate_that_cannot_be_verified_is_refused_with_its_cause_and_cure() {
+    let authority = Authority::new();
+    let commands = "req -x509 -newkey rsa:2048 -nodes -keyout localhost.key -subj /CN=localhost \
+        -addext basicConstraints=critical,CA:true -out localhost.pem";
+    let Some(()) = openssl(&authority, commands) else {
+        return;
+    };
+    let (server, peer) = (
+        Embedded::start(""),
+        Embedded::start(&authority.listener("")),
+    );
+    let plain: coreloop::Endpoint = peer.address().to_string().parse().unwrap();
+    let endpoint = plain.tls(&authority.outbound()).unwrap();
+    assert_contains(&server.close_reason(server.dial(&endpoint, "")), "CA:FALSE");
 }

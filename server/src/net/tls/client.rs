@@ -76,7 +76,7 @@ impl Connector {
     pub(super) fn new(tls: &ClientTls, host: Option<&str>) -> Result<Self, Error> {
         let name = tls.server_name.as_deref().or(host);
         let name = name
-            .ok_or("it needs a server_name")
+            .ok_or("a path is no name to verify; set ClientTls::server_name")
             .map_err(cannot("use TLS on a Unix socket"))?;
         let name = ServerName::try_from(name.to_owned())
             .map_err(cannot(format_args!("verify a server named {name:?}")))?;
@@ -147,10 +147,11 @@ fn system_authorities() -> Result<RootCertStore, Error> {
     );
     roots.add_parsable_certificates(found.certs);
     if roots.is_empty() {
-        let cause = found
-            .errors
-            .first()
-            .map_or("there are none".into(), ToString::to_string);
+        let cause = found.errors.first().map_or(
+            "there are none; install ca-certificates, or name a file with ClientTls::authorities"
+                .into(),
+            ToString::to_string,
+        );
         return Err(cannot("load the system's certificate authorities")(cause));
     }
     Ok(roots)

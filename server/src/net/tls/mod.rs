@@ -3,12 +3,14 @@
 mod certificate;
 mod client;
 mod expiry;
+mod identities;
 mod pem;
 mod provider;
 mod resumption;
 mod server;
 mod session;
 mod setup;
+mod wrong_file;
 
 pub use client::ClientTls;
 pub(crate) use session::{HEADROOM, Session};

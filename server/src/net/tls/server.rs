@@ -1,16 +1,15 @@
 //! A listener's TLS.
 
 use super::expiry::{Expiry, RecordingVerifier};
+use super::identities::Identities;
 use super::pem::{self, cannot};
 use super::provider::provider;
 use super::resumption::ExpiringSessions;
 use crate::error::Error;
 use coreloop_config::{ClientCert, Tls};
-use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::Ticketer;
+use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert, WebPkiClientVerifier};
-use rustls::sign::CertifiedKey;
 use rustls::{ConfigBuilder, ServerConfig, ServerConnection, WantsVerifier};
 use std::path::Path;
 use std::sync::Arc;
@@ -25,14 +24,7 @@ pub(super) struct Acceptor {
 
 impl Acceptor {
     pub(super) fn new(tls: &Tls) -> Result<Self, Error> {
-        let by_name = tls
-            .sni
-            .iter()
-            .map(|other| pem::identity(&other.cert, &other.key).map(Arc::new));
-        let identities = Identities {
-            main: pem::identity(&tls.cert, &tls.key)?.into(),
-            by_name: by_name.collect::<Result<_, _>>()?,
-        };
+        let identities = Identities::read(tls)?;
         let builder = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(cannot("set up TLS"))?;
@@ -88,24 +80,4 @@ fn verifier(path: &Path, tls: &Tls) -> Result<Arc<dyn ClientCertVerifier>, Error
     builder
         .build()
         .map_err(cannot(format_args!("use the authorities in {path:?}")))
-}
-
-#[derive(Debug)]
-struct Identities {
-    main: Arc<CertifiedKey>,
-    by_name: Vec<Arc<CertifiedKey>>,
-}
-
-impl ResolvesServerCert for Identities {
-    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        let is_asked_for = |identity: &&Arc<CertifiedKey>| -> Option<()> {
-            let certificate = ParsedCertificate::try_from(identity.cert.first()?).ok()?;
-            verify_server_name(&certificate, &hello.server_name()?.try_into().ok()?).ok()
-        };
-        let named = self
-            .by_name
-            .iter()
-            .find(|identity| is_asked_for(identity).is_some());
-        Some(named.unwrap_or(&self.main).clone())
-    }
 }

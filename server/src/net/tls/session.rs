@@ -2,9 +2,10 @@
 
 use crate::error::Result;
 use crate::observe::panics;
-use rustls::{Connection, HandshakeKind};
+use rustls::{CertificateError, Connection, HandshakeKind, OtherError};
 use std::error::Error;
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::sync::Arc;
 
 /// More than the largest record, which is the most that a session holds back from one read to
 /// the next. With this much room before them, records can be decrypted within their own buffer.
@@ -76,7 +77,8 @@ impl Session {
         // A peer's bytes must never stop the server. With debug assertions, rustls panics on a
         // bad record that arrives after our `close_notify`, as it would have to send a second alert.
         let state = panics::catch(|| self.inner.process_new_packets())
-            .map_err(|panic| format!("rustls gave up on a record: {}", panic.message()))??;
+            .map_err(|panic| format!("rustls gave up on a record: {}", panic.message()))?
+            .map_err(explain)?;
         self.peer_has_closed = state.peer_has_closed();
         Ok(())
     }
@@ -156,6 +158,27 @@ impl Session {
     pub(crate) fn is_resumed(&self) -> bool {
         self.inner.handshake_kind() == Some(HandshakeKind::Resumed)
     }
+}
+
+/// Adds the cause and the cure to two common refusals of a peer's certificate, for which rustls
+/// gives only the name of a variant that it doesn't export.
+#[cold]
+fn explain(error: rustls::Error) -> rustls::Error {
+    let rustls::Error::InvalidCertificate(CertificateError::Other(cause)) = &error else {
+        return error;
+    };
+    let name = cause.to_string();
+    let explanation = match name.as_str() {
+        "UnsupportedCertVersion" => {
+            "only version 3 can be verified; issue the certificate again with a subjectAltName"
+        }
+        "CaUsedAsEndEntity" => {
+            "the certificate is an authority's; issue it again with basicConstraints=CA:FALSE"
+        }
+        _ => return error,
+    };
+    let cause = Box::<dyn Error + Send + Sync>::from(format!("{name}: {explanation}"));
+    CertificateError::Other(OtherError(Arc::from(cause))).into()
 }
 
 /// A `Write` that passes its bytes to a closure.
