@@ -185,6 +185,8 @@ fn a_bad_request_gets_its_status_a_close_and_one_log_line() {
         (400, head("GET hello", "")),
         (400, head("GET a/b://c/hello", "")),
         (400, post("Host: second\r\n", "")),
+        (400, head("GET http:///hello", "")),
+        (400, head("GET http://user@test/hello", "")),
         (400, post("Name : value\r\n", "")),
         (400, post("Name: folded\r\n value\r\n", "")),
         (400, post("Name: a\rb\r\n", "")),
@@ -233,6 +235,38 @@ fn a_bad_request_gets_its_status_a_close_and_one_log_line() {
         client.expect_end();
     }
     assert_eq!(server.terminate().matches("status=4").count(), cases.len());
+}
+
+#[test]
+fn a_host_is_a_name_or_an_address_with_an_optional_port() {
+    let server = web_server("");
+    #[rustfmt::skip]
+    let cases: [(u16, &[&str]); 2] = [
+        (200, &["", "a_b.test", "a.test:80", "a:", "%41", "192.0.2.1:1", "[::1]", "[::1]:80", "[v1.a:b]"]),
+        (400, &["a b/c", "a/b", "u@a", "a:b", "a:1:2", "::1", "[::1", "[x]", "[::1]80", "%4", "é"]),
+    ];
+    for (status, hosts) in cases {
+        for host in hosts {
+            let mut client = server.connect();
+            client.send(format!("GET /hello HTTP/1.1\r\nHost: {host}\r\n\r\n"));
+            assert_eq!(client.response().status, status, "{host}");
+        }
+    }
+}
+
+#[test]
+fn preconditions_apply_to_a_text_that_has_no_validators() {
+    let server = web_server("");
+    let mut client = server.connect();
+    assert_eq!(client.get("/hello", "If-Match: \"a\"\r\n").status, 412);
+    assert_eq!(client.get("/hello", "If-Match: *\r\n").status, 200);
+    let long_ago = "If-Unmodified-Since: Thu, 01 Jan 1970 00:00:01 GMT\r\n";
+    assert_eq!(client.get("/hello", long_ago).status, 200);
+    client.send(post("If-None-Match: *\r\n", ""));
+    assert_eq!(client.response().status, 412);
+    client.send(head("GET /hello", "If-None-Match: *\r\n"));
+    assert_eq!(client.response_head().status, 304);
+    assert_eq!(client.get("/hello", "").text(), HELLO);
 }
 
 #[test]

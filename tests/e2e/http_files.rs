@@ -8,6 +8,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tempfile::TempDir;
 
 /// A folder with the file `secret`, and beside it `root`, which has `digits.txt`.
@@ -28,6 +29,11 @@ impl Site {
     fn put(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         fs::write(self.path(name), content).unwrap();
+    }
+
+    fn set_modified(&self, name: &str, time: SystemTime) {
+        let file = fs::File::open(self.path(name)).unwrap();
+        file.set_modified(time).unwrap();
     }
 
     fn settings(&self) -> String {
@@ -136,6 +142,91 @@ fn one_range_is_served_and_anything_else_is_ignored() {
     assert_eq!(get(&resume).text(), "89");
     site.put("digits.txt", "another text");
     assert_eq!(get(&resume).text(), "another text");
+}
+
+#[test]
+fn preconditions_are_evaluated_in_the_order_of_rfc_9110() {
+    const EARLIER: &str = "Sun, 09 Sep 2001 01:46:39 GMT";
+    const MODIFIED: &str = "Sun, 09 Sep 2001 01:46:40 GMT";
+    let site = Site::new();
+    site.set_modified("digits.txt", UNIX_EPOCH + millis(1_000_000_000_500));
+    let server = site.serve();
+    let mut client = server.connect();
+    let plain = client.get("/digits.txt", "");
+    assert_eq!(plain.header("Last-Modified"), Some(MODIFIED));
+    let tag = plain.header("ETag").unwrap();
+    for (status, headers) in [
+        (200, "If-Match: TAG"),
+        (200, "If-Match: *"),
+        (200, "If-Match: \"a\" , TAG"),
+        (200, "If-Match: TAG|If-Match: \"a\""),
+        (412, "If-Match: W/TAG"),
+        (412, "If-Match: \"a,*,b\""),
+        (412, "If-Match: \"a\"|Range: bytes=4-"),
+        (412, "If-Match: \"a\"|Range: bytes=99-"),
+        (412, "If-Match: \"a\"|If-None-Match: TAG"),
+        (206, "If-Match: TAG|Range: bytes=4-"),
+        (200, "If-Match: TAG|If-Unmodified-Since: EARLIER"),
+        (412, "If-Unmodified-Since: EARLIER"),
+        (412, "If-Unmodified-Since: Sunday, 09-Sep-01 01:46:39 GMT"),
+        (412, "If-Unmodified-Since: Sun Sep  9 01:46:39 2001"),
+        (200, "If-Unmodified-Since: MODIFIED"),
+        (200, "If-Unmodified-Since: yesterday"),
+        (304, "If-None-Match: TAG"),
+        (304, "If-None-Match: \"a\", W/TAG"),
+        (304, "If-None-Match: *"),
+        (304, "If-None-Match: TAG|Range: bytes=4-"),
+        (304, "If-None-Match: TAG|If-Modified-Since: EARLIER"),
+        (200, "If-None-Match: \"a\"|If-Modified-Since: MODIFIED"),
+        (304, "If-Modified-Since: MODIFIED"),
+        (200, "If-Modified-Since: EARLIER"),
+        (
+            200,
+            "If-Modified-Since: MODIFIED|If-Modified-Since: MODIFIED",
+        ),
+        (206, "Range: bytes=4-|If-Range: TAG"),
+        (200, "Range: bytes=4-|If-Range: W/TAG"),
+        (200, "Range: bytes=4-|If-Range: EARLIER"),
+    ] {
+        let lines = (headers.replace('|', "\r\n") + "\r\n")
+            .replace("TAG", tag)
+            .replace("EARLIER", EARLIER)
+            .replace("MODIFIED", MODIFIED);
+        client.send(head("GET /digits.txt", &lines));
+        let response = client.response_head();
+        assert_eq!(response.status, status, "{headers}");
+        match response.header("Content-Length") {
+            Some(len) => _ = client.take(len.parse().unwrap()),
+            None => assert_eq!((status, response.header("ETag")), (304, Some(tag))),
+        }
+        // A range applies only to GET.
+        client.send(head("HEAD /digits.txt", &lines));
+        let expected = if status == 206 { 200 } else { status };
+        assert_eq!(client.response_head().status, expected, "HEAD {headers}");
+    }
+    assert_eq!(client.get("/missing", "If-Match: *\r\n").status, 404);
+}
+
+#[test]
+fn a_file_from_before_1970_or_from_the_future_gets_a_valid_date() {
+    let site = Site::new();
+    let server = site.serve();
+    let year = Duration::from_secs(365 * 86_400);
+    for time in [UNIX_EPOCH - year, SystemTime::now() + year] {
+        site.set_modified("digits.txt", time);
+        let response = server.connect().get("/digits.txt", "");
+        let stated = httpdate::parse_http_date(response.header("Last-Modified").unwrap());
+        assert!(stated.unwrap() <= SystemTime::now());
+    }
+}
+
+#[test]
+fn the_end_of_an_empty_file_is_the_whole_file() {
+    let site = Site::new();
+    site.put("empty", "");
+    let server = site.serve();
+    let response = server.connect().get("/empty", "Range: bytes=-5\r\n");
+    assert_eq!((response.status, response.text()), (200, ""));
 }
 
 #[test]

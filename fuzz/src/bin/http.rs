@@ -4,12 +4,18 @@
 
 #[path = "../../../examples/src/bin/coreloop-http/body.rs"]
 mod body;
+#[path = "../../../examples/src/bin/coreloop-http/conditions.rs"]
+mod conditions;
 #[path = "../../../examples/src/bin/coreloop-http/files.rs"]
 mod files;
+#[path = "../../../examples/src/bin/coreloop-http/host.rs"]
+mod host;
 #[path = "../../../examples/src/bin/coreloop-http/request.rs"]
 mod request;
 #[path = "../../../examples/src/bin/coreloop-http/response.rs"]
 mod response;
+#[path = "../../../examples/src/bin/coreloop-http/status.rs"]
+mod status;
 
 use coreloop::Input;
 use std::fs;
@@ -43,7 +49,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             let Some(request) = parsed else {
                 return Ok(None);
             };
-            if matches!(ROOT.serve(&request).status.code(), 200 | 206 | 416) {
+            if matches!(
+                ROOT.serve(&request).status.code(),
+                200 | 206 | 304 | 412 | 416
+            ) {
                 let names = percent_encoding::percent_decode_str(request.path())
                     .filter(|byte| !b"/.".contains(byte));
                 assert!(names.eq(*b"dok"), "{}", request.target);

@@ -1,11 +1,11 @@
 //! Finding the end of a request's body.
 
-use crate::response::Status;
+use crate::status::Status;
 
-/// For a chunk's size with its extensions, and for a trailer.
+/// The longest line for a chunk's size with its extensions, or for a trailer field.
 const MAX_LINE: usize = 4096;
 
-/// What comes next, counted from the start of the request.
+/// The next part of a body, with its offset from the start of the request.
 #[derive(Clone, Copy)]
 pub(crate) enum Progress {
     End(usize),
@@ -22,7 +22,7 @@ impl Body {
         Self(progress)
     }
 
-    /// Goes on through `request`, and returns its length once all of it is there.
+    /// Continues the scan of `request`, and returns its length once all of it has arrived.
     #[inline]
     pub(crate) fn advance(&mut self, request: &[u8], max: usize) -> Result<Option<usize>, Status> {
         use Progress::*;
@@ -60,13 +60,13 @@ impl Body {
     }
 }
 
-/// Whether it begins with a name and a colon.
+/// Whether `line` begins with a name and a colon.
 fn is_field(line: &[u8]) -> bool {
     let colon = line.iter().position(|&byte| byte == b':');
     colon.is_some_and(|at| at > 0 && line[..at].iter().all(u8::is_ascii_graphic))
 }
 
-/// A line that ends with CRLF, and has neither of the two alone.
+/// The first line of `bytes`, without its CRLF. A CR or LF alone is an error.
 fn line(bytes: &[u8]) -> Result<Option<&[u8]>, Status> {
     let len = bytes
         .iter()

@@ -1,22 +1,27 @@
 //! Files: from a request's path to a range of one, never outside the root.
 
+use crate::conditions::Validators;
 use crate::request::{Request, number};
-use crate::response::{Content, Response, Status};
+use crate::response::{Content, Response};
+use crate::status::Status;
 use coreloop::Result;
 use percent_encoding::percent_decode_str;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
+/// How many files stay open for the other requests of the same turn.
 const SHARED_FILES: usize = 8;
-/// The kernel gives up on a link with `..` in it if any file at all is renamed meanwhile.
+/// How often an open is tried. The kernel gives up on a link with `..` in it if any file at all
+/// is renamed meanwhile.
 const TRIES: usize = 64;
 
 pub(crate) struct Root(OwnedFd);
@@ -34,7 +39,7 @@ impl Root {
     pub(crate) fn serve_from_cache(
         &self,
         request: &Request,
-        opened: &mut Opened,
+        opened: &mut OpenFiles,
     ) -> Option<Response> {
         if let Some((_, found)) = opened.0.iter().find(|(path, _)| path == request.path()) {
             return Some(found.response(request));
@@ -50,7 +55,7 @@ impl Root {
         Some(response)
     }
 
-    /// Blocks.
+    /// May wait for the disk, and so belongs in the blocking pool.
     pub(crate) fn serve(&self, request: &Request) -> Response {
         let answer = (0..TRIES).find_map(|_| match self.find(request, ResolveFlags::empty()) {
             Ok(found) => Some(found.response(request)),
@@ -59,11 +64,12 @@ impl Root {
         answer.unwrap_or(Status::UNAVAILABLE.into())
     }
 
-    /// The error is the answer in place of a file, unless the system has failed.
-    fn find(&self, request: &Request, how: ResolveFlags) -> Result<Found, Option<Response>> {
+    /// Opens the file. The error is the response to send instead, or `None` if another try may work.
+    fn find(&self, request: &Request, how: ResolveFlags) -> Result<OpenFile, Option<Response>> {
         let refuse = |status: Status| Some(status.into());
         let name = file_name(request.path()).map_err(refuse)?;
-        // The kernel refuses whatever leaves the root, links included. A FIFO opens at once.
+        // With BENEATH, the kernel refuses whatever leaves the root, links included. With NONBLOCK,
+        // opening a FIFO doesn't wait for a writer.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let opened = openat2(
             &self.0,
@@ -92,45 +98,44 @@ impl Root {
             };
             return Err(folder.map(redirect).or(refuse(Status::NOT_FOUND)));
         }
-        let (len, kind) = (metadata.len(), content_type(&name));
-        let tag = format!(
-            "\"{:x}-{:x}-{len:x}\"",
-            metadata.mtime(),
-            metadata.mtime_nsec()
-        );
-        Ok(Found {
+        let validators = validators(&metadata);
+        Ok(OpenFile {
             file: file.into(),
-            len,
-            kind,
-            tag,
+            len: metadata.len(),
+            kind: content_type(&name),
+            last_modified: httpdate::fmt_http_date(validators.modified),
+            validators,
         })
     }
 }
 
 /// Files that several requests may share, by the path that was asked for.
 #[derive(Default)]
-pub(crate) struct Opened(Vec<(String, Found)>);
+pub(crate) struct OpenFiles(Vec<(String, OpenFile)>);
 
-struct Found {
+struct OpenFile {
     file: Arc<File>,
     len: u64,
     kind: &'static str,
-    tag: String,
+    validators: Validators,
+    last_modified: String,
 }
 
-impl Found {
+impl OpenFile {
     fn response(&self, request: &Request) -> Response {
-        let Self { len, tag, .. } = self;
+        let Self {
+            len, validators, ..
+        } = self;
+        let (conditions, method) = (request.conditions.as_deref(), &*request.method);
+        if let Some(status) = conditions.and_then(|all| all.failure(method, Some(validators))) {
+            return Response::from(status).with("ETag", &validators.tag);
+        }
         let content = |range| Content::File {
             file: self.file.clone(),
             range,
             kind: self.kind,
         };
-        let is_unchanged = request
-            .if_range
-            .as_deref()
-            .is_none_or(|known| known == tag.as_bytes());
-        let asked = request.range.as_deref().filter(|_| is_unchanged);
+        let asked = conditions.and_then(|all| all.range(method, validators));
         let response = match asked.and_then(|range| one_range(range, *len)) {
             None => Response::new(Status::OK, content(0..*len)),
             Some(range) if range.is_empty() => {
@@ -141,10 +146,24 @@ impl Found {
                 Response::new(Status::PARTIAL, content(range)).with("Content-Range", &stated)
             }
         };
-        response.with("Accept-Ranges", "bytes").with("ETag", tag)
+        response
+            .with("Accept-Ranges", "bytes")
+            .with("ETag", &validators.tag)
+            .with("Last-Modified", &self.last_modified)
     }
 }
 
+fn validators(metadata: &Metadata) -> Validators {
+    let (seconds, nanos, len) = (metadata.mtime(), metadata.mtime_nsec(), metadata.len());
+    // `Last-Modified` must not lie in the future, and `httpdate` knows no time before 1970.
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    Validators {
+        tag: format!("\"{seconds:x}-{nanos:x}-{len:x}\""),
+        modified: UNIX_EPOCH + Duration::from_secs(u64::try_from(seconds).unwrap_or(0).min(now)),
+    }
+}
+
+/// The name of the file for `path`, relative to the root.
 /// Names that begin with a dot are hidden, as `.git` and `.env` should be.
 fn file_name(path: &str) -> Result<Vec<u8>, Status> {
     let mut name = b".".to_vec();
@@ -171,14 +190,17 @@ fn content_type(name: &[u8]) -> &'static str {
     }
 }
 
-/// It is empty if the file has none of it. A header with anything else than one range is ignored.
-fn one_range(header: &[u8], len: u64) -> Option<Range<u64>> {
-    let (unit, range) = str::from_utf8(header).ok()?.split_once('=')?;
+/// The part of a file of `len` bytes that a `Range` header asks for, which is empty if it lies
+/// outside the file. `None` if the header is anything but one range, and so is ignored.
+fn one_range(header: &str, len: u64) -> Option<Range<u64>> {
+    let (unit, range) = header.split_once('=')?;
     let (first, last) = range
         .trim()
         .split_once('-')
         .filter(|_| unit.eq_ignore_ascii_case("bytes"))?;
     match (number(first.as_bytes()), number(last.as_bytes())) {
+        // The end of an empty file exists, but no `Content-Range` can describe it.
+        (None, Some(1..)) if len == 0 => None,
         (None, Some(suffix)) if first.is_empty() => Some(len.saturating_sub(suffix)..len),
         (Some(first), None) if last.is_empty() => Some(first..len),
         (Some(first), Some(last)) if first <= last => Some(first..len.min(last.saturating_add(1))),

@@ -1,16 +1,20 @@
 //! HTTP/1.1: a short text at `/hello`, and the files under `[app] root`.
 
 mod body;
+mod conditions;
 mod files;
+mod host;
 mod request;
 mod response;
+mod status;
 #[cfg(test)]
 mod tests;
 
 use coreloop::{Config, Conn, ConnId, Input, Rebalance, Result, Server, Service, Worker};
-use files::{Opened, Root};
+use files::{OpenFiles, Root};
 use request::{Parser, Request};
-use response::{Content, Responder, Response, Status};
+use response::{Content, Responder, Response};
+use status::Status;
 use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -73,7 +77,8 @@ impl Service for Http {
         Ok(())
     }
 
-    /// A busy client's next request may be on its way. Its response says that this is the last.
+    /// A client's next request may already be on its way, so the connection stays open a moment.
+    /// The response to that request has `Connection: close`.
     fn on_drain(&mut self, conn: &mut Conn<Self>, _: &mut Client) -> Result {
         conn.after(LAST_REQUEST, |_, conn, _| {
             conn.close_when_quiet();
@@ -92,7 +97,11 @@ impl Http {
     fn serve(&mut self, conn: &mut Conn<Self>, client: &Client, request: Request) {
         let response = match (request.path(), &*request.method, &self.root) {
             ("/hello", "GET" | "HEAD" | "POST", _) => {
-                Response::new(Status::OK, Content::Text("Hello, world!\n"))
+                let conditions = request.conditions.as_ref();
+                match conditions.and_then(|all| all.failure(&request.method, None)) {
+                    None => Response::new(Status::OK, Content::Text("Hello, world!\n")),
+                    Some(status) => status.into(),
+                }
             }
             ("/hello", ..) => Response::not_allowed("GET, HEAD, POST"),
             (_, "GET" | "HEAD", Some(_)) => return self.ask_for_file(conn, request),
@@ -102,7 +111,8 @@ impl Http {
         self.respond(conn, client, &request, response);
     }
 
-    /// The pause keeps later requests behind this one.
+    /// Queues the request for `serve_files`. The connection is paused, so that its later requests
+    /// are answered after this one.
     fn ask_for_file(&mut self, conn: &mut Conn<Self>, request: Request) {
         if self.waiting.is_empty() {
             let now = conn.worker().now();
@@ -112,10 +122,10 @@ impl Http {
         conn.pause();
     }
 
-    /// All these requests have been read before any file is opened. So they can share one, and none
-    /// gets a file that was replaced before it was sent.
+    /// Answers this turn's requests for files. All were read before any file is opened, so they can
+    /// share an open file, and no request gets a version that was replaced before the client asked.
     fn serve_files(&mut self, worker: &mut Worker<Self>) {
-        let mut opened = Opened::default();
+        let mut opened = OpenFiles::default();
         for (id, request) in mem::take(&mut self.waiting) {
             let Some(root) = &self.root else {
                 self.finish(worker, id, &request, Status::NOT_FOUND.into());

@@ -1,7 +1,9 @@
 //! Requests. Each is one frame with its body, so the toolkit's limits and timeouts cover it all.
 
 use crate::body::{Body, Progress};
-use crate::response::Status;
+use crate::conditions::Conditions;
+use crate::host;
+use crate::status::Status;
 use coreloop::Input;
 use std::borrow::Cow;
 use std::mem::{self, MaybeUninit};
@@ -15,8 +17,8 @@ pub(crate) struct Request<'a> {
     pub(crate) target: Cow<'a, str>,
     pub(crate) is_http_1_0: bool,
     pub(crate) keep_alive: bool,
-    pub(crate) range: Option<Cow<'a, [u8]>>,
-    pub(crate) if_range: Option<Cow<'a, [u8]>>,
+    /// Boxed, since most requests have none.
+    pub(crate) conditions: Option<Box<Conditions>>,
 }
 
 impl Request<'_> {
@@ -26,8 +28,7 @@ impl Request<'_> {
         target: Cow::Borrowed("-"),
         is_http_1_0: false,
         keep_alive: false,
-        range: None,
-        if_range: None,
+        conditions: None,
     };
 
     /// The target without its query, and without the host that it may begin with.
@@ -41,17 +42,20 @@ impl Request<'_> {
         })
     }
 
-    /// With its question mark, or empty.
+    /// The query with its question mark, or an empty string.
     pub(crate) fn query(&self) -> &str {
         self.target.find('?').map_or("", |at| &self.target[at..])
     }
 
-    /// Beside a path, a target can be a whole URL, or one of two special forms.
+    /// Whether a target that is not a path is a URL, the `*` of OPTIONS, or the host of CONNECT.
     fn has_other_valid_target(&self) -> bool {
         match (&*self.method, self.target.split_once("://")) {
-            (_, Some((scheme, _))) => ["http", "https"]
-                .iter()
-                .any(|known| scheme.eq_ignore_ascii_case(known)),
+            (_, Some((scheme, rest))) => {
+                let authority = rest.split(['/', '?']).next().unwrap_or_default().as_bytes();
+                let is = |known: &str| scheme.eq_ignore_ascii_case(known);
+                let has_host = !matches!(authority, [] | [b':', ..]);
+                (is("http") || is("https")) && has_host && host::is_valid(authority)
+            }
             ("OPTIONS", None) => self.target == "*",
             (method, None) => method == "CONNECT",
         }
@@ -61,8 +65,6 @@ impl Request<'_> {
         Request {
             method: self.method.into_owned().into(),
             target: self.target.into_owned().into(),
-            range: self.range.map(|value| value.into_owned().into()),
-            if_range: self.if_range.map(|value| value.into_owned().into()),
             ..self
         }
     }
@@ -71,7 +73,7 @@ impl Request<'_> {
 /// What is known of a request that has partly arrived, so that its pieces are not parsed again.
 #[derive(Default)]
 pub(crate) struct Parser {
-    /// This much holds no whole head.
+    /// How many bytes have been searched without finding the end of the head.
     seen: usize,
     body: Option<Body>,
     expects_continue: bool,
@@ -85,7 +87,8 @@ impl Parser {
         input: &mut Input<'a>,
     ) -> Result<Option<Request<'a>>, Status> {
         let (bytes, max) = (input.peek(), input.max_frame());
-        // Some clients end a body with an empty line. Left here, it would count as a request begun.
+        // Some clients end a body with an empty line. Left in the input, that would start
+        // `timeouts.frame` and hold up a shutdown.
         if let [b'\n', ..] | [b'\r', b'\n', ..] = bytes {
             input.take(1 + usize::from(bytes[0] == b'\r'));
             self.seen = 0;
@@ -122,7 +125,7 @@ impl Parser {
         Ok(Some(head.request))
     }
 
-    /// True once if the client waits to be asked for its body.
+    /// Whether the client waits for `100 Continue` before it sends its body. True only once.
     pub(crate) fn take_expectation(&mut self) -> bool {
         mem::take(&mut self.expects_continue)
     }
@@ -155,7 +158,7 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// `None` wherever another server could disagree on where the request ends, or whose it is.
+    /// `None` if the request is malformed, or if another server could disagree on its length or host.
     #[inline]
     fn interpret(parsed: &httparse::Request<'_, 'a>, len: usize) -> Option<Self> {
         let is_http_1_0 = parsed.version? == 0;
@@ -178,6 +181,7 @@ impl<'a> Head<'a> {
                     .any(|item| item.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
             };
             if is("host") {
+                host::is_valid(value).then_some(())?;
                 hosts += 1;
             } else if is("content-length") || is("transfer-encoding") {
                 let stated = match is("content-length") {
@@ -190,10 +194,8 @@ impl<'a> Head<'a> {
                 (closes, keeps) = (closes || lists("close"), keeps || lists("keep-alive"));
             } else if is("expect") {
                 expects_continue = lists("100-continue") && !is_http_1_0;
-            } else if is("range") {
-                request.range = Some(value.into());
-            } else if is("if-range") {
-                request.if_range = Some(value.into());
+            } else if Conditions::may_include(name) {
+                request.conditions.get_or_insert_default().add(name, value);
             }
         }
         request.keep_alive = keeps && !closes;
@@ -206,7 +208,7 @@ impl<'a> Head<'a> {
     }
 }
 
-/// Digits and nothing else. Too many of them count as the largest number.
+/// Parses decimal digits, without a sign or spaces. A number that is too large gives `u64::MAX`.
 pub(crate) fn number(digits: &[u8]) -> Option<u64> {
     let append = |number: u64, &digit: &u8| {
         Some(

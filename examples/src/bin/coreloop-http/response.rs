@@ -1,6 +1,7 @@
 //! Responses.
 
 use crate::request::Request;
+use crate::status::Status;
 use coreloop::{Stream, Time};
 use httpdate::HttpDate;
 use std::fs::File;
@@ -8,40 +9,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-/// Its code and its reason, as in a status line. With the line feed it is a body too.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Status(&'static str);
-
-impl Status {
-    pub(crate) const OK: Self = Self("200 OK\r\n");
-    pub(crate) const PARTIAL: Self = Self("206 Partial Content\r\n");
-    pub(crate) const MOVED: Self = Self("301 Moved Permanently\r\n");
-    pub(crate) const BAD_REQUEST: Self = Self("400 Bad Request\r\n");
-    pub(crate) const FORBIDDEN: Self = Self("403 Forbidden\r\n");
-    pub(crate) const NOT_FOUND: Self = Self("404 Not Found\r\n");
-    const NOT_ALLOWED: Self = Self("405 Method Not Allowed\r\n");
-    pub(crate) const BODY_TOO_LARGE: Self = Self("413 Content Too Large\r\n");
-    pub(crate) const TARGET_TOO_LONG: Self = Self("414 URI Too Long\r\n");
-    pub(crate) const BAD_RANGE: Self = Self("416 Range Not Satisfiable\r\n");
-    pub(crate) const HEAD_TOO_LARGE: Self = Self("431 Request Header Fields Too Large\r\n");
-    pub(crate) const UNAVAILABLE: Self = Self("503 Service Unavailable\r\n");
-
-    pub(crate) fn code(self) -> u64 {
-        self.0
-            .bytes()
-            .take(3)
-            .fold(0, |code, digit| 10 * code + u64::from(digit - b'0'))
-    }
-}
-
 pub(crate) struct Response {
     pub(crate) status: Status,
-    /// Whole lines, beside those that every response has.
+    /// The header lines beyond those that every response has, each with its CRLF.
     headers: String,
     content: Content,
 }
 
 pub(crate) enum Content {
+    /// No body, and no header that describes one.
+    None,
     Text(&'static str),
     File {
         file: Arc<File>,
@@ -65,19 +42,23 @@ impl Response {
 
     /// `value` must have no control characters.
     pub(crate) fn with(mut self, name: &str, value: &str) -> Self {
-        self.headers.reserve(128);
+        self.headers.reserve(160);
         self.headers.extend([name, ": ", value, "\r\n"]);
         self
     }
 }
 
+/// The body repeats the status, where the status allows a body.
 impl From<Status> for Response {
     fn from(status: Status) -> Self {
-        Self::new(status, Content::Text(status.0))
+        match status {
+            Status::NOT_MODIFIED => Self::new(status, Content::None),
+            _ => Self::new(status, Content::Text(status.line())),
+        }
     }
 }
 
-/// Writes responses, with a date that it formats once a second.
+/// Writes responses. The `Date` header is formatted once a second.
 #[derive(Default)]
 pub(crate) struct Responder {
     date: String,
@@ -86,7 +67,7 @@ pub(crate) struct Responder {
 }
 
 impl Responder {
-    /// Returns the length of the body that it has queued.
+    /// Queues `response` on `stream`, and returns the length of its body.
     #[inline]
     pub(crate) fn send(
         &mut self,
@@ -96,8 +77,9 @@ impl Responder {
         response: Response,
     ) -> u64 {
         let (kind, len) = match &response.content {
-            Content::Text(text) => ("text/plain; charset=utf-8", text.len() as u64),
-            Content::File { range, kind, .. } => (*kind, range.end - range.start),
+            Content::None => (None, 0),
+            Content::Text(text) => (Some("text/plain; charset=utf-8"), text.len() as u64),
+            Content::File { range, kind, .. } => (Some(*kind), range.end - range.start),
         };
         let keep_alive =
             request.keep_alive && response.status != Status::BAD_REQUEST && !stream.is_draining();
@@ -105,17 +87,20 @@ impl Responder {
         let head = &mut self.head;
         head.clear();
         *head += "HTTP/1.1 ";
-        *head += response.status.0;
+        *head += response.status.line();
         *head += &self.date;
         *head += &response.headers;
-        *head += "Content-Type: ";
-        *head += kind;
-        *head += "\r\nContent-Length: ";
-        *head += itoa::Buffer::new().format(len);
+        if let Some(kind) = kind {
+            *head += "Content-Type: ";
+            *head += kind;
+            *head += "\r\nContent-Length: ";
+            *head += itoa::Buffer::new().format(len);
+            *head += "\r\n";
+        }
         *head += match keep_alive {
-            false => "\r\nConnection: close\r\n\r\n",
-            true if request.is_http_1_0 => "\r\nConnection: keep-alive\r\n\r\n",
-            true => "\r\n\r\n",
+            false => "Connection: close\r\n\r\n",
+            true if request.is_http_1_0 => "Connection: keep-alive\r\n\r\n",
+            true => "\r\n",
         };
         stream.write(head);
         let has_body = request.method != "HEAD";
