@@ -77,10 +77,62 @@ fn the_redis_crate_connects_pipelines_and_subscribes() -> redis::RedisResult<()>
 }
 
 #[test]
+fn each_listed_command_works_through_the_redis_crate_in_both_protocols() -> redis::RedisResult<()> {
+    use redis::TypedCommands as Typed;
+    let server = store(3);
+    for protocol in ["resp2", "resp3"] {
+        let url = format!("redis://{}/?protocol={protocol}", server.address());
+        let client = redis::Client::open(url)?;
+        let (conn, mut listener) = (&mut client.get_connection()?, client.get_connection()?);
+        conn.set_read_timeout(Some(PATIENCE))?;
+        listener.set_read_timeout(Some(PATIENCE))?;
+        Typed::set(conn, "n", 10)?;
+        assert_eq!(Typed::decr(conn, "n", 1)?, 9);
+        assert_eq!(Typed::incr(conn, "n", 3)?, 12);
+        assert!(Typed::set_nx(conn, "a", 1)? && !Typed::set_nx(conn, "a", 2)?);
+        Typed::set_ex(conn, "b", 2, 1000)?;
+        Typed::pset_ex(conn, "c", 3, 1_000_000)?;
+        Typed::mset(conn, &[("d", 4), ("e", 5)])?;
+        assert!(Typed::expire(conn, "d", 1000)? && Typed::pexpire(conn, "e", 1_000_000)?);
+        for key in ["b", "c", "d", "e"] {
+            assert!((900..=1000).contains(&Typed::ttl(conn, key)?.raw()));
+            assert!((900_000..=1_000_000).contains(&Typed::pttl(conn, key)?.raw()));
+        }
+        assert_eq!(Typed::mget(conn, &["a", "z"])?, [Some("1".into()), None]);
+        assert_eq!(Typed::del(conn, &["a", "z"])?, 1);
+        assert!(Typed::exists(conn, "b")? && Typed::get(conn, "a")?.is_none());
+        let mut subscription = listener.as_pubsub();
+        subscription.subscribe(protocol)?;
+        assert_eq!(Typed::publish(conn, protocol, "hi")?, 1);
+        assert_eq!(subscription.get_message()?.get_payload::<String>()?, "hi");
+        drop(subscription);
+        assert_eq!(Typed::ping(&mut listener)?, "PONG");
+        Typed::flushall(conn)?;
+        assert_eq!(redis::cmd("DBSIZE").query::<usize>(conn)?, 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_subscriber_gets_messages_in_the_protocol_that_it_last_chose() {
+    let server = store(2);
+    let (mut subscriber, mut publisher) = (server.connect(), server.connect());
+    subscriber.call("hello 3");
+    assert_eq!(subscriber.call("subscribe a"), r#">["subscribe" "a" :1]"#);
+    assert_eq!(subscriber.call("publish a 1"), r#">["message" "a" "1"]"#);
+    assert_eq!(subscriber.reply(), ":1");
+    subscriber.call("hello 2");
+    assert_eq!(publisher.call("publish a 2"), ":1");
+    assert_eq!(subscriber.reply(), r#"["message" "a" "2"]"#);
+}
+
+#[test]
 fn what_clients_send_on_connecting_is_answered() {
     let server = store(1);
     let mut client = server.connect();
-    assert_contains(&client.call("hello 3"), "-NOPROTO");
+    assert_contains(&client.call("hello 4"), "-NOPROTO");
+    assert_contains(&client.call("hello 3"), "%[\"server\"");
+    assert_contains(&client.call("hello"), "\"proto\" :3");
     assert_contains(&client.call("hello 2 setname me"), "\"proto\" :2");
     assert_eq!(client.call("client getname"), "\"me\"");
     assert_eq!(client.call("client setinfo lib-name test"), "+OK");

@@ -34,6 +34,7 @@ const FORMS: &[&str] = &[
     "set K T px N O", "set K T O ex N", "set K T ex N px N", "set K T px N px N", "del K", "del K K K",
     "exists K K K", "incr K", "decr K", "incrby K N", "mget K K K K", "mset K T", "mset K T K N K T",
     "expire K N", "pexpire K N", "ttl K", "pttl K", "dbsize", "ping", "ping T", "echo T", "publish K T",
+    "decrby K N", "setex K N T", "psetex K N T", "setnx K T",
     "nonsense T L T", "L K", "T",
 ];
 #[rustfmt::skip]
@@ -115,7 +116,11 @@ fn agree(command: &str, ours: &Option<String>, theirs: &Option<String>) -> bool 
     let is_close = time(ours)
         .zip(time(theirs))
         .is_some_and(|(a, b)| a.abs_diff(b) < 100_000);
-    ours == theirs || is_close && command.to_lowercase().contains("ttl")
+    // The reply to `HELLO` goes on with the server's version and the client's id.
+    let greeting =
+        |reply: &Option<String>| Some(reply.as_ref()?.split_once("\"version\"")?.0.to_owned());
+    let is_same_greeting = greeting(ours).is_some() && greeting(ours) == greeting(theirs);
+    ours == theirs || is_same_greeting || is_close && command.to_lowercase().contains("ttl")
 }
 
 fn command(rng: &mut Rng) -> Vec<u8> {
@@ -168,7 +173,9 @@ fn random_pipelines(workers: usize) {
     let mut rng = Rng::with_seed(seed * 10 + workers as u64);
     for _ in 0..60 {
         let count = rng.usize(1..300);
-        let commands = Vec::from_iter(iter::repeat_with(|| command(&mut rng)).take(count));
+        let hello = rng.bool().then(|| request(&["hello", "3"]));
+        let random = iter::repeat_with(|| command(&mut rng)).take(count);
+        let commands = Vec::from_iter(hello.into_iter().chain(random));
         pair.compare(&commands, &mut rng);
     }
 }
@@ -183,7 +190,7 @@ fn random_pipelines_get_the_same_replies_from_three_workers() {
     random_pipelines(3);
 }
 
-/// Each script has a connection of its own, and follows commands that visit other workers.
+/// Each script has a connection of its own, and follows commands that run on other workers.
 fn compare_scripts(scripts: &[&[u8]]) {
     let Some(pair) = Pair::start(3) else { return };
     for script in scripts {
@@ -229,6 +236,15 @@ fn protocol_errors_get_redis_reply_and_a_close() {
 fn a_subscriber_may_do_what_redis_lets_it() {
     compare_scripts(&[
         b"subscribe a b a\nget a\nget\nnonsense\nping\nping x\nping x y\necho x\npublish a x\nunsubscribe c a\nunsubscribe\nget a\n",
+        b"hello 3\nsubscribe a b\nget a\nget z\nping\nping x\npunsubscribe\nunsubscribe a\nunsubscribe\nunsubscribe\n",
         b"unsubscribe\nunsubscribe a\nsubscribe\npunsubscribe\npunsubscribe a b\nsubscribe a\npunsubscribe\n",
+    ]);
+}
+
+#[test]
+fn an_expiry_is_changed_only_as_its_options_allow() {
+    compare_scripts(&[
+        b"set k 1\nexpire k 9000 xx\nexpire k 9000 gt\nexpire k 9000 LT\nexpire k 9999 nx\nexpire k 8000 gt\nexpire k 9999 xx gt\nexpire k 99999 lt\nexpire k -1 gt\nexpire k -1 lt\nexists k\n",
+        b"set k 1\nexpire k 9000 xx lt\npexpire k 9000000 nx nx\nexpire z 1 nx\nexpire k 1 nx xx\nexpire k x nx gt\nexpire k 1 gt lt\nexpire k 1 gt lt other\n",
     ]);
 }

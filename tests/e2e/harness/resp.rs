@@ -30,7 +30,7 @@ pub(crate) fn reply(from: &mut impl BufRead) -> Option<String> {
         .escape_ascii()
         .to_string();
     Some(match (&line[..1], line[1..].parse::<usize>()) {
-        ("$", Ok(len)) => {
+        ("$" | "=", Ok(len)) => {
             let mut string = Vec::new();
             from.take(len as u64 + 2).read_to_end(&mut string).unwrap();
             format!(
@@ -42,6 +42,12 @@ pub(crate) fn reply(from: &mut impl BufRead) -> Option<String> {
             "[{}]",
             Vec::from_iter((0..len).map(|_| reply(from).unwrap())).join(" ")
         ),
+        // A push and a map of RESP3 keep their first character, as in `>[...]`.
+        (kind @ (">" | "%"), Ok(len)) => {
+            let items = 0..if kind == "%" { 2 * len } else { len };
+            let items = Vec::from_iter(items.map(|_| reply(from).unwrap()));
+            format!("{kind}[{}]", items.join(" "))
+        }
         _ => line.replace("\\'", "'"),
     })
 }

@@ -15,20 +15,24 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = {
     &[
         ("get",          1..=1,    Data(Key(strings::get))),
         ("set",          2..=MANY, Data(Key(strings::set))),
-        ("publish",      2..=2,    Data(Spread { stride: 0, visit: pubsub::publish, answer: count })),
+        ("publish",      2..=2,    Data(Gather { stride: 0, run: pubsub::publish, reply: count })),
         ("incr",         1..=1,    Data(Key(strings::incr))),
         ("decr",         1..=1,    Data(Key(strings::decr))),
         ("incrby",       2..=2,    Data(Key(strings::incrby))),
+        ("decrby",       2..=2,    Data(Key(strings::decrby))),
+        ("setnx",        2..=2,    Data(Key(strings::setnx))),
+        ("setex",        3..=3,    Data(Key(strings::setex::<1000>))),
+        ("psetex",       3..=3,    Data(Key(strings::setex::<1>))),
         ("expire",       2..=MANY, Data(Key(strings::expire::<1000>))),
         ("pexpire",      2..=MANY, Data(Key(strings::expire::<1>))),
         ("ttl",          1..=1,    Data(Key(strings::ttl::<1000>))),
         ("pttl",         1..=1,    Data(Key(strings::ttl::<1>))),
-        ("del",          1..=MANY, Data(Spread { stride: 1, visit: strings::del, answer: count })),
-        ("exists",       1..=MANY, Data(Spread { stride: 1, visit: strings::exists, answer: count })),
-        ("mget",         1..=MANY, Data(Spread { stride: 1, visit: strings::mget, answer: values })),
-        ("mset",         2..=MANY, Data(Spread { stride: 2, visit: strings::mset, answer: ok })),
-        ("dbsize",       0..=0,    Data(Spread { stride: 0, visit: strings::dbsize, answer: count })),
-        ("flushall",     0..=MANY, Data(Spread { stride: 0, visit: strings::flushall, answer: ok })),
+        ("del",          1..=MANY, Data(Gather { stride: 1, run: strings::del, reply: count })),
+        ("exists",       1..=MANY, Data(Gather { stride: 1, run: strings::exists, reply: count })),
+        ("mget",         1..=MANY, Data(Gather { stride: 1, run: strings::mget, reply: values })),
+        ("mset",         2..=MANY, Data(Gather { stride: 2, run: strings::mset, reply: ok })),
+        ("dbsize",       0..=0,    Data(Gather { stride: 0, run: strings::dbsize, reply: count })),
+        ("flushall",     0..=MANY, Data(Gather { stride: 0, run: strings::flushall, reply: ok })),
         ("ping",         0..=MANY, Connection(connection::ping)),
         ("echo",         1..=1,    Connection(connection::echo)),
         ("quit",         0..=MANY, Connection(connection::quit)),
@@ -50,28 +54,29 @@ const WHILE_SUBSCRIBED: [&str; 5] = ["subscribe", "unsubscribe", "punsubscribe",
 
 #[derive(Clone, Copy)]
 pub(crate) enum Command {
-    /// It runs on the client's own worker.
+    /// A command that runs on the client's own worker.
     Connection(fn(&mut Kv, &mut Conn<Kv>, &mut Client, &[Arg], &mut Out) -> Outcome),
     Data(Data),
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Data {
-    /// It runs on the worker that owns its one key.
+    /// A command that runs on the worker that owns its one key.
     Key(fn(&mut Kv, &mut Worker<Kv>, &[Arg], &mut Out) -> Outcome),
-    /// Each worker does its part. Every `stride`th argument is a key; with zero, none is.
-    Spread {
+    /// A command that each worker runs on its own share, and whose parts are merged for the reply.
+    /// Every `stride`th argument is a key; with zero, none is.
+    Gather {
         stride: usize,
-        visit: fn(&mut Kv, &mut Worker<Kv>, &[Arg]) -> Outcome<Part>,
-        answer: fn(Part, &[Arg], &mut Out),
+        run: fn(&mut Kv, &mut Worker<Kv>, &[Arg]) -> Outcome<Part>,
+        reply: fn(Part, &[Arg], &mut Out),
     },
 }
 
-/// What some workers have found.
+/// The result of a `Gather` command on one worker, or on several once merged.
 #[derive(Default)]
 pub(crate) struct Part {
     pub(crate) count: usize,
-    /// Each with the number of its key.
+    /// Each value with the index of its key among the arguments.
     pub(crate) values: Vec<(usize, Vec<u8>)>,
 }
 
@@ -82,9 +87,9 @@ pub(crate) enum Place {
 }
 
 impl Command {
-    /// `None` for an empty request.
+    /// Finds the command that `args` name. `None` for an empty request.
     #[inline]
-    pub(crate) fn find(args: &[Arg], is_subscribed: bool) -> Outcome<Option<Self>> {
+    pub(crate) fn find(args: &[Arg], is_restricted: bool) -> Outcome<Option<Self>> {
         let Some((asked, rest)) = args.split_first() else {
             return Ok(None);
         };
@@ -95,7 +100,7 @@ impl Command {
         if !arity.contains(&rest.len()) {
             return Err(wrong_arity(name));
         }
-        if is_subscribed && !WHILE_SUBSCRIBED.contains(name) {
+        if is_restricted && !WHILE_SUBSCRIBED.contains(name) {
             let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
             return Err(format!(
                 "Can't execute '{name}': only {allowed} are allowed in this context"
@@ -113,7 +118,7 @@ impl Data {
         let only = match self {
             _ if worker.count() == 1 => return Place::Here,
             Self::Key(_) => owner(&args[1]),
-            Self::Spread {
+            Self::Gather {
                 stride: stride @ 1..,
                 ..
             } if args[1..]
@@ -123,7 +128,7 @@ impl Data {
             {
                 owner(&args[1])
             }
-            Self::Spread { .. } => return Place::Everywhere,
+            Self::Gather { .. } => return Place::Everywhere,
         };
         if only == worker.index() {
             Place::Here
@@ -132,13 +137,13 @@ impl Data {
         }
     }
 
-    /// For a command whose place is here.
+    /// Runs a command whose place is `Place::Here`.
     #[inline]
     pub(crate) fn run(self, kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) {
         let outcome = match self {
             Self::Key(run) => run(kv, worker, args, out),
-            Self::Spread { visit, answer, .. } => {
-                visit(kv, worker, args).map(|part| answer(part, args, out))
+            Self::Gather { run, reply, .. } => {
+                run(kv, worker, args).map(|part| reply(part, args, out))
             }
         };
         outcome.unwrap_or_else(|why| out.error(&why));

@@ -1,7 +1,7 @@
 //! The commands that touch no data, most of which clients send when they connect.
 
 use crate::command::{excerpt, wrong_arity};
-use crate::reply::{Failure, Out, Outcome};
+use crate::reply::{Failure, Out, Outcome, Protocol};
 use crate::request::{self, Arg};
 use crate::{Client, Kv, strings};
 use coreloop::Conn;
@@ -19,7 +19,7 @@ pub(crate) fn ping(
 ) -> Outcome {
     match &args[1..] {
         [_, _, ..] => return Err(wrong_arity("ping")),
-        text if !client.channels.is_empty() => {
+        text if client.is_restricted() => {
             out.array(2);
             out.string("pong");
             out.string(text.concat());
@@ -53,7 +53,8 @@ pub(crate) fn quit(
     Ok(())
 }
 
-/// A web page can make a browser send commands, in the body of a request.
+/// Closes a connection that speaks HTTP. A web page could otherwise make a browser send commands,
+/// in the body of a request.
 pub(crate) fn refuse_http(
     _: &mut Kv,
     conn: &mut Conn<Kv>,
@@ -65,21 +66,24 @@ pub(crate) fn refuse_http(
     Ok(())
 }
 
-/// Clients that ask for RESP3 fall back to RESP2.
+/// Chooses the protocol, and describes the server.
 pub(crate) fn hello(
-    _: &mut Kv,
+    kv: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
-    let version = args
-        .get(1)
-        .map_or(Some(2), |version| request::integer(version));
-    if version.ok_or("Protocol version is not an integer or out of range")? != 2 {
-        out.raw("-NOPROTO unsupported protocol version\r\n");
-        return Ok(());
-    }
+    let protocol = match args.get(1).map(|version| request::integer(version)) {
+        None => client.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => {
+            out.raw("-NOPROTO unsupported protocol version\r\n");
+            return Ok(());
+        }
+        Some(None) => return Err("Protocol version is not an integer or out of range".into()),
+    };
     match args.get(2..).unwrap_or_default() {
         [] => {}
         [option, name] if option.eq_ignore_ascii_case(b"setname") => rename(client, name)?,
@@ -93,11 +97,15 @@ pub(crate) fn hello(
             .into());
         }
     }
-    out.array(14);
+    (client.protocol, out.protocol) = (protocol, protocol);
+    for channel in &client.channels {
+        kv.channels.join(channel, conn.id(), protocol);
+    }
+    out.map(7);
     ["server", "redis", "version", VERSION, "proto"]
         .iter()
         .for_each(|word| out.string(word));
-    out.integer(2);
+    out.integer(protocol as u8);
     out.string("id");
     out.integer(u64::from(conn.id()));
     ["mode", "standalone", "role", "master", "modules"]
@@ -157,23 +165,24 @@ pub(crate) fn config(
         return Err(wrong_arity("config|get"));
     }
     // Redis spells a name as the client did.
-    let if_asked = |(name, value): (&str, &'static str)| {
-        let asked = args[2..]
-            .iter()
-            .find(|arg| arg.eq_ignore_ascii_case(name.as_bytes()))?;
-        Some([&asked[..], value.as_bytes()])
+    let if_asked = |(name, value): (&'static str, &'static str)| {
+        let asked = args[2..].iter().find_map(|arg| match &arg[..] {
+            b"*" => Some(name.as_bytes()),
+            arg => arg.eq_ignore_ascii_case(name.as_bytes()).then_some(arg),
+        })?;
+        Some([asked, value.as_bytes()])
     };
     let words: Vec<_> = SETTINGS
         .into_iter()
         .filter_map(if_asked)
         .flatten()
         .collect();
-    out.array(words.len());
+    out.map(words.len() / 2);
     words.iter().for_each(|word| out.string(word));
     Ok(())
 }
 
-/// `redis-cli` asks for the commands' documentation, and does without.
+/// `redis-cli` asks for the commands' documentation, and works with an empty list.
 pub(crate) fn command(
     _: &mut Kv,
     _: &mut Conn<Kv>,
@@ -192,7 +201,7 @@ pub(crate) fn info(
     _: &[Arg],
     out: &mut Out,
 ) -> Outcome {
-    out.string(format!("# Server\r\nredis_version:{VERSION}\r\nredis_mode:standalone\r\nloading:0\r\nrole:master\r\n"));
+    out.verbatim(&format!("# Server\r\nredis_version:{VERSION}\r\nredis_mode:standalone\r\nloading:0\r\nrole:master\r\n"));
     Ok(())
 }
 

@@ -1,32 +1,40 @@
-//! Pipelines that need other workers.
+//! Forwarding commands to the workers that own their keys.
 //!
-//! A pipeline travels to the owner of each key in turn, so its commands take effect strictly in
-//! order, and it comes home with all of their replies. Its connection is paused meanwhile.
+//! A client's pipeline is posted to the owner of each key in turn, so its commands take effect
+//! strictly in order. A promise then returns all their replies to the client's worker. The
+//! connection is paused meanwhile.
 
 use crate::Kv;
 use crate::command::{Command, Data, Part, Place};
-use crate::reply::Out;
+use crate::reply::{Out, Protocol};
 use crate::request::{Arg, Parser};
 use coreloop::{Conn, Dropped, Input, Promise, Worker};
 use std::sync::Arc;
 
-/// A journey takes along this much behind its first command, and turns back with this much.
-const LUGGAGE: usize = 16 << 10;
-const ENOUGH_REPLIES: usize = 1 << 20;
+/// The most input that is forwarded behind the first command.
+const MAX_FOLLOWING: usize = 16 << 10;
+/// A pipeline returns to its connection once its replies have this many bytes.
+const MAX_REPLIES: usize = 1 << 20;
 
-struct Journey {
+struct Pipeline {
     requests: Vec<u8>,
-    /// How much of them has been run.
+    /// How many bytes of `requests` have been run.
     done: usize,
     out: Out,
-    home: Promise<(usize, Out)>,
+    result: Promise<(usize, Out)>,
 }
 
-/// Sets off with the commands at the start of `input`, of which the first has `first_len` bytes.
-pub(crate) fn begin(kv: &mut Kv, conn: &mut Conn<Kv>, input: &[u8], first_len: usize) {
+/// Forwards the commands at the start of `input`, of which the first has `first_len` bytes.
+pub(crate) fn start(
+    kv: &mut Kv,
+    conn: &mut Conn<Kv>,
+    protocol: Protocol,
+    input: &[u8],
+    first_len: usize,
+) {
     let id = conn.id();
     conn.pause();
-    let home = conn
+    let result = conn
         .worker()
         .promise(move |_, worker, result: Result<(usize, Out), Dropped>| {
             let _ = worker.with(id, |conn, client| {
@@ -38,20 +46,21 @@ pub(crate) fn begin(kv: &mut Kv, conn: &mut Conn<Kv>, input: &[u8], first_len: u
                 conn.resume();
             });
         });
-    let requests = input[..input.len().min(first_len + LUGGAGE)].to_vec();
-    Journey {
+    let requests = input[..input.len().min(first_len + MAX_FOLLOWING)].to_vec();
+    Pipeline {
         requests,
         done: 0,
-        out: Out::default(),
-        home,
+        out: Out::new(protocol),
+        result,
     }
-    .go_on(kv, &mut conn.worker());
+    .run(kv, &mut conn.worker());
 }
 
-impl Journey {
-    /// Whatever else than a whole, valid command on data comes next is left to the connection.
-    fn go_on(mut self, kv: &mut Kv, worker: &mut Worker<Kv>) {
-        while self.out.0.len() < ENOUGH_REPLIES {
+impl Pipeline {
+    /// Runs commands until one needs another worker. Anything but a whole, valid command on data
+    /// ends the pipeline, and is left to the connection's own worker.
+    fn run(mut self, kv: &mut Kv, worker: &mut Worker<Kv>) {
+        while self.out.len() < MAX_REPLIES {
             let mut input = Input::new(&self.requests[self.done..]);
             let Ok(Some(args)) = input.frame(Parser::default()) else {
                 break;
@@ -63,26 +72,26 @@ impl Journey {
             match (command.place(worker, &args), command) {
                 (Place::Worker(owner), _) => {
                     drop(args);
-                    // If the post is refused, the broken promise closes the connection.
-                    let _ = worker.post(owner, |kv, worker| self.go_on(kv, worker));
+                    // If the post is refused, the dropped promise closes the connection.
+                    let _ = worker.post(owner, |kv, worker| self.run(kv, worker));
                     return;
                 }
-                (Place::Everywhere, Data::Spread { visit, answer, .. }) => {
+                (Place::Everywhere, Data::Gather { run, reply, .. }) => {
                     let args: Arc<[Arg]> = args
                         .into_iter()
                         .map(|arg| arg.into_owned().into())
                         .collect();
                     let asked = args.clone();
                     return worker.gather(
-                        move |kv, worker| visit(kv, worker, &asked),
+                        move |kv, worker| run(kv, worker, &asked),
                         move |kv, worker, parts| {
                             let Ok(parts) = parts else { return };
                             match parts.into_iter().try_fold(Part::default(), Part::merge) {
-                                Ok(all) => answer(all, &args, &mut self.out),
+                                Ok(all) => reply(all, &args, &mut self.out),
                                 Err(why) => self.out.error(&why),
                             }
                             self.done = end;
-                            self.go_on(kv, worker);
+                            self.run(kv, worker);
                         },
                     );
                 }
@@ -90,6 +99,6 @@ impl Journey {
             }
             self.done = end;
         }
-        self.home.send((self.done, self.out));
+        self.result.send((self.done, self.out));
     }
 }

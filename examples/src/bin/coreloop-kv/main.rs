@@ -2,7 +2,7 @@
 
 mod command;
 mod connection;
-mod journey;
+mod forward;
 mod pubsub;
 mod reply;
 mod request;
@@ -15,30 +15,38 @@ use command::{Command, Place};
 use coreloop::{
     CloseReason, Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Worker,
 };
-use reply::Out;
+use reply::{Out, Protocol};
 use request::Arg;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::{iter, mem};
 
-/// Pipelined commands are taken so many at a time, so that their keys can be fetched together.
+/// How many pipelined commands are parsed at once, so that their keys can be prefetched together.
 const BATCH: usize = 16;
 
 /// One worker's share of the keys and of the subscribers.
 struct Kv {
     store: store::Store,
     channels: pubsub::Channels,
-    /// Empty between commands; kept for its memory.
+    /// The buffer for a reply. Empty between commands, and kept so that it needs no new allocation.
     out: Out,
 }
 
 #[derive(Default)]
 struct Client {
     parser: request::Parser,
-    /// Input whose commands have been run on a journey.
+    /// How many bytes of input were forwarded and run, and have yet to be taken.
     done: usize,
     channels: BTreeSet<Vec<u8>>,
     name: Vec<u8>,
+    protocol: Protocol,
+}
+
+impl Client {
+    /// RESP2 cannot tell a message from a reply, so a subscriber may send only a few commands.
+    fn is_restricted(&self) -> bool {
+        !self.channels.is_empty() && self.protocol == Protocol::Resp2
+    }
 }
 
 impl Service for Kv {
@@ -65,14 +73,14 @@ impl Service for Kv {
         };
         let first = (args, input.peek().len() - rest.peek().len());
         let batch: SmallVec<[_; BATCH]> = iter::once(first)
-            .chain(request::small_ones(rest.peek()))
+            .chain(request::parse_ahead(rest.peek()))
             .take(BATCH)
             .collect();
         self.store
-            .warm_up(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
+            .prefetch(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
         for (args, len) in &batch {
             if !self.run_here(conn, client, args) {
-                journey::begin(self, conn, input.peek(), *len);
+                forward::start(self, conn, client.protocol, input.peek(), *len);
                 break;
             }
             input.take(*len);
@@ -92,10 +100,11 @@ impl Service for Kv {
 }
 
 impl Kv {
-    /// False if the command needs another worker.
+    /// Runs a command on this worker. Returns false, and does nothing, if it needs another worker.
     fn run_here(&mut self, conn: &mut Conn<Self>, client: &mut Client, args: &[Arg]) -> bool {
         let mut out = mem::take(&mut self.out);
-        match Command::find(args, !client.channels.is_empty()) {
+        out.protocol = client.protocol;
+        match Command::find(args, client.is_restricted()) {
             Ok(None) => {}
             Ok(Some(Command::Connection(run))) => {
                 run(self, conn, client, args, &mut out).unwrap_or_else(|why| out.error(&why))

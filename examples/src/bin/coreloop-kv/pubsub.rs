@@ -1,21 +1,27 @@
-//! Channels. Each worker knows its own subscribers, and a message visits them all.
+//! Channels. Each worker knows its own subscribers, and a message goes to every worker.
 
 use crate::command::Part;
-use crate::reply::{Out, Outcome};
+use crate::reply::{Out, Outcome, Protocol};
 use crate::request::Arg;
 use crate::{Client, Kv};
-use coreloop::{Bytes, Conn, ConnId, Worker};
-use std::collections::{BTreeSet, HashMap};
+use coreloop::{Conn, ConnId, Worker};
+use std::collections::{BTreeMap, HashMap};
 
 #[derive(Default)]
-pub(crate) struct Channels(HashMap<Vec<u8>, BTreeSet<ConnId>>);
+pub(crate) struct Channels(HashMap<Vec<u8>, BTreeMap<ConnId, Protocol>>);
 
 impl Channels {
+    /// Adds a subscriber, or changes the protocol of one.
+    pub(crate) fn join(&mut self, channel: &[u8], id: ConnId, protocol: Protocol) {
+        let members = self.0.entry(channel.to_vec()).or_default();
+        members.insert(id, protocol);
+    }
+
     pub(crate) fn leave(&mut self, channel: &[u8], id: ConnId) {
         if self
             .0
             .get_mut(channel)
-            .is_some_and(|members| members.remove(&id) && members.is_empty())
+            .is_some_and(|members| members.remove(&id).is_some() && members.is_empty())
         {
             self.0.remove(channel);
         }
@@ -27,15 +33,23 @@ pub(crate) fn publish(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Out
     let Some(members) = kv.channels.0.get(&args[1][..]) else {
         return Part::counting(0);
     };
-    let mut message = Out::default();
-    message.array(3);
-    [b"message", &args[1][..], &args[2]]
-        .iter()
-        .for_each(|part| message.string(part));
-    let message = Bytes::from(message.0);
-    for &id in members {
+    let encode = |protocol| {
+        let mut message = Out::new(protocol);
+        message.push(3);
+        [b"message", &args[1][..], &args[2]]
+            .iter()
+            .for_each(|part| message.string(part));
+        message.into_bytes()
+    };
+    // The message is encoded once for each protocol in use, and shared by its subscribers.
+    let (mut resp2, mut resp3) = (None, None);
+    for (&id, &protocol) in members {
+        let message = match protocol {
+            Protocol::Resp2 => &mut resp2,
+            Protocol::Resp3 => &mut resp3,
+        };
         if let Ok(mut stream) = worker.stream(id) {
-            stream.write_shared(&message);
+            stream.write_shared(message.get_or_insert_with(|| encode(protocol)));
         }
     }
     Part::counting(members.len())
@@ -49,11 +63,7 @@ pub(crate) fn subscribe(
     out: &mut Out,
 ) -> Outcome {
     for channel in &args[1..] {
-        kv.channels
-            .0
-            .entry(channel.to_vec())
-            .or_default()
-            .insert(conn.id());
+        kv.channels.join(channel, conn.id(), client.protocol);
         client.channels.insert(channel.to_vec());
         confirm("subscribe", Some(channel), client, out);
     }
@@ -100,7 +110,7 @@ pub(crate) fn punsubscribe(
 }
 
 fn confirm(what: &str, channel: Option<&[u8]>, client: &Client, out: &mut Out) {
-    out.array(3);
+    out.push(3);
     out.string(what);
     out.string_or_nil(channel);
     out.integer(client.channels.len());

@@ -1,12 +1,12 @@
-//! Replies in RESP2.
+//! Replies in RESP2 and RESP3.
 
-use coreloop::Stream;
+use coreloop::{Bytes, Stream};
 use std::mem;
 
-/// More than this is handed to the connection, instead of being copied there.
+/// A reply of this size or more is moved to the connection, instead of being copied.
 const LARGE: usize = 64 << 10;
 
-/// What follows `-ERR`. It is bytes, as it may quote a request.
+/// The text that follows `-ERR`. The text may quote a request, and so need not be UTF-8.
 pub(crate) struct Failure(pub(crate) Vec<u8>);
 
 impl<T: Into<Vec<u8>>> From<T> for Failure {
@@ -17,10 +17,37 @@ impl<T: Into<Vec<u8>>> From<T> for Failure {
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
+/// The version that a client has chosen with `HELLO`.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+/// Encoded replies.
 #[derive(Default)]
-pub(crate) struct Out(pub(crate) Vec<u8>);
+pub(crate) struct Out {
+    bytes: Vec<u8>,
+    pub(crate) protocol: Protocol,
+}
 
 impl Out {
+    pub(crate) fn new(protocol: Protocol) -> Self {
+        Self {
+            bytes: Vec::new(),
+            protocol,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.bytes.into()
+    }
+
     pub(crate) fn ok(&mut self) {
         self.raw("+OK\r\n");
     }
@@ -29,7 +56,7 @@ impl Out {
         let is_break = |byte: &u8| b"\r\n".contains(byte);
         let len = why.len() - why.iter().rev().take_while(|byte| is_break(byte)).count();
         self.raw("-ERR ");
-        self.0.extend(
+        self.bytes.extend(
             why[..len]
                 .iter()
                 .map(|&byte| if is_break(&byte) { b' ' } else { byte }),
@@ -41,9 +68,33 @@ impl Out {
         self.header(":", number);
     }
 
-    /// Its items must follow.
+    /// Begins an array. Its `len` items must follow.
     pub(crate) fn array(&mut self, len: usize) {
         self.header("*", len);
+    }
+
+    /// Begins a map. Its `len` keys must follow, each with its value.
+    pub(crate) fn map(&mut self, len: usize) {
+        match self.protocol {
+            Protocol::Resp2 => self.array(2 * len),
+            Protocol::Resp3 => self.header("%", len),
+        }
+    }
+
+    /// Begins a message to a subscriber. Its `len` items must follow.
+    pub(crate) fn push(&mut self, len: usize) {
+        match self.protocol {
+            Protocol::Resp2 => self.array(len),
+            Protocol::Resp3 => self.header(">", len),
+        }
+    }
+
+    /// Text that `redis-cli` prints as it is, without quotes.
+    pub(crate) fn verbatim(&mut self, text: &str) {
+        match self.protocol {
+            Protocol::Resp2 => self.string(text),
+            Protocol::Resp3 => self.raw(format!("={}\r\ntxt:{text}\r\n", text.len() + 4)),
+        }
     }
 
     #[inline]
@@ -57,22 +108,23 @@ impl Out {
     pub(crate) fn string_or_nil(&mut self, string: Option<impl AsRef<[u8]>>) {
         match string {
             Some(string) => self.string(string),
+            None if self.protocol == Protocol::Resp3 => self.raw("_\r\n"),
             None => self.raw("$-1\r\n"),
         }
     }
 
     #[inline]
     pub(crate) fn raw(&mut self, bytes: impl AsRef<[u8]>) {
-        self.0.extend_from_slice(bytes.as_ref());
+        self.bytes.extend_from_slice(bytes.as_ref());
     }
 
     #[inline]
     pub(crate) fn move_to(&mut self, stream: &mut Stream) {
-        match self.0.len() {
-            ..LARGE => stream.write(&self.0),
-            _ => stream.write_bytes(mem::take(&mut self.0)),
+        match self.bytes.len() {
+            ..LARGE => stream.write(&self.bytes),
+            _ => stream.write_bytes(mem::take(&mut self.bytes)),
         }
-        self.0.clear();
+        self.bytes.clear();
     }
 
     #[inline]

@@ -13,8 +13,8 @@ pub(crate) type Args<'a> = SmallVec<[Arg<'a>; 5]>;
 
 #[derive(Default)]
 pub(crate) struct Parser {
-    /// Of an array that has partly arrived: the bytes that are whole, and the strings to come.
-    /// With this, a long one is parsed twice, and not once for each of its pieces.
+    /// For an array that has partly arrived: how many bytes have been parsed, and how many strings
+    /// are missing. With this, a long array is parsed twice, and not once for each read.
     partial: Option<(usize, i64)>,
 }
 
@@ -53,8 +53,9 @@ impl Decoder for Parser {
     }
 }
 
-/// The whole and valid requests at the start of `bytes`, with their lengths, for a few KiB.
-pub(crate) fn small_ones(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)> {
+/// The whole and valid requests at the start of `bytes`, with their lengths. Only the first
+/// 4 KiB are parsed.
+pub(crate) fn parse_ahead(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)> {
     let mut input = Input::new(&bytes[..bytes.len().min(4096)]);
     std::iter::from_fn(move || {
         let before = Some(input.peek().len()).filter(|&len| len > 0)?;
@@ -64,7 +65,7 @@ pub(crate) fn small_ones(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)
 }
 
 impl Parser {
-    /// False if some have yet to arrive.
+    /// Passes `count` strings to `keep`. Returns false if some have yet to arrive.
     #[inline]
     fn take_strings<'a>(
         &mut self,
@@ -104,7 +105,7 @@ fn take_string<'a>(input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
     Ok(input.take(len + 2).map(|string| &string[..len]))
 }
 
-/// A number as Redis writes it, and in no other spelling.
+/// Parses a number as Redis does: with no plus sign, leading zero or space.
 #[inline]
 pub(crate) fn integer(text: &[u8]) -> Option<i64> {
     let (sign, digits) = match text {
@@ -120,7 +121,8 @@ pub(crate) fn integer(text: &[u8]) -> Option<i64> {
     })
 }
 
-/// Words, which may end in a part with double quotes and escapes, or with single quotes.
+/// Splits an inline command into words. A word may end in a quoted part: in double quotes with
+/// escapes, or in single quotes. `None` if the quotes are unbalanced.
 fn split_inline(mut line: &[u8]) -> Option<Args<'_>> {
     let mut args = Args::new();
     loop {

@@ -10,12 +10,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use std::{hint, mem};
 
 /// How many entries are freed at once after `FLUSHALL`.
-const SWEEP: usize = 1000;
+const FREED_AT_ONCE: usize = 1000;
 
 pub(crate) struct Store {
     entries: HashTable<Entry>,
     hasher: RandomState,
-    /// The same moment on the loop's clock, and since 1970.
+    /// When the store was made: on the loop's clock, and as the time since 1970.
     start: (Time, Duration),
     will_shrink: bool,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Entry {
     /// The key and then the value, in one allocation.
     bytes: Box<[u8]>,
     key_len: usize,
-    /// In milliseconds since 1970, with the timer that removes the entry.
+    /// The deadline in milliseconds since 1970, and the timer that removes the entry then.
     expiry: Option<Box<(i64, TimerId)>>,
 }
 
@@ -76,9 +76,9 @@ impl Store {
         self.entries.len()
     }
 
-    /// Brings the entries of `keys` into the cache. A lookup waits for memory three times over, and
-    /// in loops as short as these, the waits of all keys overlap.
-    pub(crate) fn warm_up<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
+    /// Brings the entries of `keys` into the CPU's cache. A lookup has three cache misses in a row.
+    /// These loops are so short that the CPU overlaps the misses of all keys.
+    pub(crate) fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
         let keys: SmallVec<[_; BATCH]> = keys.filter(|key| key.len() <= 256).collect();
         if keys.len() > 1 {
             let hashes: SmallVec<[_; BATCH]> =
@@ -131,7 +131,7 @@ impl Store {
         }
     }
 
-    /// False if there is no such key.
+    /// `at` is in milliseconds since 1970. Returns false if there is no such key.
     pub(crate) fn expire_at(&mut self, worker: &mut Worker<Kv>, key: &[u8], at: i64) -> bool {
         let (hash, now) = (hash_of(&self.hasher, key), self.now(worker));
         if at <= now {
@@ -179,18 +179,18 @@ impl Store {
         }
     }
 
-    /// Takes no time: the entries are freed when the worker is idle, or slowly if it never is.
+    /// Removes all keys at once. Their memory is freed when the worker is idle, or slowly if it never is.
     pub(crate) fn clear(&mut self, worker: &mut Worker<Kv>) {
-        let mut trash = mem::take(&mut self.entries).into_iter();
+        let mut removed = mem::take(&mut self.entries).into_iter();
         let how = Idle::forever()
             .pause(Duration::ZERO)
             .max_delay(Duration::from_millis(1));
         worker.idle(how, move |_, worker| {
-            trash
+            removed
                 .by_ref()
-                .take(SWEEP)
+                .take(FREED_AT_ONCE)
                 .for_each(|mut entry| entry.persist(worker));
-            if trash.len() == 0 {
+            if removed.len() == 0 {
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
@@ -203,7 +203,7 @@ fn millis_since_1970(start: (Time, Duration), worker: &Worker<Kv>) -> i64 {
     (start.1 + (worker.now() - start.0)).as_millis() as i64
 }
 
-/// Without the length that hashing a slice would add, at the cost of a round.
+/// Hashes only the bytes. `Hash` for a slice would add the length, which costs a round of SipHash.
 #[inline]
 fn hash_of(seed: &RandomState, key: &[u8]) -> u64 {
     let mut hasher = seed.build_hasher();

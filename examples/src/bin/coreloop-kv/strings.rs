@@ -28,10 +28,8 @@ pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut 
             _ => return Err(SYNTAX.into()),
         }
     }
-    let expiry = lifetime.map(|(unit, amount)| match integer(amount)? {
-        ..=0 => Err(bad_expiry(args)),
-        amount => deadline(kv.store.now(worker), amount, unit, args),
-    });
+    let expiry =
+        lifetime.map(|(unit, amount)| future_deadline(kv.store.now(worker), amount, unit, args));
     let (key, expiry) = (&args[1], expiry.transpose()?);
     if must_exist.is_some_and(|must| must != kv.store.get(worker, key).is_some()) {
         out.string_or_nil(None::<&str>);
@@ -39,6 +37,31 @@ pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut 
     }
     kv.store.set(worker, key, &args[2]);
     expiry.map(|at| kv.store.expire_at(worker, key, at));
+    out.ok();
+    Ok(())
+}
+
+// Client libraries send these two for `SET` with `NX`, `EX` or `PX`.
+
+pub(crate) fn setnx(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    let is_new = kv.store.get(worker, &args[1]).is_none();
+    if is_new {
+        kv.store.set(worker, &args[1], &args[2]);
+    }
+    out.integer(u8::from(is_new));
+    Ok(())
+}
+
+/// `UNIT` is in milliseconds.
+pub(crate) fn setex<const UNIT: i64>(
+    kv: &mut Kv,
+    worker: &mut Worker<Kv>,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    let at = future_deadline(kv.store.now(worker), &args[2], UNIT, args)?;
+    kv.store.set(worker, &args[1], &args[3]);
+    kv.store.expire_at(worker, &args[1], at);
     out.ok();
     Ok(())
 }
@@ -55,7 +78,14 @@ pub(crate) fn incrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &m
     add(kv, worker, &args[1], integer(&args[2])?).map(|sum| out.integer(sum))
 }
 
-/// The key keeps its expiry.
+pub(crate) fn decrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+    let amount = integer(&args[2])?
+        .checked_neg()
+        .ok_or("decrement would overflow")?;
+    add(kv, worker, &args[1], amount).map(|sum| out.integer(sum))
+}
+
+/// Adds `amount` to the key's number, and returns the sum. The key keeps its expiry.
 fn add(kv: &mut Kv, worker: &mut Worker<Kv>, key: &[u8], amount: i64) -> Outcome<i64> {
     let mut digits = itoa::Buffer::new();
     let Some(entry) = kv.store.get(worker, key) else {
@@ -76,14 +106,41 @@ pub(crate) fn expire<const UNIT: i64>(
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
-    if let Some(option) = args.get(3) {
-        return Err([b"Unsupported option ", excerpt(option, usize::MAX)]
-            .concat()
-            .into());
-    }
+    let [nx, xx, gt, lt] = expire_options(&args[3..])?;
     let at = deadline(kv.store.now(worker), integer(&args[2])?, UNIT, args)?;
-    out.integer(u8::from(kv.store.expire_at(worker, &args[1], at)));
+    // A key without an expiry counts as one that expires later than any other.
+    let is_allowed = match kv
+        .store
+        .get(worker, &args[1])
+        .map(|entry| entry.expires_at())
+    {
+        None => false,
+        Some(None) => !xx && !gt,
+        Some(Some(old)) => !nx && (!gt || at > old) && (!lt || at < old),
+    };
+    out.integer(u8::from(
+        is_allowed && kv.store.expire_at(worker, &args[1], at),
+    ));
     Ok(())
+}
+
+/// Whether `NX`, `XX`, `GT` and `LT` are among `options`.
+fn expire_options(options: &[Arg]) -> Outcome<[bool; 4]> {
+    let mut given = [false; 4];
+    for option in options {
+        let option = excerpt(option, usize::MAX);
+        let known = [b"nx", b"xx", b"gt", b"lt"]
+            .iter()
+            .position(|name| option.eq_ignore_ascii_case(*name));
+        given[known.ok_or_else(|| [b"Unsupported option ", option].concat())?] = true;
+    }
+    match given {
+        [true, xx, gt, lt] if xx || gt || lt => {
+            Err("NX and XX, GT or LT options at the same time are not compatible".into())
+        }
+        [_, _, true, true] => Err("GT and LT options at the same time are not compatible".into()),
+        _ => Ok(given),
+    }
 }
 
 pub(crate) fn ttl<const UNIT: i64>(
@@ -107,7 +164,7 @@ pub(crate) fn ttl<const UNIT: i64>(
     Ok(())
 }
 
-// A worker has no other worker's keys, so these three can simply try them all.
+// A worker has no other worker's keys, so these three commands can simply look up every key.
 
 pub(crate) fn del(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
     Part::counting(
@@ -168,6 +225,14 @@ pub(crate) fn flushall(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Ou
 
 pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
     Ok(request::integer(text).ok_or("value is not an integer or out of range")?)
+}
+
+/// The deadline of a value that is being set, whose lifetime must be positive.
+fn future_deadline(now: i64, amount: &[u8], unit: i64, args: &[Arg]) -> Outcome<i64> {
+    match integer(amount)? {
+        ..=0 => Err(bad_expiry(args)),
+        amount => deadline(now, amount, unit, args),
+    }
 }
 
 fn deadline(now: i64, amount: i64, unit: i64, args: &[Arg]) -> Outcome<i64> {
