@@ -1,13 +1,14 @@
 //! TLS on a listener.
 
 use crate::harness::*;
+use rustls::client::Tls12Resumption;
 use rustls::version::{TLS12, TLS13};
-use rustls::{AlertDescription, HandshakeKind};
+use rustls::{AlertDescription, ClientConfig, HandshakeKind, SupportedCipherSuite};
 use std::io::{Read, Write};
-use std::net::Shutdown;
+use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 fn start(more: &str) -> (Authority, Embedded) {
     let authority = Authority::new();
@@ -17,7 +18,11 @@ fn start(more: &str) -> (Authority, Embedded) {
 
 #[track_caller]
 fn alert(mut client: TlsClient) -> AlertDescription {
-    let error = client.read(&mut [0]).unwrap_err();
+    alert_in(&client.read(&mut [0]).unwrap_err())
+}
+
+#[track_caller]
+fn alert_in(error: &std::io::Error) -> AlertDescription {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::AlertReceived(alert)) => *alert,
         _ => panic!("no alert, but {error:?}"),
@@ -132,6 +137,86 @@ fn a_session_is_resumed_on_another_worker() {
     }
 }
 
+/// One client for each way to resume: a TLS 1.3 ticket, a TLS 1.2 ticket, and a session id.
+fn resuming_clients(authority: &Authority, name: Option<&str>) -> [Arc<ClientConfig>; 3] {
+    use Tls12Resumption::{SessionIdOnly, SessionIdOrTickets};
+    [
+        (&TLS13, SessionIdOrTickets),
+        (&TLS12, SessionIdOrTickets),
+        (&TLS12, SessionIdOnly),
+    ]
+    .map(|(version, how)| {
+        let mut config = authority.client_with(&[version], name.map(|name| (authority, name)));
+        config.resumption = config.resumption.tls12_resumption(how);
+        config.into()
+    })
+}
+
+/// Connects and makes one request. Returns the kind of handshake, or the server's alert.
+fn handshake(
+    address: SocketAddr,
+    config: &Arc<ClientConfig>,
+) -> Result<HandshakeKind, AlertDescription> {
+    let mut client = secure(Client::connect(address), config.clone(), "localhost");
+    client.conn.writer().write_all(b"echo\n").unwrap();
+    match client.read_exact(&mut [0]) {
+        Ok(()) => Ok(client.conn.handshake_kind().unwrap()),
+        Err(error) => Err(alert_in(&error)),
+    }
+}
+
+#[test]
+fn a_session_is_not_resumed_once_a_certificate_of_its_client_has_expired() {
+    use HandshakeKind::{Full, Resumed};
+    let (authority, server) = start("client_ca = '$/ca.pem'\nclient_cert = 'optional'");
+    authority.issue("lasting");
+    let lasting = [Some("lasting"), None].map(|name| resuming_clients(&authority, name));
+    let connect = |config: &_| handshake(server.address(), config);
+    for config in lasting.as_flattened() {
+        assert_eq!(connect(config), Ok(Full));
+    }
+    let expired = Expiry::after(|end| {
+        [Expiring::Leaf, Expiring::Intermediate].map(|expiring| {
+            authority.issue_until("brief", expiring, end);
+            // The third handshake uses a ticket that a resumed session was given.
+            resuming_clients(&authority, Some("brief"))
+                .map(|config| ([(); 3].map(|()| connect(&config)), config))
+        })
+    });
+    for (while_valid, config) in expired.as_flattened() {
+        assert_eq!(*while_valid, [Ok(Full), Ok(Resumed), Ok(Resumed)]);
+        assert_eq!(connect(config), Err(AlertDescription::CertificateExpired));
+    }
+    for config in lasting.as_flattened() {
+        assert_eq!(connect(config), Ok(Resumed));
+    }
+}
+
+#[test]
+fn a_session_is_not_resumed_once_a_reload_has_shut_its_client_out() {
+    let (authority, stranger) = (Authority::new(), Authority::new());
+    authority.issue("alice");
+    let optional = authority.listener("client_ca = '$/ca.pem'\nclient_cert = 'optional'");
+    let other_ca = format!("client_ca = {:?}", stranger.path("ca.pem"));
+    for (before, after, name) in [
+        (&authority.listener(""), "client_ca = '$/ca.pem'", None),
+        (&optional, "client_ca = '$/ca.pem'", None),
+        (&optional, &other_ca, Some("alice")),
+    ] {
+        let server = Program::new(PROBE).config(before).started();
+        let clients = resuming_clients(&authority, name);
+        let connect = |config| handshake(server.address(), config);
+        for config in &clients {
+            assert_eq!(connect(config), Ok(HandshakeKind::Full));
+            assert_eq!(connect(config), Ok(HandshakeKind::Resumed));
+        }
+        server.reload(&authority.listener(after));
+        for config in &clients {
+            connect(config).unwrap_err();
+        }
+    }
+}
+
 #[test]
 fn plaintext_that_waits_during_a_pause_is_delivered_on_resume() {
     let (authority, server) = start("");
@@ -189,17 +274,103 @@ fn an_end_without_close_notify_is_a_truncation() {
     assert!(server.journal().ended.is_empty());
 }
 
+/// A record of application data that no key decrypts.
+fn bad_record() -> Vec<u8> {
+    [&[23, 3, 3, 0, 32][..], &[0; 32]].concat()
+}
+
 #[test]
 fn a_forged_record_closes_the_connection() {
     let (authority, server) = start("");
     let mut client = authority.connect(server.address());
     client.ping();
-    client
-        .sock
-        .write_all(&[&[23, 3, 3, 0, 32][..], &[0; 32]].concat())
-        .unwrap();
+    client.sock.write_all(&bad_record()).unwrap();
     assert_eq!(alert(client), AlertDescription::BadRecordMac);
     assert_contains(&server.close_reason(server.opened(0)), "Tls");
+}
+
+#[test]
+fn a_bad_record_after_close_notify_closes_only_its_connection() {
+    let (authority, server) = start("");
+    let unknown_type = vec![99, 3, 3, 0, 1, 0];
+    let cases =
+        [&TLS12, &TLS13].map(|version| [(version, bad_record()), (version, unknown_type.clone())]);
+    for (n, (version, record)) in cases.as_flattened().iter().enumerate() {
+        let config = authority.client_with(&[version], None);
+        let mut client = secure(Client::connect(server.address()), config, "localhost");
+        client.say("end-output");
+        client.expect_end();
+        client.sock.write_all(record).unwrap();
+        assert_contains(&server.close_reason(server.opened(n)), "Tls");
+    }
+    authority.connect(server.address()).ping();
+}
+
+#[test]
+fn requests_that_arrive_together_with_a_bad_record_or_a_fatal_alert_are_delivered() {
+    let (authority, server) = start("");
+    let cases = [
+        ("defer\n", false, "DecryptError"),
+        ("echo unsendable\ndefer\n", false, "DecryptError"),
+        ("defer\n", true, "AlertReceived"),
+    ];
+    for (n, (requests, sends_alert, cause)) in cases.into_iter().enumerate() {
+        let mut client = authority.connect(server.address());
+        client.ping();
+        client.conn.writer().write_all(requests.as_bytes()).unwrap();
+        if sends_alert {
+            // A bad record makes the client queue a fatal alert behind its requests.
+            client.conn.read_tls(&mut &bad_record()[..]).unwrap();
+            client.conn.process_new_packets().unwrap_err();
+        }
+        let mut records = Vec::new();
+        while client.conn.wants_write() {
+            client.conn.write_tls(&mut records).unwrap();
+        }
+        if !sends_alert {
+            records.extend(bad_record());
+        }
+        client.sock.write_all(&records).unwrap();
+        let reason = server.close_reason(server.opened(n));
+        assert_contains(&reason, &format!("Tls({cause}"));
+        assert_eq!(server.journal().replies.len(), n + 1);
+    }
+}
+
+/// Makes rustls's default provider one whose TLS 1.2 keys may encrypt only `records` records.
+fn install_provider_with_limit(records: u64) {
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    for suite in &mut provider.cipher_suites {
+        if let SupportedCipherSuite::Tls12(usual) = suite {
+            let common = rustls::crypto::CipherSuiteCommon {
+                confidentiality_limit: records,
+                ..usual.common
+            };
+            *usual = Box::leak(Box::new(rustls::Tls12CipherSuite { common, ..**usual }));
+        }
+    }
+    provider.install_default().unwrap();
+}
+
+#[test]
+fn running_out_of_tls_1_2_records_is_a_tls_failure_and_no_clean_end() {
+    // The provider belongs to the whole process, so this test runs in a process of its own.
+    if env::var_os("TESTS_ALONE").is_none() {
+        let report = Program::new(env::current_exe().unwrap().to_str().unwrap())
+            .args(&["--nocapture", "running_out_of_tls_1_2_records"])
+            .env("TESTS_ALONE", "1")
+            .output("");
+        return assert_contains(&report, "1 passed");
+    }
+    install_provider_with_limit(20);
+    let (authority, server) = start("");
+    let config = authority.client_with(&[&TLS12], None);
+    let mut client = secure(Client::connect(server.address()), config, "localhost");
+    client.say(&format!("fill {MIB};close"));
+    client.read_to_end(&mut Vec::new()).unwrap_err();
+    let reason = server.close_reason(server.opened(0));
+    assert_contains(&reason, "Tls(");
+    assert_contains(&reason, "2^24 records");
 }
 
 #[test]
@@ -327,11 +498,149 @@ fn a_bad_key_or_certificate_stops_start_up_and_is_named() {
         ("localhost.pem", "absent.pem", "No such file"),
         ("ca.pem", "absent.pem", "No such file"),
         ("localhost.key", "other.key", "don't belong together"),
-        ("localhost.key", "other.pem", "no unencrypted private key"),
-        ("localhost.pem", "other.key", "no certificate"),
+        (
+            "localhost.key",
+            "other.pem",
+            "a certificate and no private key",
+        ),
+        (
+            "localhost.pem",
+            "other.key",
+            "a private key and no certificate",
+        ),
     ] {
         let error = start_error(&good.replace(file, instead));
         assert_contains(&error, instead);
         assert_contains(&error, complaint);
     }
+}
+
+/// Runs each line as a command of `openssl` in the authority's folder. `None` if it is missing.
+fn openssl(authority: &Authority, commands: &str) -> Option<()> {
+    for command in commands.lines() {
+        let mut program = outside("openssl")?.args(&Vec::from_iter(command.split_whitespace()));
+        program.command.current_dir(authority.path(""));
+        program.output("");
+    }
+    Some(())
+}
+
+/// Writes `NAME.key`, and `NAME.pem` of version 1, which has its host only as the common name.
+fn issue_version_1(authority: &Authority, name: &str, host: &str) -> Option<()> {
+    let commands = format!(
+        "req -newkey rsa:2048 -nodes -keyout {name}.key -subj /O=test/CN={host} -out {name}.csr
+         x509 -req -in {name}.csr -signkey {name}.key -out {name}.pem"
+    );
+    openssl(authority, &commands)
+}
+
+#[test]
+fn a_version_1_certificate_is_served_and_chosen_by_its_common_name() {
+    let authority = Authority::new();
+    let Some(()) = issue_version_1(&authority, "localhost", "localhost") else {
+        return;
+    };
+    issue_version_1(&authority, "other", "*.other.test");
+    let toml = authority.listener("sni = [{ cert = '$/other.pem', key = '$/other.key' }]");
+    let server = Embedded::start(&toml);
+    for (host, file, version) in [
+        ("localhost", "localhost.pem", "-tls1_2"),
+        ("localhost", "localhost.pem", "-tls1_3"),
+        ("WWW.other.test", "other.pem", "-tls1_3"),
+        ("a.b.other.test", "localhost.pem", "-tls1_3"),
+        ("other.test", "localhost.pem", "-tls1_3"),
+    ] {
+        let client = outside("openssl")
+            .unwrap()
+            .args(&["s_client", "-quiet", "-verify_return_error", version])
+            .args(&["-connect", &server.address().to_string()])
+            .args(&["-servername", host])
+            .args(&["-CAfile", authority.path(file).to_str().unwrap()]);
+        assert_eq!(client.output("echo served;close\n"), "served\n");
+    }
+    let mismatched = toml.replace("localhost.key", "other.key");
+    assert_contains(&start_error(&mismatched), "don't belong together");
+}
+
+#[test]
+fn each_refusal_of_a_certificate_or_key_names_its_cause_and_cure() {
+    let authority = Authority::new();
+    let commands = "genrsa -out rsa.key 2048
+        rsa -in rsa.key -traditional -aes128 -passout pass:secret -out locked1.key
+        pkcs8 -topk8 -in rsa.key -passout pass:secret -out locked8.key
+        pkey -in localhost.key -outform der -out der.key
+        pkey -in localhost.key -pubout -out public.key
+        genrsa -out short.key 1024
+        genpkey -algorithm ed448 -out ed448.key
+        ecparam -name secp256k1 -genkey -out k1.key
+        x509 -in localhost.pem -outform der -out der.pem
+        x509 -in localhost.pem -trustout -out trusted.pem
+        req -new -key localhost.key -subj /CN=localhost -out request.pem
+        crl2pkcs7 -nocrl -certfile localhost.pem -out bundle.p7b
+        pkcs12 -export -in localhost.pem -inkey localhost.key -passout pass: -out both.p12";
+    let Some(()) = openssl(&authority, commands) else {
+        return;
+    };
+    let read = |file| fs::read_to_string(authority.path(file)).unwrap();
+    let (cert, key) = (read("localhost.pem"), read("localhost.key"));
+    for (file, text) in [
+        ("empty", String::new()),
+        ("cut.pem", cert[..200].into()),
+        ("garbled.pem", cert.replacen("MII", "M!I", 1)),
+        ("false.pem", key.replace("PRIVATE KEY", "CERTIFICATE")),
+        ("ssh.key", key.replace("PRIVATE", "OPENSSH PRIVATE")),
+        ("reversed.pem", read("ca.pem") + &cert),
+    ] {
+        fs::write(authority.path(file), text).unwrap();
+    }
+    let good = authority.listener("client_ca = '$/ca.pem'");
+    #[rustfmt::skip]
+    let cases = [
+        ("localhost.key", "locked1.key", "encrypted", "openssl pkey"),
+        ("localhost.key", "locked8.key", "encrypted", "openssl pkey"),
+        ("localhost.key", "der.key", "DER", "openssl pkey -inform der"),
+        ("localhost.key", "both.p12", "PKCS#12", "openssl pkcs12"),
+        ("localhost.key", "public.key", "public key", "private key"),
+        ("localhost.key", "ssh.key", "OpenSSH", "ssh-keygen"),
+        ("localhost.key", "short.key", "not supported", "2048"),
+        ("localhost.key", "ed448.key", "not supported", "Ed25519"),
+        ("localhost.key", "k1.key", "not supported", "P-256"),
+        ("localhost.key", "rsa.key", "don't belong together", "issued for"),
+        ("localhost.key", "ca.pem", "no private key", "swapped"),
+        ("localhost.key", "empty", "is empty", "BEGIN PRIVATE KEY"),
+        ("localhost.pem", "rsa.key", "no certificate", "swapped"),
+        ("localhost.pem", "der.pem", "DER", "openssl x509 -inform der"),
+        ("localhost.pem", "trusted.pem", "trust settings", "openssl x509"),
+        ("localhost.pem", "request.pem", "request", "issued"),
+        ("localhost.pem", "bundle.p7b", "PKCS#7", "openssl pkcs7"),
+        ("localhost.pem", "cut.pem", "cut short", "copy"),
+        ("localhost.pem", "garbled.pem", "damaged", "copy"),
+        ("localhost.pem", "false.pem", "damaged", "copy"),
+        ("localhost.pem", "reversed.pem", "certificate 2", "first"),
+        ("ca.pem", "der.pem", "DER", "openssl x509 -inform der"),
+        ("ca.pem", "false.pem", "damaged", "copy"),
+    ];
+    for (file, instead, cause, cure) in cases {
+        let error = start_error(&good.replace(file, instead));
+        for part in [instead, cause, cure] {
+            assert_contains(&error, part);
+        }
+    }
+}
+
+#[test]
+fn a_peer_certificate_that_cannot_be_verified_is_refused_with_its_cause_and_cure() {
+    let authority = Authority::new();
+    let commands = "req -x509 -newkey rsa:2048 -nodes -keyout localhost.key -subj /CN=localhost \
+        -addext basicConstraints=critical,CA:true -out localhost.pem";
+    let Some(()) = openssl(&authority, commands) else {
+        return;
+    };
+    let (server, peer) = (
+        Embedded::start(""),
+        Embedded::start(&authority.listener("")),
+    );
+    let plain: coreloop::Endpoint = peer.address().to_string().parse().unwrap();
+    let endpoint = plain.tls(&authority.outbound()).unwrap();
+    assert_contains(&server.close_reason(server.dial(&endpoint, "")), "CA:FALSE");
 }
