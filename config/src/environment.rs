@@ -1,14 +1,16 @@
-//! From `CORELOOP_*` variables to keys and values.
+//! From `CORELOOP_*` variables and `RUST_LOG` to keys and values.
 
 use std::ffi::OsString;
 
 use crate::error::{Error, Place, clip};
-use crate::keys::{APP, KEYS, Key};
+use crate::keys::{APP, KEYS, Key, LOG_LEVEL};
 use crate::spelling::nearest;
 use crate::tree::Node;
+use crate::value::{Kind, LogLevels};
 
 const PREFIX: &str = "CORELOOP_";
 const SEPARATOR: &str = "__";
+const RUST_LOG: &str = "RUST_LOG";
 
 /// What one variable asks for.
 pub(crate) enum Variable {
@@ -30,6 +32,19 @@ pub(crate) fn read(
         .collect();
     ours.sort();
     ours.iter().map(|(name, value)| one(name, value)).collect()
+}
+
+/// `RUST_LOG` as a value of `log.level`, if the variable is set.
+///
+/// The error is the text of a warning: the variable may be meant for another program.
+pub(crate) fn rust_log() -> Option<Result<Node, String>> {
+    let value = std::env::var_os(RUST_LOG).filter(|value| !value.is_empty())?;
+    let place = Place::Variable(RUST_LOG.into());
+    let node = Node::new(place, LOG_LEVEL, &*value.to_string_lossy());
+    Some(match LogLevels::RustLog.parse(&node) {
+        Ok(levels) => Ok(node.with(LogLevels::Setting.print(&levels))),
+        Err(error) => Err(format!("{error} (the variable is ignored)")),
+    })
 }
 
 /// The variable that sets a dotted key.
@@ -63,6 +78,6 @@ fn intended(path: &str) -> Option<String> {
     }
     let paths: Vec<_> = KEYS.iter().map(|key| key.path).collect();
     // Other programs take a level from a variable of this name.
-    let path = if path == "log" { "log.level" } else { path };
+    let path = if path == "log" { LOG_LEVEL } else { path };
     nearest(path, &paths).map(str::to_owned)
 }

@@ -12,7 +12,7 @@ pub struct Error(String);
 
 impl Error {
     /// Adds one more cure to the message.
-    pub(crate) fn and(self, cure: &'static str) -> Self {
+    pub(crate) fn and(self, cure: impl Display) -> Self {
         Self(format!("{self}; {cure}"))
     }
 }

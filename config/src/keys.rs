@@ -5,54 +5,63 @@ use crate::error::Error;
 use crate::settings::Config;
 use crate::tree::{Node, Value, join};
 use crate::value::{
-    Auto, Count, CountUpTo, Delay, Kind, Listeners, LogFile, Off, Pinning, Rate, Size,
+    Auto, Count, CountUpTo, Delay, Kind, Listeners, LogFile, LogLevels, Off, Pinning, Rate, Size,
     StreamAddress, ThreadCount, Timeout, Word,
 };
 
 /// The table of the user's own settings.
 pub(crate) const APP: &str = "app";
 
-macro_rules! keys {
-    ($($name:ident $(. $inner:ident)?: $kind:expr,)*) => {
-        &[$(Key {
+pub(crate) const LOG_LEVEL: &str = "log.level";
+
+macro_rules! key {
+    ($name:ident $(. $inner:ident)?: $kind:expr) => {
+        Key {
             path: concat!(stringify!($name) $(, ".", stringify!($inner))?),
             set: |config, node| $kind.update(&mut config.$name $(.$inner)?, node),
             get: |config| $kind.print(&config.$name $(.$inner)?),
-        }),*]
+        }
     };
 }
 
 /// Each key is named after its field of [`Config`], and printed in this order.
-pub(crate) const KEYS: &[Key] = keys! {
-    threads: ThreadCount,
-    pin: Pinning,
-    dispatch: Word,
-    listen: Listeners,
-    limits.max_connections: Auto(Count),
-    limits.max_frame: Size,
-    limits.write_high_water: Size,
-    limits.max_write_buffer: Size,
-    limits.max_buffered: Auto(Size),
-    limits.max_pending: Count,
-    limits.max_connections_per_ip: Off(Count),
-    limits.read_rate: Off(Rate),
-    limits.write_rate: Off(Rate),
-    limits.blocking_threads: CountUpTo(4096),
-    timeouts.idle: Off(Timeout),
-    timeouts.frame: Off(Timeout),
-    timeouts.write: Off(Timeout),
-    timeouts.handshake: Off(Timeout),
-    timeouts.connect: Off(Timeout),
-    timeouts.stall: Off(Timeout),
-    timeouts.upgrade: Off(Timeout),
-    timeouts.drain: Off(Delay),
-    log.level: Word,
-    log.file: LogFile,
-    log.format: Word,
-    log.max_delay: Delay,
-    log.overflow: Word,
-    admin.address: Off(StreamAddress),
-};
+pub(crate) const KEYS: &[Key] = &[
+    key!(threads: ThreadCount),
+    key!(pin: Pinning),
+    key!(dispatch: Word),
+    key!(listen: Listeners),
+    key!(limits.max_connections: Auto(Count)),
+    key!(limits.max_frame: Size),
+    key!(limits.write_high_water: Size),
+    key!(limits.max_write_buffer: Size),
+    key!(limits.max_buffered: Auto(Size)),
+    key!(limits.max_pending: Count),
+    key!(limits.max_connections_per_ip: Off(Count)),
+    key!(limits.read_rate: Off(Rate)),
+    key!(limits.write_rate: Off(Rate)),
+    key!(limits.blocking_threads: CountUpTo(4096)),
+    key!(timeouts.idle: Off(Timeout)),
+    key!(timeouts.frame: Off(Timeout)),
+    key!(timeouts.write: Off(Timeout)),
+    key!(timeouts.handshake: Off(Timeout)),
+    key!(timeouts.connect: Off(Timeout)),
+    key!(timeouts.stall: Off(Timeout)),
+    key!(timeouts.upgrade: Off(Timeout)),
+    key!(timeouts.drain: Off(Delay)),
+    Key {
+        path: LOG_LEVEL,
+        set: |Config { log, .. }, node| {
+            (log.level, log.targets) = LogLevels::Setting.parse(node)?;
+            Ok(())
+        },
+        get: |Config { log, .. }| LogLevels::Setting.print(&(log.level, log.targets.clone())),
+    },
+    key!(log.file: LogFile),
+    key!(log.format: Word),
+    key!(log.max_delay: Delay),
+    key!(log.overflow: Word),
+    key!(admin.address: Off(StreamAddress)),
+];
 
 pub(crate) struct Key {
     /// The dotted key, such as `log.level`.

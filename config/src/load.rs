@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::conform::conform;
 use crate::environment::{self, Variable};
 use crate::error::{Error, Place};
-use crate::keys::{self, APP, KEYS, Key};
+use crate::keys::{self, APP, KEYS, Key, LOG_LEVEL};
 use crate::settings::Config;
 use crate::source::{Recipe, Source};
 use crate::tree::{Node, Value};
@@ -17,6 +17,7 @@ use crate::{app, file};
 
 impl Config {
     /// Loads the TOML file at `path` over the defaults, and `CORELOOP_*` variables over that.
+    /// `RUST_LOG` applies if neither sets `log.level`.
     ///
     /// # Errors
     ///
@@ -123,7 +124,20 @@ impl Layers {
                 Variable::Unknown(warning) => layers.config.warnings.0.push(warning),
             }
         }
+        layers.fall_back_to_rust_log()?;
         Ok(layers)
+    }
+
+    fn fall_back_to_rust_log(&mut self) -> Result<(), Error> {
+        if self.history.iter().any(|&(key, _)| key == LOG_LEVEL) {
+            return Ok(());
+        }
+        match environment::rust_log() {
+            Some(Ok(node)) => self.set(Key::find(LOG_LEVEL).expect("a key"), &node)?,
+            Some(Err(warning)) => self.config.warnings.0.push(warning),
+            None => {}
+        }
+        Ok(())
     }
 
     pub(crate) fn set(&mut self, key: &Key, node: &Node) -> Result<(), Error> {

@@ -308,8 +308,11 @@ pub struct Admin {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Log {
-    /// The least severe level that is written.
+    /// The least severe level that is written, except for the `targets`.
     pub level: Level,
+    /// Targets with a level of their own, such as `mycrate` or `mycrate::db`. They are written
+    /// within `log.level`: `"info,mycrate=debug"`.
+    pub targets: Vec<(String, Level)>,
     /// The file to append to. `None` is standard error.
     pub file: Option<PathBuf>,
     /// The form of each line.
@@ -324,6 +327,7 @@ impl Default for Log {
     fn default() -> Self {
         Self {
             level: Level::default(),
+            targets: Vec::new(),
             file: None,
             format: Format::default(),
             max_delay: Duration::from_millis(100),

@@ -266,3 +266,55 @@ mod flags {
         assert_has(&run("app.token = 'x'", &variables), &[&wanted]);
     }
 }
+
+#[test]
+fn rust_log_applies_where_no_layer_sets_the_level() {
+    for (value, level) in [
+        ("debug", "debug"),
+        ("WARN,kv::store=trace,", "warn,kv::store=trace"),
+        ("kv=debug", "info,kv=debug"),
+        ("error,kv", "error,kv=trace"),
+        ("", "info"),
+    ] {
+        let output = run("log.format = 'json'", &[("RUST_LOG", value)]);
+        assert_has(&output, &[&format!("level = {level:?}\n")]);
+        assert!(!output.contains("RUST_LOG"), "{output}");
+    }
+}
+
+#[test]
+fn a_level_from_any_layer_overrides_rust_log() {
+    for rust_log in ["trace,kv=off", "kv=loud"] {
+        let rust_log = ("RUST_LOG", rust_log);
+        for output in [
+            run("log.level = 'info'", &[rust_log]),
+            run("", &[rust_log, ("CORELOOP_LOG__LEVEL", "info")]),
+        ] {
+            assert_has(&output, &["level = \"info\"\n"]);
+            assert!(!output.contains("RUST_LOG"), "{output}");
+        }
+    }
+}
+
+#[test]
+fn a_rust_log_that_is_not_understood_is_only_a_warning() {
+    let values: [&[u8]; 6] = [
+        b"debug,kv=loud",
+        b"kv[request{id=1}]=debug",
+        b"debug/pattern",
+        b"degub",
+        b",",
+        b"\xff",
+    ];
+    for value in values {
+        let output = run("", &[("RUST_LOG", OsStr::from_bytes(value))]);
+        assert_has(&output, &["level = \"info\"\n", "\nRUST_LOG: ", "ignored"]);
+    }
+}
+
+#[test]
+fn a_variable_replaces_the_levels_of_the_files_targets() {
+    let variables = [("CORELOOP_LOG__LEVEL", "error,b=debug")];
+    let output = run("log.level = 'warn,a=trace'", &variables);
+    assert_has(&output, &["level = \"error,b=debug\"\n"]);
+}

@@ -33,8 +33,10 @@ impl File {
 #[test]
 fn changed_keys_follow_the_file_and_removed_ones_return_to_their_defaults() {
     let (file, config) = File::load("threads = 2\n[timeouts]\nidle = '1s'");
-    file.write("threads = 3");
-    assert_eq!(config.reload().unwrap(), "threads = 3".parse().unwrap());
+    // The level keeps out a `RUST_LOG` that the tests may run under.
+    let text = "threads = 3\nlog.level = 'warn'";
+    file.write(text);
+    assert_eq!(config.reload().unwrap(), text.parse().unwrap());
 }
 
 #[test]
