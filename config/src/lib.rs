@@ -31,6 +31,7 @@ mod file;
 mod flags;
 mod keys;
 mod load;
+mod load_hook;
 mod print;
 mod settings;
 mod source;
@@ -42,6 +43,7 @@ mod value;
 pub use error::Error;
 #[cfg(feature = "clap")]
 pub use flags::Flags;
+pub use load_hook::set_load_hook;
 pub use settings::{
     Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, Log, Overflow,
     Pin, Threads, Timeouts, Tls,

@@ -68,6 +68,7 @@ impl Recipe {
                 .collect(),
             layers.app.clone(),
         );
+        crate::load_hook::call(&config);
         Ok((config, app, layers.app))
     }
 
