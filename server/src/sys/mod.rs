@@ -2,12 +2,14 @@
 #![allow(unsafe_code)]
 
 mod datagrams;
+mod hooks;
 mod inheritance;
 mod signals;
 
 pub(crate) use datagrams::{
     BATCH, Ends, Inbox, Outgoing, can_segment, report_destinations, send_datagrams,
 };
+pub(crate) use hooks::{count_signal, has_default_action, on_abort_in_panic, run_before_main};
 pub(crate) use inheritance::{inherit, pass_on};
 pub(crate) use signals::{block_signals, without_sigpipe};
 
