@@ -50,7 +50,7 @@ pub use net::listener_id::ListenerId;
 pub use net::tls::ClientTls;
 pub use net::tls_info::TlsInfo;
 pub use net::udp::UdpPeer;
-pub use observe::log::LogLayer;
+pub use observe::log::{LogLayer, install_log};
 pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;

@@ -2,17 +2,15 @@
 
 use crate::harness::*;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
-use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
+use std::fs;
 use std::time::Instant;
-use std::{fs, thread};
 
 const FILE: &str = "threads = 1\nlog.file = 'server.log'\n";
 /// Longer than a test waits, so the writer never comes to fetch a line.
 const UNHURRIED: &str = "threads = 1\nlog.file = 'server.log'\nlog.max_delay = '60s'\n";
 
-/// The numbers of the lines that the command `log` made. A torn one fails the test.
-fn numbers(log: &str) -> Vec<usize> {
+/// The numbers of the lines that the command `log` made. A torn line fails the test.
+pub(crate) fn numbers(log: &str) -> Vec<usize> {
     let lines = log.lines().filter(|line| line.contains(" numbered "));
     lines
         .map(|line| {
@@ -60,6 +58,7 @@ fn a_warning_does_not_wait_for_an_idle_moment() {
 
 #[test]
 fn steady_traffic_is_logged_in_batches() {
+    let start = Instant::now();
     let server = Process::probe(FILE);
     let mut client = server.connect();
     client.order("tick 50");
@@ -71,7 +70,16 @@ fn steady_traffic_is_logged_in_batches() {
         .iter()
         .find(|(name, _)| name == "log-writer")
     {
-        Some((_, writes)) => assert!(writes.parse::<usize>().unwrap() < 1500, "{writes} writes"),
+        Some((_, writes)) => {
+            // The worker hands over at most every 10 ms, and the writer fetches at most every
+            // 75 ms. A busy machine only raises the limit.
+            let elapsed = start.elapsed().as_millis();
+            let limit = elapsed / 10 + elapsed / 75 + 5;
+            assert!(
+                writes.parse::<u128>().unwrap() <= limit,
+                "{writes} writes in {elapsed} ms"
+            );
+        }
         None => skip("counting writes", "the kernel does not count them"),
     }
 }
@@ -97,62 +105,15 @@ fn every_line_is_written_however_the_program_ends() {
     }
 }
 
-/// A server that logs to a pipe, and that pipe after the start-up line.
-fn piped(toml: &str) -> (Process, impl Read + Send + use<>) {
-    let mut program = Program::new(PROBE).listening(toml);
-    program.command.stderr(Stdio::piped());
-    let mut server = program.spawn();
-    let (mut pipe, mut line) = (
-        BufReader::new(server.child.stderr.take().unwrap()),
-        String::new(),
-    );
-    pipe.read_line(&mut line).unwrap();
-    assert!(server.learn_address(&line), "{line}");
-    (server, pipe)
-}
-
-#[test]
-fn a_pipe_that_nobody_reads_stops_no_client_and_drops_are_counted() {
-    let (mut server, pipe) = piped("threads = 1");
-    let mut client = server.connect();
-    (0..24).for_each(|_| client.order("log 100 30000"));
-    server.connect().ping();
-    drop(client);
-    let reader = thread::spawn(|| std::io::read_to_string(pipe).unwrap());
-    server.terminate();
-    let log = reader.join().unwrap();
-    let counts = log
-        .lines()
-        .filter_map(|line| line.rsplit_once(" dropped=")?.1.parse::<usize>().ok());
-    let (written, dropped) = (numbers(&log), counts.sum::<usize>());
-    assert!(dropped > 0 && written.is_sorted());
-    // Beside the numbered lines, there are "shutting down" and "stopped".
-    let others = ["shutting down", ": stopped"]
-        .iter()
-        .filter(|line| log.contains(**line))
-        .count();
-    assert_eq!(written.len() + others + dropped, 2402);
-}
-
-#[test]
-fn a_stuck_or_broken_pipe_does_not_prevent_the_exit() {
-    for broken in [false, true] {
-        let (mut server, pipe) = piped("threads = 1");
-        let _unread = (!broken).then_some(pipe);
-        server.connect().order("log 100 3000");
-        server.terminate();
-    }
-}
-
 #[test]
 fn rotation_loses_and_tears_no_line() {
     let mut server = Process::probe(FILE);
     let mut client = server.connect();
-    for old in ["1.log", "2.log"] {
+    for (old, signal) in [("1.log", Signal::HUP), ("2.log", Signal::USR1)] {
         client.order("log 500");
         fs::rename(server.path("server.log"), server.path(old)).unwrap();
         client.say("log 500");
-        server.signal(Signal::HUP);
+        server.signal(signal);
         wait_until("the new file", || server.path("server.log").exists());
     }
     client.order("log 500");
@@ -185,15 +146,35 @@ fn logging_resumes_when_a_full_disk_has_room_again() {
 }
 
 #[test]
-fn a_closed_pipe_does_not_delay_the_exit() {
-    // A flush would wait two seconds for it every time. A busy machine is not that slow so often.
-    let is_prompt = |_| {
-        let (mut server, pipe) = piped("threads = 1");
-        drop(pipe);
-        server.connect().order("log 10");
-        let start = Instant::now();
-        server.terminate();
-        start.elapsed() < millis(1900)
-    };
-    assert!((0..5).any(is_prompt));
+fn a_file_loses_no_line_of_a_burst_that_exceeds_the_queue() {
+    let mut server = Process::probe(FILE);
+    server.connect().order("log 3000 30000");
+    assert_complete(&server.terminate(), 3000);
+}
+
+#[test]
+fn after_run_only_the_signal_to_reopen_is_harmless() {
+    for (signal, code) in [
+        (Signal::USR1, Some(0)),
+        (Signal::USR2, None),
+        (Signal::TERM, None),
+    ] {
+        let mut server = Program::probe("outlives-run").serve(FILE);
+        server.signal(Signal::TERM);
+        server.await_output("run has returned");
+        server.signal(signal);
+        server.child.stdin = None;
+        assert_eq!(server.exit_code(), code, "{signal:?}");
+    }
+}
+
+#[test]
+fn a_signal_that_was_ignored_before_run_is_ignored_after_it() {
+    let program = Program::after_script("trap '' HUP", PROBE).env("PROBE", "outlives-run");
+    let mut server = program.serve(FILE);
+    server.signal(Signal::TERM);
+    server.await_output("run has returned");
+    server.signal(Signal::HUP);
+    server.child.stdin = None;
+    assert_eq!(server.exit_code(), Some(0));
 }

@@ -19,6 +19,8 @@ mod kv;
 mod kv_against_redis;
 mod log_delivery;
 mod log_format;
+mod log_overflow;
+mod log_sources;
 mod metrics;
 mod moving;
 mod outbound;

@@ -173,3 +173,18 @@ fn a_panic_in_a_drop_during_a_panic_leaves_the_log_and_both_messages() {
     assert_contains(&log, "told to panic");
     assert_contains(&log, "the drop panics");
 }
+
+#[test]
+fn panics_that_a_service_catches_itself_are_not_reported() {
+    let mut server = Program::probe("catches-panics").serve("threads = 1");
+    assert!(!server.terminate().contains("caught by the service"));
+}
+
+#[test]
+fn sigabrt_still_kills_a_server_that_has_survived_a_panic() {
+    let mut server = Program::after_script("ulimit -c 0", PROBE).serve("");
+    server.connect().say("panic");
+    server.await_log("told to panic");
+    server.signal(Signal::ABORT);
+    assert_eq!(server.exit_code(), None);
+}

@@ -1,30 +1,39 @@
 //! Catching panics, and keeping their reports off the loop's thread.
 
 use crate::observe::log;
+use crate::sys;
 use std::any::Any;
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe, PanicHookInfo};
 use std::sync::Once;
+use std::time::Duration;
 use tracing::error;
 
-/// Where a panic began, which only the hook can know.
-struct Origin {
+/// The most panics that lead to one abort: the first, one in a `Drop` while the first unwinds, and
+/// the one with which Rust gives up.
+const KEPT_REPORTS: usize = 3;
+/// How long a panic or an abort waits for a slow log.
+const FLUSH_LIMIT: Duration = Duration::from_secs(1);
+
+/// What only the panic hook can know about a panic.
+struct Details {
     location: String,
     backtrace: Backtrace,
-    /// For when it is never caught: its own words, and those of a panic that it interrupted.
-    report: String,
-    earlier: Option<String>,
+    /// The location and message of this panic, after those of the panics that it interrupted.
+    /// They are logged if the process aborts.
+    reports: Vec<String>,
 }
 
 thread_local! {
     static IS_WORKER: Cell<bool> = const { Cell::new(false) };
-    static ORIGIN: RefCell<Option<Box<Origin>>> = const { RefCell::new(None) };
+    /// The details of this thread's latest panic, until [`catch`] takes them.
+    static UNCAUGHT: RefCell<Option<Box<Details>>> = const { RefCell::new(None) };
 }
 
 pub(crate) struct Panic {
     payload: Box<dyn Any + Send>,
-    origin: Option<Box<Origin>>,
+    details: Option<Box<Details>>,
 }
 
 impl Panic {
@@ -36,12 +45,14 @@ impl Panic {
     }
 
     pub(crate) fn location(&self) -> Option<&str> {
-        self.origin.as_ref().map(|origin| origin.location.as_str())
+        self.details
+            .as_ref()
+            .map(|details| details.location.as_str())
     }
 
     /// Present if `RUST_BACKTRACE` asks for it.
     pub(crate) fn backtrace(&self) -> Option<&Backtrace> {
-        Some(&self.origin.as_ref()?.backtrace)
+        Some(&self.details.as_ref()?.backtrace)
             .filter(|trace| trace.status() == BacktraceStatus::Captured)
     }
 
@@ -56,17 +67,18 @@ impl Panic {
 
     /// Unwinds on, to the next [`catch`].
     pub(crate) fn resume(self) -> ! {
-        ORIGIN.set(self.origin);
+        UNCAUGHT.set(self.details);
         panic::resume_unwind(self.payload)
     }
 }
 
-/// The toolkit's own state is whole whenever user code runs; the service's is `on_panic`'s concern.
+/// Runs `f`, and catches its panic. The toolkit's own state is consistent whenever user code runs,
+/// and `on_panic` answers for the service's.
 #[inline]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Panic> {
     panic::catch_unwind(AssertUnwindSafe(f)).map_err(|payload| Panic {
         payload,
-        origin: ORIGIN.take(),
+        details: UNCAUGHT.take(),
     })
 }
 
@@ -77,41 +89,52 @@ pub(crate) fn mark_worker() {
 
 /// The standard hook writes to standard error at once, which would let a client that can cause a
 /// panic block a loop and flood the log. So a worker's panic goes to the log instead.
-/// Any other may be the end of the process, so the log is flushed.
+/// Any other panic goes to the previous hook, after the lines that were logged before it.
 pub(crate) fn install_hook() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
-        let others = panic::take_hook();
-        panic::set_hook(Box::new(move |info| match info.location() {
-            Some(location) if IS_WORKER.get() && can_unwind(info) => {
-                let origin = Origin {
-                    location: location.to_string(),
-                    backtrace: Backtrace::capture(),
-                    report: info.to_string(),
-                    earlier: take_origin().map(|earlier| earlier.report),
-                };
-                let _ = ORIGIN.try_with(|slot| slot.replace(Some(Box::new(origin))));
-            }
-            _ => {
-                let unreported = take_origin()
-                    .into_iter()
-                    .flat_map(|origin| [origin.earlier, Some(origin.report)]);
-                unreported
-                    .flatten()
-                    .for_each(|report| error!(report, "a panic before the last"));
-                log::flush_all();
-                others(info);
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            // Stable Rust does not tell a hook whether the panic will unwind or abort.
+            sys::on_abort_in_panic(report_abort);
+            if !(IS_WORKER.get() && record(info)) {
+                log::flush_all_within(FLUSH_LIMIT);
+                previous(info);
             }
         }));
     });
 }
 
-fn take_origin() -> Option<Box<Origin>> {
-    ORIGIN.try_with(RefCell::take).ok()?
+/// Keeps the details for [`catch`]. False if the thread is ending and has no place for them.
+fn record(info: &PanicHookInfo) -> bool {
+    let mut reports = take_uncaught().map_or_else(Vec::new, |earlier| earlier.reports);
+    if reports.len() == KEPT_REPORTS {
+        reports.remove(0);
+    }
+    reports.push(info.to_string());
+    let details = Box::new(Details {
+        location: info.location().map(ToString::to_string).unwrap_or_default(),
+        backtrace: Backtrace::capture(),
+        reports,
+    });
+    UNCAUGHT
+        .try_with(|slot| slot.replace(Some(details)))
+        .is_ok()
 }
 
-/// False if the process is about to abort, as after a panic in a `Drop` during another.
-/// Stable Rust says so only here.
-fn can_unwind(info: &PanicHookInfo) -> bool {
-    !format!("{info:?}").contains("can_unwind: false")
+/// Logs the panics that [`catch`] will never see, and writes the log, as an abort runs no `atexit`.
+fn report_abort() {
+    if let Some(details) = take_uncaught() {
+        for report in &details.reports {
+            error!(report, "a panic before the process aborted");
+        }
+        if details.backtrace.status() == BacktraceStatus::Captured {
+            error!(backtrace = %details.backtrace, "the process aborts");
+        }
+    }
+    log::finish_all(FLUSH_LIMIT);
+}
+
+fn take_uncaught() -> Option<Box<Details>> {
+    UNCAUGHT.try_with(RefCell::take).ok()?
 }

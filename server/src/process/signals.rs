@@ -1,29 +1,39 @@
 //! Signals, as a descriptor that the dispatcher can watch.
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use crate::observe::log;
+use crate::sys;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
 
-/// A handler cannot be taken away again. While this is set, it acts as if it were not there, so
-/// that a program can still be stopped after its server has returned.
-static RELEASED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
-    let released = Arc::new(AtomicBool::new(false));
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, released.clone())
-            .expect("these have a default");
+/// Set while no server runs. A handler cannot be removed again, so ours then take the default
+/// action themselves.
+static RELEASED: AtomicBool = AtomicBool::new(true);
+
+/// The handlers that last as long as the process.
+static PERMANENT_HANDLERS: LazyLock<io::Result<()>> = LazyLock::new(|| {
+    // SIGUSR1 stays harmless, because the log and its rotation outlast the server.
+    for signal in [SIGTERM, SIGINT, SIGHUP, SIGUSR2] {
+        if sys::has_default_action(signal) {
+            register_conditional_default(signal, &RELEASED)?;
+        }
     }
-    released
+    sys::count_signal(SIGTERM, &log::STOP_SIGNALS)?;
+    sys::count_signal(SIGINT, &log::STOP_SIGNALS)
 });
 
 #[derive(PartialEq)]
 pub(crate) enum Signal {
     Stop,
     Reload,
+    /// Open the log file again.
+    Reopen,
     Upgrade,
 }
 
@@ -32,8 +42,10 @@ pub(crate) struct Signals(SignalDelivery<UnixStream, SignalOnly>);
 impl Signals {
     pub(crate) fn catch() -> io::Result<Self> {
         let (read, write) = UnixStream::pair()?;
-        let delivery =
-            SignalDelivery::with_pipe(read, write, SignalOnly, [SIGTERM, SIGINT, SIGHUP, SIGUSR2])?;
+        PERMANENT_HANDLERS.as_ref().map_err(io::Error::other)?;
+        let caught = [SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2];
+        let delivery = SignalDelivery::with_pipe(read, write, SignalOnly, caught)?;
+        log::STOP_SIGNALS.store(0, Ordering::SeqCst);
         RELEASED.store(false, Ordering::SeqCst);
         Ok(Self(delivery))
     }
@@ -43,6 +55,7 @@ impl Signals {
             .pending()
             .map(|signal| match signal {
                 SIGHUP => Signal::Reload,
+                SIGUSR1 => Signal::Reopen,
                 SIGUSR2 => Signal::Upgrade,
                 _ => Signal::Stop,
             })
@@ -56,11 +69,11 @@ impl AsFd for Signals {
     }
 }
 
-/// Dropping it lets SIGTERM and SIGINT end the process again. Until then, those that nobody
-/// reads are ignored.
-pub(crate) struct Release;
+/// Dropping this guard lets signals end the process again, if they would have before the server
+/// caught them. Until then, a signal that nobody reads is only counted.
+pub(crate) struct ReleaseGuard;
 
-impl Drop for Release {
+impl Drop for ReleaseGuard {
     fn drop(&mut self) {
         RELEASED.store(true, Ordering::SeqCst);
     }

@@ -1,3 +1,5 @@
+//! The ways to start a server.
+
 use crate::conn::{Input, Stream};
 use crate::error::{Error, Result};
 use crate::listen::Inherited;
@@ -13,6 +15,7 @@ use crate::worker::{Service, Stateless, Worker};
 use coreloop_config::Config;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A server that has not started yet.
 ///
@@ -30,11 +33,14 @@ impl Server {
     }
 
     /// Serves until SIGTERM or SIGINT, and then shuts down gracefully. A second signal skips the
-    /// wait. SIGHUP reloads the settings, and SIGUSR2 hands over to the program now on disk.
+    /// wait. SIGHUP reloads the settings, SIGUSR1 reopens the log, and SIGUSR2 hands over to the
+    /// program now on disk. Once `run` has returned, SIGUSR1 is ignored, and the others act as they
+    /// did before.
     ///
     /// This takes charge of the process. Unless `tracing` has a subscriber, it installs the
-    /// [`LogLayer`](crate::LogLayer). It also sends workers' panics to the log in place of standard
-    /// error, raises the soft open-file limit to the hard one, and talks to systemd if that asks.
+    /// [`LogLayer`](crate::LogLayer), which also gets the records of the `log` crate. It sends
+    /// workers' panics to the log in place of standard error, raises the soft open-file limit to
+    /// the hard one, and talks to systemd if that asks.
     pub fn run<S: Service>(
         self,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
@@ -42,14 +48,16 @@ impl Server {
         let (predecessor, sockets) = Predecessor::find()
             .map_err(io::Error::other)
             .map_err(Error::cannot("take over from the old process"))?;
-        let _once_the_log_is_written = signals::Release;
+        // Signals stay caught until the log is written.
+        let _signals = signals::ReleaseGuard;
         let result = self
             .take_over(predecessor.clone(), sockets)
             .and_then(|launch| launch.run(make, || ()));
         if let (Err(error), Some(predecessor)) = (&result, predecessor) {
             let _ = predecessor.tell(&error.to_string());
         }
-        log::flush_all();
+        log::finish_all(Duration::MAX);
+        log::cancel_exit();
         result
     }
 
@@ -59,6 +67,7 @@ impl Server {
         sockets: Vec<Inherited>,
     ) -> Result<Launch<S>, Error> {
         self.config.validate()?;
+        log::set_exit_limit(self.config.timeouts.drain);
         let log = log::install_unless_subscribed(&self.config.log)?;
         panics::install_hook();
         if let Err(error) = sys::raise_open_file_limit() {
@@ -92,12 +101,14 @@ impl Server {
     ///
     /// This touches nothing that the process shares, which suits tests and embedding: signals,
     /// the panic hook, the open-file limit and the subscriber are yours. So the `[log]` settings
-    /// apply only if you pass them to a [`LogLayer`](crate::LogLayer).
+    /// apply to the server only if you pass them to [`install_log`](crate::install_log) or a
+    /// [`LogLayer`](crate::LogLayer).
     pub fn start<S: Service>(
         self,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<Running<S>, Error> {
         self.config.validate()?;
+        log::end_early_log();
         Running::start(
             Launch::prepare(self.config, Environment::real(), None)?,
             make,

@@ -9,14 +9,14 @@ pub(super) enum Place {
     Message,
     /// Between quotes, in either format.
     Quoted,
-    /// After `key=` in a text line. It gets quotes unless it is one plain word.
+    /// After `key=` in a text line. The text gets quotes unless it is one plain word.
     Bare,
 }
 
 /// Appends `text` in a form that is safe for its place. Escapes are JSON's.
 #[inline(always)]
 pub(super) fn push_escaped(line: &mut Vec<u8>, text: &str, place: Place) {
-    if may_need_care(text.as_bytes(), place) {
+    if may_need_escaping(text.as_bytes(), place) {
         rewrite(line, text, place);
     } else {
         line.extend_from_slice(text.as_bytes());
@@ -26,7 +26,7 @@ pub(super) fn push_escaped(line: &mut Vec<u8>, text: &str, place: Place) {
 /// The same for text that is already there: `line[start..]`.
 #[inline(always)]
 pub(super) fn escape_from(line: &mut Vec<u8>, start: usize, place: Place) {
-    if may_need_care(&line[start..], place) {
+    if may_need_escaping(&line[start..], place) {
         let raw = line.split_off(start);
         rewrite(line, &String::from_utf8_lossy(&raw), place);
     }
@@ -57,16 +57,16 @@ static SUSPECTS: [[bool; 256]; 3] = {
 };
 
 #[inline(always)]
-fn may_need_care(text: &[u8], place: Place) -> bool {
+fn may_need_escaping(text: &[u8], place: Place) -> bool {
     if text.len() >= 16 {
-        return long_text_may_need_care(text, place);
+        return long_text_may_need_escaping(text, place);
     }
     let suspects = &SUSPECTS[place as usize];
     text.iter().any(|&byte| suspects[usize::from(byte)]) || place == Place::Bare && text.is_empty()
 }
 
 #[inline]
-fn long_text_may_need_care(text: &[u8], place: Place) -> bool {
+fn long_text_may_need_escaping(text: &[u8], place: Place) -> bool {
     let has_suspect = |chunk: &[u8; 16]| {
         chunk
             .iter()

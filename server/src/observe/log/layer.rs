@@ -1,23 +1,22 @@
-use super::level::SharedLevel;
-use super::line::Line;
-use super::local;
-use super::sink::{Sink, lock};
-use super::spans::SpanFields;
-use super::target::Target;
-use super::writer::Writer;
-use crate::error::Error;
-use crate::sys;
-use coreloop_config::{Format, Log};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
-use std::{fmt, io};
-use tracing::subscriber::NoSubscriber;
-use tracing::{Event, Level, Subscriber, span};
-use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
-use tracing_subscriber::registry::LookupSpan;
+//! The `tracing` layer that turns events into lines.
 
-/// Every log of the process, for SIGHUP and for its end.
-static LOGS: Mutex<Vec<Weak<Open>>> = Mutex::new(Vec::new());
+use super::filter::Filter;
+use super::line::Line;
+use super::open_log::{OpenLog, open_target};
+use super::spans::SpanFields;
+use super::stamp::Stamp;
+use super::{local, records};
+use crate::error::Error;
+use coreloop_config::{Format, Log};
+use std::fmt;
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::time::Duration;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber, span};
+use tracing_log::NormalizeEvent;
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::LookupSpan;
 
 /// The `tracing` layer that keeps the disk away from loops.
 ///
@@ -35,104 +34,154 @@ static LOGS: Mutex<Vec<Weak<Open>>> = Mutex::new(Vec::new());
 /// # coreloop::Result::<()>::Ok(())
 /// ```
 ///
-/// Clones write to the same log. It leaves out what is below `log.level`, but doesn't hide that
-/// from other layers, so add a filter to make such lines free.
+/// Clones write to the same log. The layer leaves out what is below `log.level`, but doesn't hide
+/// that from other layers, so add a filter to make such lines free.
 #[derive(Clone)]
 pub struct LogLayer {
-    open: Arc<Open>,
-    level: SharedLevel,
+    log: Arc<OpenLog>,
+    filter: Filter,
     format: Format,
-}
-
-/// Ends the writer when the last clone of its layer goes.
-struct Open {
-    sink: Arc<Sink>,
-    file: Mutex<Option<PathBuf>>,
 }
 
 impl LogLayer {
     /// Opens the log and starts its writer.
     pub fn new(settings: &Log) -> Result<Self, Error> {
-        let target = open_target(settings)?;
-        let open = Arc::new(Open {
-            sink: Arc::new(Sink::new(settings)),
-            file: Mutex::new(target.path.clone()),
-        });
-        Writer::spawn(open.sink.clone(), target, settings.format)
-            .map_err(Error::cannot("start the log's writer"))?;
-
-        static AT_EXIT: Once = Once::new();
-        AT_EXIT.call_once(|| sys::at_exit(flush_all));
-        let mut logs = lock(&LOGS);
-        logs.retain(|log| log.strong_count() > 0);
-        logs.push(Arc::downgrade(&open));
-
         Ok(Self {
-            open,
-            level: SharedLevel::new(settings.level),
+            log: OpenLog::open(settings)?,
+            filter: Filter::new(settings),
             format: settings.format,
         })
     }
 
     /// Blocks until the lines that any thread has logged are written, or the log is stuck.
     pub fn flush(&self) {
-        self.open.flush();
+        self.log.sink().flush(Duration::MAX);
     }
 
-    /// Opens `log.file` again, after it has been rotated. SIGHUP does this for a server that
-    /// [runs](crate::Server::run).
+    /// Opens `log.file` again, after it has been rotated. SIGHUP and SIGUSR1 do this for a server
+    /// that [runs](crate::Server::run).
     pub fn reopen(&self) {
-        self.open.sink.reopen();
+        self.log.sink().reopen();
     }
 
-    /// Takes over the `level` and the `file` of `settings`, or neither if that file can't be opened.
+    /// Takes over the levels and the `file` of `settings`, or neither if that file can't be opened.
     /// A reload does this for the layer that [`Server::run`](crate::Server::run) has installed.
     pub fn reload(&self, settings: &Log) -> Result<(), Error> {
         self.prepare(settings).map(|apply| apply())
     }
 
-    /// The part of a reload that can fail. It returns the rest.
+    /// Does the part of a reload that can fail, and returns a function that does the rest.
     pub(crate) fn prepare(&self, settings: &Log) -> Result<impl FnOnce() + use<'_>, Error> {
-        let (target, level) = (open_target(settings)?, settings.level);
+        let (target, settings) = (open_target(settings)?, settings.clone());
         Ok(move || {
-            *lock(&self.open.file) = target.path.clone();
-            self.open.sink.switch(target);
-            self.level.set(level);
+            self.log.switch(target);
+            self.filter.set(&settings);
+            tracing::callsite::rebuild_interest_cache();
+            records::follow_level();
         })
+    }
+
+    /// A layer that makes the lines below this layer's levels free.
+    pub(super) fn filter(&self) -> Filter {
+        self.filter.clone()
     }
 
     /// Tells this log's span fields from those of another.
     fn identity(&self) -> usize {
-        Arc::as_ptr(&self.open).addr()
+        Arc::as_ptr(&self.log).addr()
+    }
+
+    /// Decides on a warning, an error, or a line whose level only some targets allow. Returns
+    /// `Some` for a line to write, with the number of its kind suppressed before it.
+    #[inline(never)]
+    fn admit(&self, event: &Event) -> Option<Option<NonZeroU64>> {
+        if *event.metadata().level() > self.filter.most_verbose() {
+            return None;
+        }
+        let record = event.normalized_metadata();
+        let site = record.as_ref().unwrap_or(event.metadata());
+        if !self.filter.allows(*site.level(), site.target()) {
+            None
+        } else if records::is_caused_by_peers(site)
+            && !self.filter.allows(Level::DEBUG, site.target())
+        {
+            records::admit_from_peer()
+        } else {
+            Some(None)
+        }
+    }
+
+    /// Adds the spans around `event`, after which its fields can follow.
+    #[inline(always)]
+    fn add_spans<S>(&self, line: &mut Line, event: &Event, context: &Context<S>)
+    where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let mut any_span = false;
+        for span in context
+            .event_scope(event)
+            .into_iter()
+            .flat_map(|scope| scope.from_root())
+        {
+            let extensions = span.extensions();
+            let fields = extensions
+                .get::<SpanFields>()
+                .into_iter()
+                .flat_map(|fields| fields.of(self.identity()));
+            line.span(!any_span, span.name(), fields);
+            any_span = true;
+        }
+        line.open_fields(any_span);
+    }
+
+    /// Adds all but the time for a record of the `log` crate. All records of one level share a call
+    /// site, and carry their target and their place in the source as fields.
+    #[cold]
+    fn add_record<S>(
+        &self,
+        line: &mut Line,
+        stamp: &Stamp,
+        event: &Event,
+        context: &Context<S>,
+        suppressed: Option<NonZeroU64>,
+    ) where
+        S: Subscriber + for<'a> LookupSpan<'a>,
+    {
+        let record = event.normalized_metadata();
+        let site = record.as_ref().unwrap_or(event.metadata());
+        line.origin(&stamp.uncached_origin(site, self.format));
+        self.add_spans(line, event, context);
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            if field.name() == "message" {
+                line.record_debug(field, value);
+            }
+        });
+        if let Some(suppressed) = suppressed {
+            line.number("suppressed", suppressed.get());
+        }
     }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
     fn on_event(&self, event: &Event, context: Context<S>) {
         let level = *event.metadata().level();
-        if level > self.level.get() {
-            return;
+        let (urgent, mut suppressed) = (level <= Level::WARN, None);
+        if urgent || !self.filter.allows_every_target(level) {
+            let Some(count) = self.admit(event) else {
+                return;
+            };
+            suppressed = count;
         }
-        local::log(&self.open.sink, level <= Level::WARN, |stamp, bytes| {
+        local::log(self.log.sink(), urgent, |stamp, bytes| {
             let mut line = Line::new(bytes, self.format);
             line.time(stamp);
-            line.origin(stamp.origin_of(event.metadata(), self.format));
-            let mut any_span = false;
-            for span in context
-                .event_scope(event)
-                .into_iter()
-                .flat_map(|scope| scope.from_root())
-            {
-                let extensions = span.extensions();
-                let fields = extensions
-                    .get::<SpanFields>()
-                    .into_iter()
-                    .flat_map(|fields| fields.of(self.identity()));
-                line.span(!any_span, span.name(), fields);
-                any_span = true;
+            if let Some(origin) = stamp.origin_of(event, self.format) {
+                line.origin(origin);
+                self.add_spans(&mut line, event, &context);
+                event.record(&mut line);
+            } else {
+                self.add_record(&mut line, stamp, event, &context, suppressed);
             }
-            line.open_fields(any_span);
-            event.record(&mut line);
             line.end();
         });
     }
@@ -155,63 +204,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
 impl fmt::Debug for LogLayer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("LogLayer")
-            .field("file", &self.open.file)
-            .field("level", &self.level.get())
+            .field("file", &self.log.file())
+            .field("level", &self.filter.most_verbose())
             .finish_non_exhaustive()
     }
-}
-
-impl Open {
-    fn flush(&self) {
-        if let (false, Some(file)) = (self.sink.flush(), lock(&self.file).clone()) {
-            let _ = io::Write::write_all(
-                &mut io::stderr(),
-                format!("the log file {file:?} is stuck, and lacks lines\n").as_bytes(),
-            );
-        }
-    }
-}
-
-impl Drop for Open {
-    fn drop(&mut self) {
-        self.flush();
-        self.sink.close();
-    }
-}
-
-fn open_target(settings: &Log) -> Result<Target, Error> {
-    let name = settings
-        .file
-        .as_ref()
-        .map_or("standard error".into(), |file| {
-            format!("the log file {file:?}")
-        });
-    Target::open(settings.file.as_deref()).map_err(Error::cannot(format_args!("open {name}")))
-}
-
-fn all_logs() -> Vec<Arc<Open>> {
-    lock(&LOGS).iter().filter_map(Weak::upgrade).collect()
-}
-
-pub(crate) extern "C" fn flush_all() {
-    all_logs().iter().for_each(|log| log.flush());
-}
-
-pub(crate) fn reopen_all() {
-    all_logs().iter().for_each(|log| log.sink.reopen());
-}
-
-/// Returns the layer that it has installed, now or in an earlier call.
-pub(crate) fn install_unless_subscribed(settings: &Log) -> Result<Option<LogLayer>, Error> {
-    static INSTALLED: OnceLock<LogLayer> = OnceLock::new();
-    if tracing::dispatcher::get_default(|current| current.is::<NoSubscriber>()) {
-        let layer = LogLayer::new(settings)?;
-        let subscriber = tracing_subscriber::registry()
-            .with(layer.level.clone())
-            .with(layer.clone());
-        if tracing::subscriber::set_global_default(subscriber).is_ok() {
-            let _ = INSTALLED.set(layer);
-        }
-    }
-    Ok(INSTALLED.get().cloned())
 }

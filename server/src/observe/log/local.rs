@@ -20,7 +20,9 @@ enum Flush {
     NoLoop,
     /// Nothing to flush. The next flush may come at this time.
     Clean(Time),
+    /// There are lines, and no idle entry yet. The flush may come at this time.
     Wanted(Time),
+    /// The idle entry is set.
     Armed,
 }
 
@@ -58,7 +60,7 @@ impl Local {
             .buffers
             .iter()
             .position(|(known, _)| Arc::ptr_eq(known, sink));
-        let index = known.unwrap_or_else(|| self.join(sink));
+        let index = known.unwrap_or_else(|| self.add_buffer(sink));
         let flush = FLUSH.get();
         if let Flush::Clean(not_before) = flush {
             FLUSH.set(Flush::Wanted(not_before));
@@ -75,7 +77,7 @@ impl Local {
     }
 
     #[cold]
-    fn join(&mut self, sink: &Arc<Sink>) -> usize {
+    fn add_buffer(&mut self, sink: &Arc<Sink>) -> usize {
         self.buffers.retain(|(sink, _)| !sink.is_closed());
         self.buffers.push((sink.clone(), sink.new_buffer()));
         self.buffers.len() - 1
@@ -86,7 +88,7 @@ impl Drop for Local {
     fn drop(&mut self) {
         self.buffers
             .iter()
-            .for_each(|(sink, buffer)| sink.retire(buffer));
+            .for_each(|(sink, buffer)| sink.remove_buffer(buffer));
     }
 }
 

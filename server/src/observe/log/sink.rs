@@ -1,12 +1,14 @@
-//! The queue between the threads that log and the one that writes.
+//! Where the threads that log meet the one that writes, and who waits when the output is slow.
 //!
 //! Lines move from a thread's buffer to the queue only under the queue's lock and then the
 //! buffer's, whoever moves them. That keeps each thread's lines in order.
 
+use super::exit;
+use super::queue::{Queue, count_lines};
 use super::target::Target;
+use super::wait_budget::WaitBudget;
 use coreloop_config::{Log, Overflow};
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,44 +16,56 @@ use std::time::{Duration, Instant};
 
 /// A buffer this full is copied to the queue. Being small, it stays in its own core's cache.
 const BUFFER: usize = 12 << 10;
-/// The most that is written at once, and worth waking the writer for.
-const CHUNK: usize = 256 << 10;
-const QUEUE_LIMIT: usize = 64 << 20;
-const SPARE_CHUNKS: usize = 4;
-/// A full queue that makes no progress for this long is stuck.
-const STUCK_AFTER: Duration = Duration::from_millis(100);
-/// A flush gives up on a sink that makes no progress for this long.
-const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+/// A disk that takes this many bytes a second is working, so its lines are worth any wait.
+const DISK_RATE: u64 = 4 << 20;
+/// How long a working disk may take to show its rate.
+const DISK_PAUSE: Duration = Duration::from_secs(1);
+/// A flush gives up on an output that takes nothing for this long.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// The least time that a flush gets, even if its limit has passed.
+const LEAST_FLUSH: Duration = Duration::from_millis(250);
+/// The time for the count of lost lines and the last warnings, once a final flush has given up.
+const LAST_WRITE: Duration = Duration::from_millis(500);
+/// A signal handler cannot notify a condition variable, so long waits look up this often.
+const POLL: Duration = Duration::from_millis(50);
+/// The least time between two counts of dropped lines, while other lines are queued.
+const REPORT_GAP: Duration = Duration::from_secs(1);
 
-/// One thread's lines. Its lock is contended only when the writer comes to fetch them.
+/// One thread's lines. The lock is contended only when the writer comes to fetch them.
 pub(super) type Buffer = Mutex<Vec<u8>>;
+type Locked<'a> = MutexGuard<'a, State>;
 
 /// What the writer is to do next.
 pub(super) enum Job {
-    Write(Vec<u8>),
-    /// Open the file again, or go on in this one.
+    Write(Arc<Vec<u8>>),
+    /// Open the file again, or switch to the given one.
     Reopen(Option<Target>),
     /// Say that this many lines were dropped.
-    ReportDropped(usize),
+    ReportDropped(u64),
     End,
 }
 
 #[derive(Default)]
 struct State {
     buffers: Vec<Arc<Buffer>>,
-    queue: VecDeque<Vec<u8>>,
-    spare: Vec<Vec<u8>>,
-    /// Bytes that ever entered the queue, and that have been written.
-    queued: u64,
-    written: u64,
+    queue: Queue,
     /// When the writer fetches the buffers itself.
     fetch_at: Option<Instant>,
-    stuck: bool,
-    /// A flush has given up, and nothing has been written since.
-    hopeless: bool,
-    dropped: usize,
-    /// Somebody waits on `work`, or on `progress`.
+    is_regular_file: bool,
+    /// The file has failed or been slower than `DISK_RATE`, and has not caught up since.
+    is_slow_file: bool,
+    /// Nothing was written during a thread's wait for room, or since.
+    is_stuck: bool,
+    /// A flush has met `FLUSH_TIMEOUT`, and nothing has been written since.
+    flush_timed_out: bool,
+    /// Where the queue ended when a final flush gave up.
+    abandoned_at: Option<u64>,
+    /// All lines ever dropped, and how many of them the log has mentioned.
+    dropped: u64,
+    reported: u64,
+    reported_at: Option<Instant>,
     writer_asleep: bool,
+    /// How many threads wait on `progress`.
     waiting: usize,
     reopen: bool,
     switch: Option<Target>,
@@ -70,9 +84,10 @@ static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static DROPPED_HERE: Cell<u64> = const { Cell::new(0) };
+    static WAIT_BUDGET: Cell<WaitBudget> = const { Cell::new(WaitBudget::FULL) };
 }
 
-/// By all logs and threads of the process.
+/// The lines dropped by all logs and threads of the process.
 pub(crate) fn dropped_lines() -> u64 {
     DROPPED.load(Ordering::Relaxed)
 }
@@ -89,11 +104,14 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// # For the threads that log
 impl Sink {
-    pub(super) fn new(settings: &Log) -> Self {
+    pub(super) fn new(settings: &Log, target: &Target) -> Self {
         // The rest of the delay is for waking up and writing.
         let max_delay = settings.max_delay / 4 * 3;
         Self {
-            state: Mutex::default(),
+            state: Mutex::new(State {
+                is_regular_file: target.is_regular(),
+                ..State::default()
+            }),
             work: Condvar::new(),
             progress: Condvar::new(),
             max_delay,
@@ -107,14 +125,15 @@ impl Sink {
         buffer
     }
 
-    /// For a thread that ends.
-    pub(super) fn retire(&self, buffer: &Arc<Buffer>) {
+    /// Queues the last lines of a thread that ends, and forgets its buffer.
+    pub(super) fn remove_buffer(&self, buffer: &Arc<Buffer>) {
         self.hand_over(buffer);
         lock(&self.state)
             .buffers
             .retain(|other| !Arc::ptr_eq(other, buffer));
     }
 
+    /// An `urgent` line is a warning or an error: it is written at once, and dropped last.
     #[inline]
     pub(super) fn append(
         &self,
@@ -123,72 +142,146 @@ impl Sink {
         urgent: bool,
         fetch_within: Duration,
     ) {
+        if urgent {
+            return self.append_warning(buffer, line);
+        }
         let len = {
             let mut lines = lock(buffer);
             lines.extend_from_slice(line);
             lines.len()
         };
-        if urgent || len >= BUFFER {
-            self.queue_lines(buffer, if urgent { 1 } else { 2 });
+        if len >= BUFFER {
+            let state = self.queue_lines(buffer);
+            if state.queue.chunks() >= 2 {
+                self.wake_writer(state);
+            }
         }
-        if !urgent && len == line.len() {
+        if len == line.len() {
             self.fetch_within(fetch_within.min(self.max_delay));
         }
     }
 
-    /// Has a buffer's lines written now.
-    pub(super) fn hand_over(&self, buffer: &Buffer) {
-        self.queue_lines(buffer, 1);
+    fn append_warning(&self, buffer: &Buffer, line: &[u8]) {
+        let mut state = self.queue_lines(buffer);
+        if state.queue.has_room_for_warnings() {
+            state.queue.push_warning(line);
+        } else {
+            state.count_dropped(1);
+        }
+        self.wake_writer(state);
     }
 
-    /// Queues a buffer's lines, after waiting for room. Drops them if the sink is stuck.
-    fn queue_lines(&self, buffer: &Buffer, wake_at_chunks: usize) {
-        let mut state = lock(&self.state);
-        while state.is_full() && !state.stuck {
-            let progressed;
-            (state, progressed) = self.wait_for_progress(state, STUCK_AFTER);
-            state.stuck = !progressed;
+    /// Has a buffer's lines written now.
+    pub(super) fn hand_over(&self, buffer: &Buffer) {
+        if !lock(buffer).is_empty() {
+            self.wake_writer(self.queue_lines(buffer));
         }
+    }
+
+    /// Queues a buffer's lines, or drops them if waiting has not made room.
+    fn queue_lines(&self, buffer: &Buffer) -> Locked<'_> {
+        let mut state = self.wait_for_room(lock(&self.state));
         let mut lines = lock(buffer);
-        if state.is_full() {
-            let count = memchr::memchr_iter(b'\n', &lines).count();
-            state.dropped += count;
-            DROPPED.fetch_add(count as u64, Ordering::Relaxed);
-            DROPPED_HERE.set(DROPPED_HERE.get() + count as u64);
+        if state.queue.is_full() {
+            state.count_dropped(count_lines(&lines));
             lines.clear();
         } else {
-            state.enqueue(&mut lines);
+            state.queue.push(&mut lines);
         }
-        drop(lines);
-        if state.queue.len() >= wake_at_chunks {
-            self.wake_writer(state);
+        state
+    }
+
+    fn wait_for_room<'a>(&self, mut state: Locked<'a>) -> Locked<'a> {
+        while state.queue.is_full() && !state.closed && !exit::is_forced() {
+            if self.overflow == Overflow::Wait {
+                state = self.wait(state, POLL, |state| !state.queue.is_full());
+            } else if state.is_working_file() {
+                state = self.wait_for_disk(state);
+            } else {
+                return self.wait_within_budget(state);
+            }
         }
+        state
+    }
+
+    /// Waits for the file, and marks it as slow if it does not take `DISK_RATE`.
+    fn wait_for_disk<'a>(&self, mut state: Locked<'a>) -> Locked<'a> {
+        let goal = state.queue.written() + DISK_RATE * DISK_PAUSE.as_secs();
+        state = self.wait(state, DISK_PAUSE, |state| {
+            state.queue.written() >= goal || !state.is_working_file()
+        });
+        state.is_slow_file |= state.queue.written() < goal;
+        state
+    }
+
+    fn wait_within_budget<'a>(&self, mut state: Locked<'a>) -> Locked<'a> {
+        let (budget, start) = (WAIT_BUDGET.get(), Instant::now());
+        if let Some(allowed) = budget.available(start).filter(|_| !state.is_stuck) {
+            let before = state.queue.written();
+            state = self.wait(state, allowed, |state| !state.queue.is_full());
+            state.is_stuck = state.queue.written() == before;
+            WAIT_BUDGET.set(budget.after_wait(start, Instant::now()));
+        }
+        state
     }
 
     /// Queues every thread's lines, if there is room.
     pub(super) fn hand_over_all(&self) {
         let mut state = lock(&self.state);
-        if !state.is_full() {
+        if !state.queue.is_full() {
             state.fetch();
             self.wake_writer(state);
         }
     }
 
-    /// Waits until all lines logged so far are written. False if it gave up.
-    pub(super) fn flush(&self) -> bool {
+    /// Waits until all lines logged so far are written, and returns false if it gives up.
+    ///
+    /// A second stop signal ends any flush. With `overflow = "count"` so does a stuck output, and
+    /// so does `limit` unless the output is a working disk.
+    pub(super) fn flush(&self, limit: Duration) -> bool {
         let mut state = lock(&self.state);
         state.fetch();
-        self.work.notify_one();
-        let (mut goal, mut progressed) = (state.queued, !state.hopeless);
-        while progressed && (state.written < goal || state.dropped > 0) {
-            let owes_a_count = state.dropped > 0;
-            (state, progressed) = self.wait_for_progress(state, FLUSH_PATIENCE);
-            if owes_a_count {
-                goal = state.queued;
+        let (end, dropped, from) = (state.queue.end(), state.dropped, state.queue.written());
+        let start = Instant::now();
+        let mut progress_at = start;
+        while !state.has_written(end, dropped) {
+            let (elapsed, before) = (start.elapsed(), state.queue.written());
+            let due = DISK_RATE as f64 * elapsed.saturating_sub(DISK_PAUSE).as_secs_f64();
+            let keeps_pace = state.is_working_file() && (before - from) as f64 >= due;
+            let is_late = elapsed >= limit.max(LEAST_FLUSH) && !keeps_pace;
+            state.flush_timed_out |= progress_at.elapsed() >= FLUSH_TIMEOUT;
+            if exit::is_forced() && elapsed >= LEAST_FLUSH
+                || self.overflow == Overflow::Count && (is_late || state.flush_timed_out)
+            {
+                return false;
+            }
+            state = self.wait(state, POLL, |state| state.has_written(end, dropped));
+            if state.queue.written() > before {
+                progress_at = Instant::now();
             }
         }
-        state.hopeless = !progressed;
-        progressed
+        true
+    }
+
+    /// The final flush. If that gives up, this calls `make_room`, and tries to write only the count
+    /// of lost lines and the last warnings. Returns how many lost lines the log does not mention.
+    pub(super) fn finish(&self, limit: Duration, make_room: impl FnOnce()) -> u64 {
+        let mut state = lock(&self.state);
+        state.fetch();
+        let is_repeat = state.abandoned_at == Some(state.queue.end());
+        drop(state);
+        if is_repeat || self.flush(limit) {
+            return 0;
+        }
+        let mut state = lock(&self.state);
+        state.fetch();
+        let discarded = state.queue.discard();
+        state.count_dropped(discarded);
+        let (end, dropped) = (state.queue.end(), state.dropped);
+        (state.abandoned_at, state.reported_at) = (Some(end), None);
+        make_room();
+        state = self.wait(state, LAST_WRITE, |state| state.has_written(end, dropped));
+        state.dropped - state.reported + state.queue.unwritten_lines()
     }
 
     pub(super) fn reopen(&self) {
@@ -223,47 +316,49 @@ impl Sink {
         }
     }
 
-    fn wake_writer(&self, mut state: MutexGuard<State>) {
+    fn wake_writer(&self, mut state: Locked) {
         if mem::take(&mut state.writer_asleep) {
             drop(state);
             self.work.notify_one();
         }
     }
 
-    /// With `overflow = "wait"`, patience has no end.
-    fn wait_for_progress<'a>(
+    /// Waits until the writer has made `is_done` true, or for `limit`.
+    fn wait<'a>(
         &self,
-        mut state: MutexGuard<'a, State>,
-        patience: Duration,
-    ) -> (MutexGuard<'a, State>, bool) {
-        let before = state.written;
+        mut state: Locked<'a>,
+        limit: Duration,
+        is_done: impl Fn(&State) -> bool,
+    ) -> Locked<'a> {
+        self.work.notify_one();
         state.waiting += 1;
         let waited = self
             .progress
-            .wait_timeout_while(state, patience, |state| state.written == before);
-        let (mut state, waited) = waited.unwrap_or_else(PoisonError::into_inner);
+            .wait_timeout_while(state, limit, |state| !is_done(state));
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         state.waiting -= 1;
-        let keep_waiting = self.overflow == Overflow::Wait && !state.closed;
-        (state, !waited.timed_out() || keep_waiting)
+        state
     }
 }
 
 /// # For the writer
 impl Sink {
     /// Blocks until there is a job.
-    pub(super) fn next_job(&self) -> Job {
+    pub(super) fn next_job(&self, target: &Target) -> Job {
         let mut state = lock(&self.state);
+        state.is_regular_file = target.is_regular();
         loop {
             let now = Instant::now();
-            if state.fetch_at.is_some_and(|at| at <= now) && !state.is_full() {
+            if state.fetch_at.is_some_and(|at| at <= now) && !state.queue.is_full() {
                 state.fetch();
             }
             if mem::take(&mut state.reopen) {
                 return Job::Reopen(state.switch.take());
-            } else if state.dropped > 0 && !state.is_full() {
-                return Job::ReportDropped(state.dropped);
-            } else if let Some(chunk) = state.queue.pop_front() {
-                return Job::Write(chunk);
+            } else if state.is_report_due(now) {
+                state.reported_at = Some(now);
+                return Job::ReportDropped(state.dropped - state.reported);
+            } else if let Some(lines) = state.queue.take(target.write_limit()) {
+                return Job::Write(lines);
             } else if state.closed {
                 return Job::End;
             }
@@ -287,67 +382,73 @@ impl Sink {
         }
     }
 
+    /// Records progress with the lines of a [`Job::Write`].
     pub(super) fn wrote(&self, bytes: usize) {
+        self.update(|state| {
+            state.queue.mark_written(bytes);
+            (state.is_stuck, state.flush_timed_out) = (false, false);
+            state.is_slow_file &= state.queue.is_half_full();
+        });
+    }
+
+    /// Records that a [`Job::ReportDropped`] is done.
+    pub(super) fn reported(&self, dropped: u64) {
+        self.update(|state| state.reported += dropped);
+    }
+
+    /// Records a failed write, and returns a job that cannot wait until the write succeeds.
+    pub(super) fn write_failed(&self) -> Option<Job> {
+        self.update(|state| {
+            state.is_slow_file = true;
+            if state.closed {
+                Some(Job::End)
+            } else {
+                mem::take(&mut state.reopen).then(|| Job::Reopen(state.switch.take()))
+            }
+        })
+    }
+
+    /// Queues a warning of the writer's own.
+    pub(super) fn warn(&self, line: &[u8]) {
+        lock(&self.state).queue.push_warning(line);
+    }
+
+    fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = lock(&self.state);
-        state.written += bytes as u64;
-        (state.stuck, state.hopeless) = (false, false);
         if state.waiting > 0 {
             self.progress.notify_all();
         }
-    }
-
-    pub(super) fn recycle(&self, mut chunk: Vec<u8>) {
-        chunk.clear();
-        let mut state = lock(&self.state);
-        if state.spare.len() < SPARE_CHUNKS && chunk.capacity() <= 2 * CHUNK {
-            state.spare.push(chunk);
-        }
-    }
-
-    /// Queues a line of the writer's own, which accounts for `dropped` lines.
-    pub(super) fn remark(&self, mut line: Vec<u8>, dropped: usize) {
-        let mut state = lock(&self.state);
-        state.dropped -= dropped;
-        state.enqueue(&mut line);
-    }
-
-    /// For a writer that cannot finish its chunk: a job that cannot wait for that.
-    pub(super) fn interruption(&self) -> Option<Job> {
-        let mut state = lock(&self.state);
-        if state.closed {
-            Some(Job::End)
-        } else {
-            mem::take(&mut state.reopen).then(|| Job::Reopen(state.switch.take()))
-        }
+        change(&mut state)
     }
 }
 
 impl State {
-    fn is_full(&self) -> bool {
-        self.queued - self.written >= QUEUE_LIMIT as u64
+    fn is_working_file(&self) -> bool {
+        self.is_regular_file && !self.is_slow_file
     }
 
-    /// Leaves `lines` empty. Small amounts join the last chunk, so that chunks are well filled.
-    fn enqueue(&mut self, lines: &mut Vec<u8>) {
-        self.queued += lines.len() as u64;
-        match self.queue.back_mut() {
-            _ if lines.is_empty() => {}
-            Some(last) if last.len() + lines.len() <= CHUNK => last.append(lines),
-            _ if lines.len() > CHUNK / 2 => self.queue.push_back(mem::take(lines)),
-            _ => {
-                let mut chunk = self.spare.pop().unwrap_or_default();
-                chunk.append(lines);
-                self.queue.push_back(chunk);
-            }
-        }
+    /// A discard may have moved the queue's end back since the caller read `end`.
+    fn has_written(&self, end: u64, dropped: u64) -> bool {
+        self.queue.written() >= end.min(self.queue.end()) && self.reported >= dropped
     }
 
+    /// The count goes ahead of the queue, where it could wait for minutes.
+    fn is_report_due(&self, now: Instant) -> bool {
+        let is_recent = self.reported_at.is_some_and(|at| now < at + REPORT_GAP);
+        self.dropped > self.reported && (!is_recent || self.queue.chunks() == 0)
+    }
+
+    fn count_dropped(&mut self, lines: u64) {
+        self.dropped += lines;
+        DROPPED.fetch_add(lines, Ordering::Relaxed);
+        DROPPED_HERE.set(DROPPED_HERE.get() + lines);
+    }
+
+    /// Queues the lines of all threads' buffers.
     fn fetch(&mut self) {
         self.fetch_at = None;
-        let buffers = mem::take(&mut self.buffers);
-        buffers
-            .iter()
-            .for_each(|buffer| self.enqueue(&mut lock(buffer)));
-        self.buffers = buffers;
+        for buffer in &self.buffers {
+            self.queue.push(&mut lock(buffer));
+        }
     }
 }

@@ -8,7 +8,7 @@ use tracing::field::{Field, Visit};
 use tracing::span::Record;
 
 struct Formatted {
-    /// Which log it is for.
+    /// The identity of the log whose format `bytes` has.
     log: usize,
     name: &'static str,
     bytes: Vec<u8>,

@@ -4,8 +4,10 @@ use super::escape::{Place, push_escaped};
 use coreloop_config::Format;
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
+use std::collections::hash_map::Entry;
 use std::thread;
-use tracing::{Level, Metadata};
+use tracing::{Event, Level, Metadata};
+use tracing_log::NormalizeEvent;
 
 const DIGIT_PAIRS: [[u8; 2]; 100] = {
     let (mut pairs, mut n) = ([[0; 2]; 100], 0);
@@ -18,10 +20,10 @@ const DIGIT_PAIRS: [[u8; 2]; 100] = {
 
 pub(super) struct Stamp {
     second: i64,
-    /// That second, as far as the decimal point.
+    /// The text of `second`, as far as the decimal point.
     date: [u8; 19],
     thread: String,
-    /// By the address of a call site's metadata, and whether they are for JSON.
+    /// The key is the address of a call site's metadata, and whether the format is JSON.
     origins: FxHashMap<(usize, bool), Vec<u8>>,
 }
 
@@ -60,25 +62,39 @@ impl Stamp {
         self.second = second;
     }
 
-    /// The [`origin`] of the lines from one call site.
+    /// The [`origin`] of the lines from the event's call site. `None` for a record of the `log`
+    /// crate, whose call site does not tell its target.
     #[inline(always)]
-    pub(super) fn origin_of(&mut self, site: &'static Metadata, format: Format) -> &[u8] {
+    pub(super) fn origin_of(&mut self, event: &Event, format: Format) -> Option<&[u8]> {
+        let site = event.metadata();
         let key = (std::ptr::from_ref(site).addr(), format == Format::Json);
-        let make = || origin(*site.level(), &self.thread, site.target(), format);
-        self.origins.entry(key).or_insert_with(make)
+        match self.origins.entry(key) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(_) if event.is_log() => None,
+            Entry::Vacant(new) => {
+                Some(new.insert(origin(*site.level(), &self.thread, site.target(), format)))
+            }
+        }
+    }
+
+    pub(super) fn uncached_origin(&self, site: &Metadata, format: Format) -> Vec<u8> {
+        origin(*site.level(), &self.thread, site.target(), format)
     }
 }
 
-/// What follows the time.
+/// The part of a line that follows the time: its level, thread and target.
 #[cold]
 pub(super) fn origin(level: Level, thread: &str, target: &str, format: Format) -> Vec<u8> {
-    let glue = match format {
+    let separators = match format {
         Format::Json => [r#"","level":""#, r#"","thread":""#, r#"","target":""#, "\""],
         _ => [" ", " ", " ", ":"],
     };
     let mut bytes = Vec::new();
-    for (glue, part) in glue.into_iter().zip([level.as_str(), thread, target, ""]) {
-        bytes.extend_from_slice(glue.as_bytes());
+    for (separator, part) in separators
+        .into_iter()
+        .zip([level.as_str(), thread, target, ""])
+    {
+        bytes.extend_from_slice(separator.as_bytes());
         push_escaped(&mut bytes, part, Place::Quoted);
     }
     bytes

@@ -40,33 +40,44 @@ impl Writer {
     fn run(mut self) {
         sys::block_signals();
         loop {
-            match self.sink.next_job() {
-                Job::Write(chunk) if self.write(&chunk).is_continue() => self.sink.recycle(chunk),
-                Job::Write(_) | Job::End => return,
-                Job::Reopen(next) => _ = self.reopen(next),
-                Job::ReportDropped(dropped) => {
-                    let line = self.warning("dropped lines while the log was stuck", |line| {
-                        line.number("dropped", dropped)
-                    });
-                    self.sink.remark(line, dropped);
+            let flow = match self.sink.next_job(&self.target) {
+                Job::Write(lines) => self.write(&lines, Sink::wrote),
+                Job::ReportDropped(dropped) => self.report(dropped),
+                Job::Reopen(next) => {
+                    self.reopen(next);
+                    continue;
                 }
+                Job::End => return,
+            };
+            if flow.is_break() {
+                return;
             }
         }
     }
 
-    /// Keeps its place through errors such as a full disk, so that no line is lost or torn.
-    fn write(&mut self, chunk: &[u8]) -> ControlFlow<()> {
+    fn report(&mut self, dropped: u64) -> ControlFlow<()> {
+        let line = self.warning("dropped lines while the log was stuck or slow", |line| {
+            line.number("dropped", dropped)
+        });
+        self.write(&line, |_, _| {})?;
+        self.sink.reported(dropped);
+        ControlFlow::Continue(())
+    }
+
+    /// Retries through errors such as a full disk, so that no line is lost or torn. `on_progress`
+    /// hears of each byte once. Breaks if the log is closed while writes fail.
+    fn write(&mut self, chunk: &[u8], on_progress: fn(&Sink, usize)) -> ControlFlow<()> {
         let (mut done, mut counted, mut retry) = (0, 0, RETRY.0);
         while done < chunk.len() {
             if let Ok(written @ 1..) = self.target.write_some(&chunk[done..]) {
                 (done, retry) = (done + written, RETRY.0);
-                self.sink.wrote(done.saturating_sub(counted));
+                on_progress(&self.sink, done.saturating_sub(counted));
                 counted = counted.max(done);
                 continue;
             }
             thread::sleep(retry);
             retry = (2 * retry).min(RETRY.1);
-            match self.sink.interruption() {
+            match self.sink.write_failed() {
                 Some(Job::End) => return ControlFlow::Break(()),
                 // A new file gets the whole of a line that the old one has half of.
                 Some(Job::Reopen(next)) => {
@@ -88,12 +99,12 @@ impl Writer {
             let line = self.warning("cannot reopen log.file; keeping the old one", |line| {
                 line.string("error", &error.to_string())
             });
-            self.sink.remark(line, 0);
+            self.sink.warn(&line);
             false
         })
     }
 
-    /// Not through `tracing`, where this thread could end up waiting for itself.
+    /// Formats a line without `tracing`, through which this thread could end up waiting for itself.
     fn warning(&self, message: &str, field: impl FnOnce(&mut Line)) -> Vec<u8> {
         let mut bytes = Vec::new();
         let mut line = Line::new(&mut bytes, self.format);

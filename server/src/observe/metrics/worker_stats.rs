@@ -247,7 +247,7 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
     );
     family(
         "log_dropped_lines_total",
-        "Log lines dropped while the log was stuck.",
+        "Log lines dropped while the log was stuck or slow.",
         &[],
         &|v| v.dropped_lines.get() as f64,
     );
