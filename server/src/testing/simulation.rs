@@ -110,6 +110,7 @@ impl<S: Service> Simulation<S> {
             seed: seed.unwrap_or(0),
             network: Some(connect),
         };
+        crate::observe::log::end_early_log();
         let (lp, dispatcher, recruits) = Launch::prepare(config, world, None)?.assemble(|| ())?;
         let crew = recruits[0].crew.clone();
         let started = recruits.into_iter().enumerate().map(|(worker, recruit)| {

@@ -105,6 +105,7 @@ impl<S: Service> Dispatcher<S> {
                 Signal::Stop if is_repeat => self.stop_by(lp, lp.now()),
                 Signal::Stop => self.drain(lp),
                 Signal::Upgrade => self.upgrade(lp),
+                Signal::Reopen => log::reopen_all(),
                 Signal::Reload => {
                     log::reopen_all(); // Rotation must work even while the settings are broken.
                     self.reload();
@@ -149,6 +150,9 @@ impl<S: Service> Dispatcher<S> {
     }
 
     pub(super) fn announce_drain(&mut self) {
+        if self.process.is_some() {
+            log::begin_exit(self.timeouts.drain);
+        }
         self.notify(&[NotifyState::Stopping]);
         let has_successor = self.process.as_ref().is_some_and(|process| {
             process.upgrade.iter().for_each(Upgrade::call_off);
