@@ -34,6 +34,7 @@ mod keys;
 mod layers;
 mod listen;
 mod load;
+mod load_hook;
 mod print;
 mod settings;
 mod source;
@@ -47,6 +48,7 @@ mod write_limits;
 pub use error::Error;
 #[cfg(feature = "clap")]
 pub use flags::Flags;
+pub use load_hook::set_load_hook;
 pub use settings::{
     Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, ListenLimits,
     ListenTimeouts, Log, Overflow, Pin, Threads, Timeouts, Tls,

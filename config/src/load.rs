@@ -176,6 +176,7 @@ pub(crate) fn load<A>(
         values: values.collect(),
         app: table,
     });
+    crate::load_hook::call(&config);
     Ok((config, app))
 }
 

@@ -4,6 +4,7 @@
 mod check;
 mod control_messages;
 mod datagrams;
+mod hooks;
 mod inheritance;
 mod program;
 mod scheduling;
@@ -12,6 +13,7 @@ mod socket_options;
 mod streams;
 
 pub(crate) use datagrams::{BATCH, Ends, Inbox, Outgoing, is_group_address, send_datagrams};
+pub(crate) use hooks::{count_signal, has_default_action, on_abort_in_panic, run_before_main};
 pub(crate) use inheritance::{UPGRADE_VARIABLE, inherit, pass_on};
 pub(crate) use program::{at_exit, exec_path};
 pub(crate) use scheduling::SchedBatchGuard;
