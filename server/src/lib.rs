@@ -35,6 +35,7 @@ mod net;
 mod observe;
 mod process;
 mod server;
+mod service;
 mod shared;
 mod sys;
 #[cfg(feature = "testing")]
@@ -54,11 +55,19 @@ pub use observe::log::{LogLayer, install_log};
 pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;
+pub use service::{Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
 pub use shared::cores::unpinned;
+pub use shared::messages::DrainReason;
+pub use shared::serial_queue::SerialQueue;
+pub use worker::moving::CannotMove;
 #[cfg(feature = "calendar")]
 pub use worker::schedule::Schedule;
-pub use worker::{CannotMove, Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
+pub use worker::source_table::SourceId;
 
 pub use bytes::Bytes;
 pub use coreloop_config::{self as config, Config};
-pub use coreloop_loop::{Idle, IdleId, Interval, Refusal, Refused, Time, TimerId, When};
+pub use coreloop_loop::{
+    Idle, IdleId, Interest, Interval, Ready, Refusal, Refused, Time, TimerId, When,
+};
+/// The numbers of signals, for [`Worker::on_signal`].
+pub use signal_hook::consts::signal;

@@ -11,8 +11,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Instant;
 
-/// A server that stops logs "shutting down", and the service logs "stopped".
-const AT_STOP: usize = 2;
+/// A server that stops logs "shutting down", and the service logs "on_drain_start" and "stopped".
+const AT_STOP: usize = 3;
 
 /// Checks that some lines were dropped, and that the counts make up for exactly those.
 #[track_caller]

@@ -165,6 +165,16 @@ impl Probe {
                 let _inner = info_span!("inner", text).entered();
                 info!(plain = text, shown = %text, yes = true, half = 0.5, "quote {text}");
             }
+            "on-signal" => {
+                let id = conn.id();
+                let tell = move |_: &mut Self, worker: &mut Worker<Self>| {
+                    _ = worker.stream(id).map(|mut stream| stream.write("signal\n"))
+                };
+                match conn.worker().on_signal(text.parse()?, tell) {
+                    Ok(_) => conn.write("waiting\n"),
+                    Err(error) => writeln!(conn, "{error}"),
+                }
+            }
             "shutdown" => conn.worker().shutdown(),
             "exit" => process::exit(text.parse()?),
             _ => return Err(format!("unknown command {word:?}").into()),
@@ -227,6 +237,11 @@ impl Service for Probe {
             session.blocks_left -= 1;
         }
         Ok(())
+    }
+
+    fn on_drain_start(&mut self, _: &mut Worker<Self>, why: coreloop::DrainReason) {
+        info!(?why, "on_drain_start");
+        let _ = self.enter("on_drain_start");
     }
 
     fn on_drain(&mut self, conn: &mut Conn<Self>, _: &mut Session) -> Result {

@@ -137,10 +137,9 @@ impl Service for Proxy {
                 }
             }
         }
-        // No stream that was cut off may look whole, be it by a reset or without TLS's goodbye.
-        let is_cut_off = why.is_broken() || matches!(why, CloseReason::Truncated);
+        // A stream that was cut off must not look whole to the other side.
         match other.map(|other| worker.stream(other)) {
-            Some(Ok(mut other)) if is_cut_off => other.abort(),
+            Some(Ok(mut other)) if why.is_broken() => other.abort(),
             Some(Ok(mut other)) => other.close(),
             _ => {}
         }

@@ -1,5 +1,4 @@
-use super::{Decoder, Encoder};
-use crate::conn::{FrameTooLarge, Input};
+use crate::conn::{Decoder, Encoder, FrameTooLarge, Input};
 use crate::error::Result;
 
 /// Frames that end with given bytes, which are not part of them.

@@ -1,5 +1,5 @@
-use super::{Decoder, Encoder, take_payload};
-use crate::conn::Input;
+use super::payload::take_payload;
+use crate::conn::{Decoder, Encoder, Input};
 use crate::error::Result;
 
 /// Frames of one size.

@@ -1,5 +1,5 @@
-use super::{Decoder, Encoder, take_payload};
-use crate::conn::Input;
+use super::payload::{check_header, take_payload};
+use crate::conn::{Decoder, Encoder, Input};
 use crate::error::Result;
 
 /// Frames that follow their length.
@@ -143,14 +143,7 @@ impl Decoder for WithHeader {
 impl Encoder for WithHeader {
     #[inline]
     fn encode(&mut self, (header, payload): Self::Frame<'_>, write: impl FnMut(&[u8])) -> Result {
-        if header.len() != self.offset {
-            return Err(format!(
-                "a header has {} bytes instead of {}",
-                header.len(),
-                self.offset
-            )
-            .into());
-        }
+        check_header(header, self.offset)?;
         self.prefix.encode_after(header, payload, write)
     }
 }

@@ -1,5 +1,7 @@
 use super::*;
 use crate::conn::Search;
+use crate::conn::{FrameTooLarge, Input};
+use crate::error::Result;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -25,7 +27,7 @@ fn feed(
                 Ok(Some(frame)) => found.push(Ok(frame)),
                 Ok(None) => {
                     assert_eq!(input.peek().len(), arrived - taken);
-                    search = input.search;
+                    search = input.search();
                     break;
                 }
                 Err(error) => return [found, vec![Err(error.to_string())]].concat(),

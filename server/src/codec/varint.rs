@@ -1,5 +1,5 @@
-use super::{Decoder, Encoder, take_payload};
-use crate::conn::Input;
+use super::payload::{check_header, take_payload};
+use crate::conn::{Decoder, Encoder, Input};
 use crate::error::Result;
 
 /// Nine bytes hold 63 bits, which is more than any frame has bytes.
@@ -30,6 +30,29 @@ impl Varint {
     pub const fn max(self, max: usize) -> Self {
         Self { max }
     }
+
+    /// The length comes after a header of `offset` bytes.
+    pub const fn offset(self, offset: usize) -> VarintWithHeader {
+        VarintWithHeader {
+            offset,
+            varint: self,
+        }
+    }
+
+    #[inline]
+    fn decode_after<'a>(&self, offset: usize, input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
+        let mut len = 0;
+        for place in 0..MOST_BYTES {
+            let Some(&[byte]) = input.take(1) else {
+                return Ok(None);
+            };
+            len |= u64::from(byte & !MORE) << (7 * place);
+            if byte & MORE == 0 {
+                return take_payload(input, offset + place + 1, len, self.max);
+            }
+        }
+        Err(format!("a frame's length has more than {MOST_BYTES} bytes").into())
+    }
 }
 
 impl Default for Varint {
@@ -43,17 +66,7 @@ impl Decoder for Varint {
 
     #[inline]
     fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
-        let mut len = 0;
-        for place in 0..MOST_BYTES {
-            let Some(&[byte]) = input.take(1) else {
-                return Ok(None);
-            };
-            len |= u64::from(byte & !MORE) << (7 * place);
-            if byte & MORE == 0 {
-                return take_payload(input, place + 1, len, self.max);
-            }
-        }
-        Err(format!("a frame's length has more than {MOST_BYTES} bytes").into())
+        self.decode_after(0, input)
     }
 }
 
@@ -68,5 +81,46 @@ impl Encoder for Varint {
         write(&prefix[..=last]);
         write(frame);
         Ok(())
+    }
+}
+
+/// Frames of a header, a varint length and a payload, from [`Varint::offset`].
+///
+/// ```
+/// # use coreloop::{Input, codec::{Varint, VarintWithHeader}};
+/// const MQTT: VarintWithHeader = Varint::new().offset(1);
+/// let (kind, payload) = Input::new(b"\x40\x02\0\x07").frame(MQTT)?.unwrap();
+/// assert_eq!((kind, payload), (&b"\x40"[..], &b"\0\x07"[..]));
+/// # coreloop::Result::<()>::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct VarintWithHeader {
+    offset: usize,
+    varint: Varint,
+}
+
+impl Decoder for VarintWithHeader {
+    /// The header and the payload.
+    type Frame<'a> = (&'a [u8], &'a [u8]);
+
+    #[inline]
+    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<Self::Frame<'a>>> {
+        let Some(header) = input.take(self.offset) else {
+            return Ok(None);
+        };
+        Ok(Some(header).zip(self.varint.decode_after(self.offset, input)?))
+    }
+}
+
+impl Encoder for VarintWithHeader {
+    #[inline]
+    fn encode(
+        &mut self,
+        (header, payload): Self::Frame<'_>,
+        mut write: impl FnMut(&[u8]),
+    ) -> Result {
+        check_header(header, self.offset)?;
+        write(header);
+        self.varint.encode(payload, write)
     }
 }

@@ -4,8 +4,11 @@ use std::io;
 
 /// Why a connection ended.
 ///
-/// After the reasons marked *reset*, unsent output was dropped. After the others, all of it
-/// reached the kernel, which delivers it and then the end of the stream.
+/// The reason is the first thing that went wrong. Unless it [is broken](Self::is_broken) or marked
+/// *reset*, all output reached the kernel, which delivers it and then the end of the stream.
+///
+/// With a reason marked *reset*, unsent output was dropped at once. With the other failures it is
+/// still sent, unless the peer fails to take it.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CloseReason {
@@ -19,10 +22,14 @@ pub enum CloseReason {
     /// The service closed it.
     #[error("closed by the service")]
     Closed,
+    /// The connection goes on, but was [handed](crate::Conn::hand_to) to another service.
+    #[error("handed to another service")]
+    HandedOver,
     /// The server is shutting down. *Reset* if `timeouts.drain` ran out.
     #[error("the server is shutting down")]
     Shutdown,
-    /// A callback returned this error.
+    /// A callback returned this error, or the service passed it to [`fail`](crate::Stream::fail) or
+    /// [`abort_with`](crate::Stream::abort_with).
     #[error("{0}")]
     Failed(Box<dyn Error + Send + Sync>),
     /// A callback panicked. What that call had written was taken back.
@@ -74,10 +81,10 @@ pub enum CloseReason {
 
 macro_rules! labels {
     ($($variant:ident: $label:literal,)*) => {
-        /// For metrics.
+        /// The values of the metric label `reason`.
         pub(crate) const LABELS: [&str; [$($label),*].len()] = [$($label),*];
 
-        /// Its index in `LABELS`.
+        /// The position of this reason in `LABELS`.
         pub(crate) fn label(&self) -> usize {
             enum Index { $($variant),* }
             match self { $(Self::$variant { .. } => Index::$variant as usize),* }
@@ -88,6 +95,7 @@ macro_rules! labels {
 impl CloseReason {
     labels! {
         PeerClosed: "peer_closed", Truncated: "truncated", Closed: "closed", Shutdown: "shutdown",
+        HandedOver: "handed_over",
         Failed: "failed", Panicked: "panicked", FrameTooLarge: "frame_too_large",
         IdleTimeout: "idle_timeout", FrameTimeout: "frame_timeout", WriteTimeout: "write_timeout",
         SlowConsumer: "slow_consumer", MemoryLimit: "memory_limit", Aborted: "aborted",
@@ -96,14 +104,17 @@ impl CloseReason {
         AddressLimit: "address_limit", Io: "io",
     }
 
-    /// Whether the stream broke off, so that either side may have missed some of it. A proxy
-    /// passes this on with [`abort`](crate::Stream::abort).
+    /// Whether the stream broke off, so that either side may have missed some of it. That is so
+    /// for every reason but `PeerClosed`, `Closed`, `HandedOver` and `Shutdown`. A proxy passes
+    /// this on with [`abort`](crate::Stream::abort).
     pub fn is_broken(&self) -> bool {
         use CloseReason::*;
-        matches!(
-            self,
-            WriteTimeout | SlowConsumer | MemoryLimit | Aborted | Tls(_) | HandshakeTimeout | Io(_)
-        )
+        !matches!(self, PeerClosed | Closed | HandedOver | Shutdown)
+    }
+
+    /// This reason if it is a failure, and otherwise the later one.
+    pub(super) fn or(self, later: Self) -> Self {
+        if self.is_broken() { self } else { later }
     }
 
     /// The reason when a callback returns `error`.

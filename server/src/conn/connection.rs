@@ -1,267 +1,555 @@
-//! One connection's state. Its behaviour is in `receiving`, `sending`, `deadlines` and `life`.
+//! One connection: the parts that it is composed of, and what they say together about its state.
+//!
+//! Each part keeps its own fields private. What is done to a connection is in `opening`,
+//! `receive`, `send`, `timeouts`, `failure` and `closing`.
 
-use super::buffers::{Buffers, Pool};
-use super::deadlines::Activity;
+use super::close_reason::CloseReason;
+use super::context::ConnContext;
+use super::deadlines::IdleClock;
+use super::dial::Dialer;
 use super::extras::Extras;
-use super::id::ConnId;
-use super::reply::ReplyPath;
-use super::rules::ConnLimits;
-use super::transport::Transport;
-use crate::listen::{Accepted, ListenerConfig};
+use super::filters::Direction;
+use super::flags::{Flags, Pause};
+use super::handshake::Handshake;
+use super::id::{ConnId, ServiceId};
+use super::life_cycle::{LifeCycle, Phase};
+use super::link::Link;
+use super::listener_config::{ConnLimits, ListenerIndex};
+use super::output::Output;
+use super::reader::Reader;
+use super::transport::{Side, Transport};
+use super::writer::Writer;
 use crate::net::address::{Address, PackedAddress};
-use crate::net::endpoint::Endpoint;
-use crate::net::socket::Channel;
-use crate::shared::environment::Network;
+use crate::net::endpoint::Attempt;
+use crate::net::socket::{Readiness, Socket};
+use crate::net::tls::Session;
 use coreloop_loop::Time;
-use std::sync::Arc;
-
-/// What the connections of one worker have in common.
-pub(crate) struct Common {
-    pub(crate) rules: ConnLimits,
-    pub(crate) entrances: Arc<[ListenerConfig]>,
-    pub(super) network: Option<Network>,
-    pub(super) reply_path: Arc<dyn ReplyPath>,
-    pub(crate) draining: bool,
-    /// Bytes in and out, ever.
-    pub(crate) received: u64,
-    pub(crate) sent: u64,
-    /// Bytes held by all connections.
-    pub(crate) held: usize,
-    /// No connection holds more than this.
-    pub(crate) most_held: usize,
-    pub(crate) pool: Pool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
-    Open,
-    /// Open, until the first quiet moment.
-    Finishing,
-    /// Sending the rest of the output. From here on, input is discarded.
-    Closing,
-    /// The service has been told. Waiting for the peer to stop, as closing now would reset it.
-    Lingering,
-    /// To be released at the end of the turn.
-    Dead,
-}
-
-/// The state of one direction.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Side {
-    Open,
-    /// Its end is known, but has yet to be passed on: to the service, or to the peer.
-    Ending,
-    Ended,
-}
-
-/// A reason not to read. Reading goes on when none holds.
-#[derive(Clone, Copy)]
-pub(crate) enum Pause {
-    Service = 1,
-    Congested = 2,
-    Outbox = 4,
-    Sink = 8,
-    Pending = 16,
-    Rate = 32,
-    Opening = 64,
-    Moving = 128,
-}
+use std::io::{self};
 
 /// All that an idle connection costs.
 pub(crate) struct Connection {
-    pub(crate) id: ConnId,
-    pub(crate) transport: Transport,
-    pub(crate) peer: PackedAddress,
-    /// The index of its listener's settings, unless it is outbound.
-    pub(super) entrance: u8,
-    pub(super) phase: Phase,
-    pub(super) input: Side,
-    pub(super) output: Side,
-    pub(super) pauses: u8,
-    /// It has sent something, or let its chance pass.
-    pub(super) has_spoken: bool,
-    /// In the table's list of connections to attend to.
-    pub(super) listed: bool,
-    /// Its last review found it open with nothing under way, and only traffic has come since.
-    pub(super) routine: bool,
-    /// Its output has passed the high-water mark, and not yet fallen to half of it.
-    pub(super) congested: bool,
-    /// Its own congestion stops its reading.
-    pub(super) self_throttled: bool,
-    /// Its seat still has a spare.
-    pub(crate) has_spare: bool,
-    /// It counts toward `max_connections_per_ip`.
-    pub(crate) counted: bool,
-    /// `on_drain` has run.
-    pub(crate) draining: bool,
-    /// The service has chosen its worker.
-    pub(crate) placed: bool,
-    pub(super) high_water: u32,
-    pub(super) activity: Activity,
-    pub(super) buffers: Option<Box<Buffers>>,
+    id: ConnId,
+    service: ServiceId,
+    listener: ListenerIndex,
+    pub(super) peer: PackedAddress,
+    pub(super) transport: Transport,
+    pub(super) life: LifeCycle,
+    pub(super) reader: Reader,
+    pub(super) writer: Writer,
+    pub(super) idle: IdleClock,
+    pauses: Pause,
+    pub(super) flags: Flags,
     pub(super) extras: Option<Box<Extras>>,
 }
 
+/// # Identity and parts
 impl Connection {
-    pub(super) fn inbound(id: ConnId, accepted: Accepted, rules: &ConnLimits, now: Time) -> Self {
-        let transport = Transport::new(accepted.channel, accepted.peer.is_unix());
-        let mut conn = Self::new(id, transport, accepted.peer, rules, now);
-        (conn.entrance, conn.has_spare) = (accepted.entrance, true);
-        conn.replace_rates([None; 2], [rules.read_rate, rules.write_rate], now);
-        conn
-    }
-
-    /// It begins to connect at `at`.
-    pub(super) fn outbound(id: ConnId, to: Endpoint, rules: &ConnLimits, at: Time) -> Self {
-        let mut conn = Self::new(
-            id,
-            Transport::new(Channel::Absent, false),
-            PackedAddress::UNKNOWN,
-            rules,
-            Time::NEVER,
-        );
-        conn.self_throttled = false;
-        conn.dial_at(to, at);
-        conn
-    }
-
-    fn new(
-        id: ConnId,
-        transport: Transport,
-        peer: PackedAddress,
-        rules: &ConnLimits,
+    pub(crate) fn inbound(
+        (socket, peer): (Socket, PackedAddress),
+        listener: ListenerIndex,
+        service: ServiceId,
+        cx: &mut ConnContext,
         now: Time,
     ) -> Self {
-        Self {
-            id,
-            transport,
+        let mut conn = Self {
+            id: ConnId::first(0, 0),
+            service,
+            listener,
             peer,
-            entrance: 0,
-            phase: Phase::Open,
-            input: Side::Open,
-            output: Side::Open,
-            pauses: 0,
-            has_spoken: false,
-            listed: false,
-            routine: false,
-            congested: false,
-            self_throttled: true,
-            counted: false,
-            has_spare: false,
-            placed: false,
-            draining: false,
-            high_water: rules.high_water(),
-            activity: Activity::new(now, rules.idle),
-            buffers: None,
+            transport: Transport::new(socket, peer.is_unix()),
+            life: LifeCycle::default(),
+            reader: Reader::default(),
+            writer: Writer::default(),
+            idle: IdleClock::new(now),
+            pauses: Pause::empty(),
+            flags: Flags::empty(),
             extras: None,
+        };
+        conn.apply_settings(cx, now);
+        if cx.listener(listener).proxy_protocol {
+            let until = now + conn.limits(cx).handshake;
+            conn.begin_handshake(Handshake::ProxyHeader { until });
+        }
+        conn
+    }
+
+    /// A connection that begins to connect at `at`.
+    pub(crate) fn outbound(
+        attempt: Attempt,
+        at: Time,
+        service: ServiceId,
+        cx: &mut ConnContext,
+    ) -> Self {
+        let nobody = (Socket::Absent, PackedAddress::UNKNOWN);
+        let mut conn = Self::inbound(nobody, cx.outbound(), service, cx, Time::NEVER);
+        conn.extras().attempt = Some(attempt);
+        conn.begin_handshake(Handshake::Dial(Dialer::new(at)));
+        conn
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> ConnId {
+        self.id
+    }
+
+    pub(super) fn set_id(&mut self, id: ConnId) {
+        self.id = id;
+    }
+
+    #[inline(always)]
+    pub(crate) fn service(&self) -> ServiceId {
+        self.service
+    }
+
+    /// The new service gets the input that is waiting, and its own `on_drain`.
+    pub(crate) fn set_service(&mut self, service: ServiceId) {
+        self.service = service;
+        self.flags -= Flags::DRAINED | Flags::WANTS_ON_DATA;
+        self.resume(Pause::HANDOVER | Pause::SERVICE);
+        if let Phase::Finishing { .. } = self.life.phase() {
+            self.life = LifeCycle::default();
         }
     }
 
-    /// Follows a reload wherever the service has not chosen for itself.
-    pub(crate) fn change_rules(&mut self, old: &ConnLimits, new: &ConnLimits, now: Time) {
-        self.routine = false;
-        if self.high_water == old.high_water() {
-            self.high_water = new.high_water();
+    pub(crate) fn listener(&self) -> ListenerIndex {
+        self.listener
+    }
+
+    #[inline(always)]
+    pub(crate) fn limits<'a>(&self, cx: &'a ConnContext) -> &'a ConnLimits {
+        cx.limits(self.listener)
+    }
+
+    /// Applies the listener's settings wherever the service has not made a choice of its own.
+    pub(crate) fn apply_settings(&mut self, cx: &mut ConnContext, now: Time) {
+        let limits = self.limits(cx);
+        if self.extras.is_some() || limits.read_rate.or(limits.write_rate).is_some() {
+            self.extras().filters.apply_rates(limits, now);
+            self.follow_read_rate();
         }
-        if self.is_open() {
-            self.activity.replace_timeout(old.idle, new.idle);
-        }
-        if !self.is_outbound() {
-            self.replace_rates(
-                [old.read_rate, old.write_rate],
-                [new.read_rate, new.write_rate],
-                now,
-            );
+        self.flags -= Flags::STEADY;
+        if self.writer.has_buffer() {
+            self.acquire_output(cx);
+            self.check_congestion();
         }
     }
 
-    /// Begins the TLS handshake that its listener asks for. True if there is one.
-    pub(crate) fn greet_client(&mut self, common: &mut Common, now: Time) -> bool {
-        let setup = common.entrances[usize::from(self.entrance)].tls.clone();
-        self.greet(setup.as_ref(), common, now)
+    pub(crate) fn peer(&self) -> PackedAddress {
+        self.peer
     }
 
     /// The client of a Unix socket has no name of its own, and goes by the socket's.
     pub(crate) fn peer_address(&self) -> Address {
-        let of_socket = || {
-            let socket = self.transport.channel.socket()?;
-            let name = if self.is_outbound() {
-                socket.peer_addr()
-            } else {
-                socket.local_addr()
-            };
-            Some(Address::of_stream(&name.ok()?))
-        };
-        match self.peer.unpack() {
-            Some(address) => Address::Tcp(address),
-            None => of_socket().unwrap_or(Address::Unix(Default::default())),
-        }
+        let of_unix_socket = || self.transport.socket().unix_name(self.is_outbound());
+        self.peer.unpack().map_or_else(of_unix_socket, Address::Tcp)
     }
 
-    /// Whether the service still gets callbacks for it, other than `on_close`.
-    #[inline]
-    pub(crate) fn is_open(&self) -> bool {
-        self.phase <= Phase::Finishing
+    pub(super) fn local_address(&self) -> io::Result<Address> {
+        let stated = self.extra(|extras| extras.destination.as_deref()?.unpack());
+        stated.map_or_else(
+            || self.transport.socket().local(),
+            |to| Ok(Address::Tcp(to)),
+        )
     }
 
     #[inline(always)]
-    pub(super) fn buffers(&mut self, common: &mut Common) -> &mut Buffers {
-        self.buffers.get_or_insert_with(|| common.pool.take())
+    pub(crate) fn transport(&self) -> &Transport {
+        &self.transport
     }
 
-    /// Bytes that count toward `max_buffered`.
-    pub(crate) fn held(&self) -> usize {
-        self.buffers.as_ref().map_or(0, |buffers| buffers.counted)
+    #[inline(always)]
+    pub(crate) fn has(&self, flag: Flags) -> bool {
+        self.flags.intersects(flag)
     }
 
-    /// Open both ways, unpaused and with nothing under way.
+    /// Returns whether the flag was set before.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, flag: Flags, value: bool) -> bool {
+        let before = self.has(flag);
+        self.flags.set(flag, value);
+        before
+    }
+
+    /// False for a client whose `on_open` has yet to return.
+    pub(crate) fn is_known_to_service(&self) -> bool {
+        !self.has(Flags::RESERVES_FD)
+    }
+
+    pub(crate) fn is_outbound(&self) -> bool {
+        self.has_extra(|extras| extras.attempt.is_some())
+    }
+
+    pub(super) fn tls(&self) -> Option<&Session> {
+        self.extra(|extras| extras.filters.session())
+    }
+
+    #[inline(always)]
+    pub(super) fn link(&self) -> Option<&Link> {
+        self.extra(|extras| Some(&extras.link))
+    }
+
+    pub(super) fn link_mut(&mut self) -> &mut Link {
+        &mut self.extras.get_or_insert_default().link
+    }
+
+    pub(crate) fn is_linked(&self) -> bool {
+        self.link().is_some_and(Link::is_linked)
+    }
+
+    #[inline(always)]
+    pub(crate) fn sink(&self) -> Option<ConnId> {
+        self.link()?.sink()
+    }
+
+    #[inline(always)]
+    pub(crate) fn relays(&self) -> bool {
+        self.link().is_some_and(Link::relays)
+    }
+
+    /// A link replaces the rule that a connection's own congestion stops its reading.
+    pub(super) fn set_sink(&mut self, sink: Option<ConnId>, relays: bool) {
+        self.extras().link.set_sink(sink, relays);
+        self.resume(Pause::SINK | Pause::CONGESTED);
+        self.check_congestion();
+    }
+
+    /// For changing one of the extras, which may bring a deadline forward.
+    pub(super) fn extras(&mut self) -> &mut Extras {
+        self.flags -= Flags::STEADY;
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline(always)]
+    pub(super) fn extra<'a, T>(&'a self, get: impl FnOnce(&'a Extras) -> Option<T>) -> Option<T> {
+        self.extras.as_deref().and_then(get)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_extra(&self, test: impl FnOnce(&Extras) -> bool) -> bool {
+        self.extras.as_deref().is_some_and(test)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_transparent(&self) -> bool {
+        self.extras.as_deref().is_none_or(Extras::is_transparent)
+    }
+}
+
+/// # The handshake
+impl Connection {
     #[inline]
+    pub(crate) fn is_opening(&self) -> bool {
+        self.is_paused(Pause::HANDSHAKE)
+    }
+
+    pub(super) fn handshake(&self) -> Option<&Handshake> {
+        self.extra(|extras| extras.handshake.as_deref())
+    }
+
+    pub(super) fn begin_handshake(&mut self, step: Handshake) {
+        self.extras().handshake = Some(Box::new(step));
+        self.pause(Pause::HANDSHAKE);
+    }
+
+    pub(super) fn end_handshake(&mut self) {
+        if self.is_opening() {
+            self.extras().handshake = None;
+            self.resume(Pause::HANDSHAKE);
+        }
+    }
+}
+
+/// # Input
+impl Connection {
+    #[inline(always)]
+    pub(crate) fn note(&mut self, ready: Readiness) {
+        self.transport.note(ready);
+    }
+
+    #[inline]
+    pub(crate) fn pause(&mut self, why: Pause) {
+        self.pauses |= why;
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_paused(&self, why: Pause) -> bool {
+        self.pauses.intersects(why)
+    }
+
+    /// Unread input is offered again, since the service may have left it because of the pause.
+    pub(crate) fn resume(&mut self, why: Pause) {
+        self.pauses -= why;
+        self.reader.offer_again();
+        self.life.wait_until(Time::NEVER);
+    }
+
+    /// Whether input may be passed to the service. A rate holds up reading, but not what has been read.
+    #[inline(always)]
+    pub(crate) fn delivers(&self) -> bool {
+        !self.is_paused(!Pause::RATE) && self.is_open()
+    }
+
+    #[inline(always)]
+    pub(super) fn reads_for_service(&self) -> bool {
+        self.pauses.is_empty() && self.is_open()
+    }
+
+    /// Whether the socket is read when it has something. A closing connection is read too, so that
+    /// a peer that writes before it reads can get to its reply.
+    #[inline(always)]
+    pub(super) fn is_reading(&self) -> bool {
+        self.transport.input() == Side::Open
+            && (self.reads_for_service() || self.reads_without_delivering())
+    }
+
+    pub(super) fn reads_without_delivering(&self) -> bool {
+        match self.handshake() {
+            Some(Handshake::Tls { .. }) => self.tls().is_some_and(Session::is_handshaking),
+            Some(_) => false,
+            None => self.life.is_closing() || self.life.is_lingering(),
+        }
+    }
+
+    /// Whether there is something to read or to deliver.
+    #[inline(always)]
+    pub(crate) fn has_input(&self) -> bool {
+        self.can_receive() || self.needs_on_data() || self.has_end_to_report()
+    }
+
+    /// Whether `on_data` is due without a read.
+    #[inline(always)]
+    pub(crate) fn needs_on_data(&self) -> bool {
+        (self.reader.has_fresh_input() || self.has(Flags::WANTS_ON_DATA)) && self.delivers()
+    }
+
+    /// More is read only when the service has done what it can with the input that is waiting.
+    #[inline(always)]
+    pub(crate) fn can_receive(&self) -> bool {
+        self.transport.is_readable()
+            && self.is_reading()
+            && (self.reader.is_empty() || !self.needs_on_data())
+    }
+
+    #[inline(always)]
+    pub(super) fn has_end_to_report(&self) -> bool {
+        self.transport.input() == Side::Ending && self.delivers() && !self.needs_on_data()
+    }
+
+    pub(super) fn follow_read_rate(&mut self) {
+        let is_used_up = self.has_extra(|extras| extras.filters.is_used_up(Direction::Read));
+        self.pauses.set(Pause::RATE, is_used_up);
+    }
+
+    pub(super) fn set_rate(&mut self, which: Direction, per_second: Option<usize>, now: Time) {
+        self.extras().filters.set_own_rate(which, per_second, now);
+        self.follow_read_rate();
+    }
+}
+
+/// # Output
+impl Connection {
+    /// Bytes that the service has written, and that the kernel has not taken.
+    #[inline(always)]
+    pub(crate) fn queued(&self) -> usize {
+        self.writer.len()
+    }
+
+    /// Deferred replies that have yet to come.
+    #[inline]
+    pub(crate) fn pending(&self) -> usize {
+        self.writer.pending()
+    }
+
+    /// Whether anything has yet to reach the kernel, deferred replies included.
+    #[inline]
+    pub(crate) fn owes_output(&self) -> bool {
+        self.writer.has(|queue| !queue.is_empty()) || self.has_tls_records()
+    }
+
+    #[inline(always)]
+    pub(super) fn has_tls_records(&self) -> bool {
+        self.has_extra(|extras| extras.filters.has_records()) && !self.life.is_broken()
+    }
+
+    /// Whether the output refers to the worker's read buffer.
+    #[inline(always)]
+    pub(crate) fn has_borrowed_output(&self) -> bool {
+        self.writer.has(Output::has_borrowed)
+    }
+
+    #[inline(always)]
+    pub(super) fn takes_output(&self) -> bool {
+        self.is_open() && self.transport.output() == Side::Open
+    }
+
+    #[inline(always)]
+    pub(super) fn is_congested(&self) -> bool {
+        self.writer.is_congested()
+    }
+
+    #[inline(never)] // It runs once in a turn, but its call is in every write.
+    pub(super) fn acquire_output(&mut self, cx: &mut ConnContext) {
+        let own = self.extra(|extras| extras.high_water);
+        let high_water = own.unwrap_or_else(|| self.limits(cx).write_high_water);
+        self.writer.acquire(&mut cx.output_pool, high_water);
+    }
+
+    /// Whether some of the service's output waits for nothing but the socket.
+    #[inline]
+    pub(super) fn has_sendable_output(&self) -> bool {
+        self.writer.has(Output::can_send)
+            && (self.extras.as_deref())
+                .is_none_or(|extras| extras.filters.admit_output(extras.handshake.is_none()))
+    }
+
+    /// Whether anything waits for nothing but the socket.
+    #[inline]
+    pub(super) fn has_output_to_send(&self) -> bool {
+        self.has_sendable_output() || self.has_tls_records()
+    }
+
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        self.has_output_to_send() && self.transport.is_writable()
+    }
+
+    /// Whether output waits because the kernel has refused it.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.has_output_to_send() && !self.transport.is_writable()
+    }
+
+    /// Notes congestion, which stops a client's reading unless it is linked or the service says otherwise.
+    #[inline(never)]
+    pub(super) fn check_congestion(&mut self) {
+        self.writer.check_congestion();
+        let pauses = self.has(Flags::PAUSES_WHILE_CONGESTED)
+            || !(self.has(Flags::READS_WHILE_CONGESTED)
+                || self.is_outbound()
+                || self.sink().is_some());
+        if pauses && self.is_congested() {
+            self.pause(Pause::CONGESTED);
+        }
+    }
+}
+
+/// # Closing
+impl Connection {
+    /// Whether the service still gets callbacks for the connection, other than `on_close`.
+    #[inline(always)]
+    pub(crate) fn is_open(&self) -> bool {
+        self.life.is_open()
+    }
+
+    /// Whether the connection's timers still run. After a close, one of them may hold a reply.
+    #[inline(always)]
+    pub(crate) fn is_served(&self) -> bool {
+        self.is_open() || self.life.is_closing() && self.pending() > 0
+    }
+
+    /// Whether the connection has no more output to send, so that its id should find nothing.
+    #[inline(always)]
+    pub(super) fn has_ended(&self) -> bool {
+        self.life.is_ending() && (self.life.is_lingering() || self.life.is_closed())
+    }
+
+    /// Whether the connection is ending for a failure that the service has yet to hear of.
+    pub(super) fn has_failed(&self) -> bool {
+        match self.life.phase() {
+            Phase::Broken { .. } => true,
+            Phase::Closing { reason } => reason.is_broken(),
+            _ => self.unreported_close().is_some_and(CloseReason::is_broken),
+        }
+    }
+
+    /// Whether the socket is to be closed now.
+    #[inline]
+    pub(crate) fn is_released(&self) -> bool {
+        matches!(self.life.phase(), Phase::Closed { unreported: None })
+    }
+
+    /// The reason, from when the connection has ended until the service is told.
+    #[inline]
+    pub(crate) fn unreported_close(&self) -> Option<&CloseReason> {
+        self.life.unreported()
+    }
+
+    pub(crate) fn take_close_reason(&mut self, now: Time) -> Option<CloseReason> {
+        let reason = self.life.take_unreported()?;
+        if let Some(extras) = &mut self.extras {
+            extras.link.stop_awaiting_sink();
+            extras
+                .attempt
+                .iter()
+                .for_each(|attempt| attempt.note_end(now));
+        }
+        Some(reason)
+    }
+
+    pub(super) fn end_output(&mut self) {
+        self.transport.end_output();
+    }
+
+    /// Closes once the output has been sent, because the service is done.
+    pub(crate) fn close(&mut self, cx: &ConnContext) {
+        self.close_for(match self.transport.input() {
+            Side::Ended => CloseReason::PeerClosed,
+            _ if cx.is_draining => CloseReason::Shutdown,
+            _ => CloseReason::Closed,
+        });
+    }
+
+    /// Closes once the output has been sent. The first failure stays the reason.
+    pub(crate) fn close_for(&mut self, reason: CloseReason) {
+        self.life.close(reason);
+        self.reader.take();
+    }
+}
+
+/// # The end of a turn, and deadlines
+impl Connection {
+    /// The bytes that count toward `max_buffered`.
+    pub(crate) fn held(&self) -> usize {
+        self.reader.counted() + self.writer.counted()
+    }
+
+    /// Whether the connection is open both ways, unpaused, and has nothing under way.
+    #[inline(always)]
     pub(super) fn is_at_rest(&self) -> bool {
-        let is_open =
-            (self.phase == Phase::Open) & (self.input == Side::Open) & (self.output == Side::Open);
-        is_open & (self.pauses == 0) & !self.congested & self.transport.is_at_rest()
+        let is_plain = !self.life.is_ending()
+            & self.pauses.is_empty()
+            & !self.has(Flags::WANTS_ON_DATA)
+            & self.transport.is_at_rest()
+            & !self.reader.has_buffer();
+        is_plain
+            && self.writer.is_at_rest()
             && self.extras.as_deref().is_none_or(Extras::is_at_rest)
-            && self
-                .buffers
-                .as_ref()
-                .is_none_or(|buffers| !buffers.is_needed())
     }
 
     /// Ends the turn of a connection that was at rest before it, and is again. Its deadline can
-    /// only have moved later, and it holds nothing, so no review is needed.
-    #[inline]
-    pub(crate) fn settle_if_routine(&mut self, common: &mut Common) -> bool {
-        if !(self.routine && self.is_at_rest()) {
-            return false;
+    /// only have moved later, and it holds nothing, so it needs no review. False for any other.
+    #[inline(always)]
+    pub(crate) fn skip_review(&mut self, cx: &mut ConnContext) -> bool {
+        let is_steady = self.has(Flags::STEADY) && self.is_at_rest();
+        if is_steady {
+            self.writer.release(&mut cx.output_pool);
+            self.flags -= Flags::DIRTY;
         }
-        if let Some(spare) = self.buffers.take() {
-            common.pool.give(spare);
-        }
-        self.listed = false;
-        true
+        is_steady
     }
 
-    /// Updates the worker's count of held bytes, and returns buffers that are not needed.
+    /// Whether work is left that no event will announce.
     #[inline]
-    pub(super) fn account(&mut self, common: &mut Common) {
-        let Some(buffers) = &mut self.buffers else {
-            return;
-        };
-        let held = if buffers.is_needed() {
-            buffers.held()
-        } else {
-            0
-        };
-        common.held = common.held + held - buffers.counted;
-        common.most_held = common.most_held.max(held);
-        buffers.counted = held;
-        let phase_needs_them =
-            !matches!(self.phase, Phase::Open | Phase::Dead) || buffers.reason.is_some();
-        if let Some(spare) = self
-            .buffers
-            .take_if(|buffers| !buffers.is_needed() && !phase_needs_them)
-        {
-            common.pool.give(spare);
-        }
+    pub(super) fn has_work(&self) -> bool {
+        self.has_input() || self.can_send() || self.can_advance_handshake()
+    }
+
+    pub(super) fn can_advance_handshake(&self) -> bool {
+        let handshake = self.handshake();
+        handshake.is_some_and(|step| step.can_advance(self.tls(), &self.transport))
+    }
+
+    /// Has the next read and write ask the kernel, even though no event has come.
+    pub(crate) fn assume_ready(&mut self) {
+        self.transport.assume_ready();
     }
 }

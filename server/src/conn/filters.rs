@@ -1,41 +1,197 @@
-//! The way between socket and service for a connection that has TLS or a rate, or is opening.
+//! What may lie between a connection's socket and its service: TLS, and limits on the rates.
 
-use super::close_reason::CloseReason;
-use super::connection::{Common, Connection, Pause, Phase};
-use super::secure::Secure;
+use super::listener_config::ConnLimits;
+use super::output::Output;
+use super::rate::Rate;
+use super::tls_filter::{Received, TlsFilter};
+use super::transmit::Transmit;
 use super::transport::Transport;
-use super::wire::Wire;
+use crate::net::tls::Session;
 use coreloop_loop::Time;
 use std::fs::File;
 use std::io::{self, IoSlice};
 
-struct Filtered<'a> {
+#[derive(Clone, Copy)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+#[derive(Default)]
+pub(super) struct Filters {
+    tls: Option<Box<TlsFilter>>,
+    /// By `Direction`.
+    rates: [Option<Box<Rate>>; 2],
+    /// Whether the service has set each rate, so that the settings no longer apply to it.
+    is_own_rate: [bool; 2],
+}
+
+/// # Rates
+impl Filters {
+    pub(super) fn set_own_rate(&mut self, which: Direction, per_second: Option<usize>, now: Time) {
+        self.is_own_rate[which as usize] = true;
+        self.rates[which as usize] = Rate::new(per_second, now).map(Box::new);
+    }
+
+    /// Applies the settings to each rate that the service has not set.
+    pub(super) fn apply_rates(&mut self, limits: &ConnLimits, now: Time) {
+        for (which, wanted) in [limits.read_rate, limits.write_rate]
+            .into_iter()
+            .enumerate()
+        {
+            let present = self.rates[which].as_deref().map(Rate::per_second);
+            if !self.is_own_rate[which] && present != wanted {
+                self.rates[which] = Rate::new(wanted, now).map(Box::new);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_used_up(&self, which: Direction) -> bool {
+        let rate = self.rates[which as usize].as_deref();
+        rate.is_some_and(Rate::is_used_up)
+    }
+
+    pub(super) fn renew_rates(&mut self, now: Time) {
+        for rate in self.rates.iter_mut().flatten() {
+            rate.renew(now);
+        }
+    }
+
+    /// When a rate that is used up is next renewed.
+    pub(super) fn deadline(&self) -> Time {
+        let renewals = self.rates.iter().flatten().map(|rate| rate.renewal());
+        renewals.min().unwrap_or(Time::NEVER)
+    }
+}
+
+/// # TLS
+impl Filters {
+    /// Encrypts all output but the first `in_clear` bytes.
+    pub(super) fn start_tls(&mut self, session: Session, in_clear: usize) {
+        self.tls = Some(Box::new(TlsFilter::new(session, in_clear)));
+    }
+
+    #[inline]
+    pub(super) fn session(&self) -> Option<&Session> {
+        self.tls.as_deref().map(TlsFilter::session)
+    }
+
+    /// Whether TLS has records that the kernel has not taken.
+    #[inline]
+    pub(super) fn has_records(&self) -> bool {
+        self.tls.as_deref().is_some_and(TlsFilter::has_records)
+    }
+
+    /// Sends `close_notify`, once. True when the kernel has taken it, or if there is no TLS.
+    pub(super) fn close_tls(&mut self, transport: &mut Transport) -> io::Result<bool> {
+        self.tls
+            .as_mut()
+            .map_or(Ok(true), |tls| tls.close(transport))
+    }
+
+    /// Why the TLS session has failed, if it has.
+    pub(super) fn take_tls_error(&mut self) -> Option<Box<dyn std::error::Error + Send + Sync>> {
+        self.tls.as_mut()?.take_error()
+    }
+
+    /// Ends TLS after a failure. With a `transport`, the alert that says why is sent first.
+    pub(super) fn drop_tls(&mut self, transport: Option<&mut Transport>) {
+        if let Some((mut tls, transport)) = self.tls.take().zip(transport) {
+            let _ = tls.flush(transport); // The connection is closing for the TLS failure anyway.
+        }
+    }
+}
+
+/// # Reading and writing
+impl Filters {
+    /// Whether bytes pass as they are, and as fast as they can.
+    #[inline]
+    pub(super) fn is_transparent(&self) -> bool {
+        self.tls.is_none() && self.rates.iter().all(Option::is_none)
+    }
+
+    /// Reads once. The bytes of a TLS handshake do not count toward the rate.
+    pub(super) fn receive(
+        &mut self,
+        buffer: &mut [u8],
+        transport: &mut Transport,
+        is_limited: bool,
+        now: Time,
+    ) -> io::Result<Received> {
+        let is_handshake = self.session().is_some_and(Session::is_handshaking);
+        let rate = self.rates[Direction::Read as usize].as_mut();
+        let rate = rate.filter(|_| is_limited);
+        let most = match &rate {
+            Some(rate) if !is_handshake => rate.allowance(now).min(buffer.len()),
+            _ => buffer.len(),
+        };
+        let received = match &mut self.tls {
+            Some(tls) => tls.receive(buffer, most, transport)?,
+            None => Received::unfiltered(transport.receive(&mut buffer[..most])?),
+        };
+        if let (Some(rate), &Received::Bytes { raw, plain }) = (rate, &received) {
+            rate.spend(if is_handshake { plain } else { raw }, now);
+        }
+        Ok(received)
+    }
+
+    /// Whether the service's output could pass now. During the steps before a connection is
+    /// established, only what was written before STARTTLS can.
+    #[inline]
+    pub(super) fn admit_output(&self, is_established: bool) -> bool {
+        let tls = self.tls.as_deref();
+        tls.map_or(is_established, TlsFilter::is_ready_for_output)
+            && !self.is_used_up(Direction::Write)
+    }
+
+    /// Sends TLS's own records, and then from `output`. Returns how much of that was taken.
+    pub(super) fn send(
+        &mut self,
+        output: Option<&mut Output>,
+        read_buffer: &[u8],
+        transport: &mut Transport,
+        now: Time,
+    ) -> io::Result<usize> {
+        if let Some(tls) = &mut self.tls {
+            tls.flush(transport)?;
+        }
+        let Some(output) = output.filter(|_| transport.is_writable()) else {
+            return Ok(0);
+        };
+        let rate = &mut self.rates[Direction::Write as usize];
+        let mut socket = FilteredSocket {
+            transport,
+            tls: self.tls.as_deref_mut(),
+            allowance: rate.as_ref().map_or(usize::MAX, |rate| rate.allowance(now)),
+        };
+        let sent = output.send(read_buffer, &mut socket)?;
+        if let Some(rate) = rate {
+            rate.spend(sent, now);
+        }
+        Ok(sent)
+    }
+}
+
+struct FilteredSocket<'a> {
     transport: &'a mut Transport,
-    secure: Option<&'a mut Secure>,
+    tls: Option<&'a mut TlsFilter>,
     allowance: usize,
 }
 
-impl Wire for Filtered<'_> {
+impl Transmit for FilteredSocket<'_> {
     fn send(&mut self, slices: &[IoSlice], _: bool) -> io::Result<usize> {
-        let limit = self
-            .secure
-            .as_ref()
-            .map_or(usize::MAX, |secure| secure.room())
-            .min(self.allowance);
-        let shortened: Vec<_>;
+        let room = self.tls.as_deref().map_or(usize::MAX, TlsFilter::room);
+        let limit = room.min(self.allowance);
+        let shortened;
         let mut slices = slices;
         if slices.iter().map(|slice| slice.len()).sum::<usize>() > limit {
-            let shorten = |left: &mut usize, slice| {
-                let part = shorten(slice, *left);
-                *left -= part.len();
-                (!part.is_empty()).then_some(part)
-            };
-            shortened = slices.iter().scan(limit, shorten).collect();
+            shortened = first_bytes(slices, limit);
             slices = &shortened;
         }
-        let sent = match &mut self.secure {
+        let sent = match &mut self.tls {
             _ if slices.is_empty() => 0,
-            Some(secure) => secure.send(slices, self.transport)?,
+            Some(tls) => tls.send(slices, self.transport)?,
             None => self.transport.send(slices, false)?,
         };
         self.allowance -= sent;
@@ -44,111 +200,23 @@ impl Wire for Filtered<'_> {
 
     fn send_file(&mut self, file: &File, offset: u64, len: usize) -> io::Result<usize> {
         let len = len.min(self.allowance);
-        match &self.secure {
+        match &self.tls {
             _ if len == 0 => Ok(0),
             None => self
                 .transport
                 .send_file(file, offset, len)
                 .inspect(|sent| self.allowance -= sent),
-            Some(secure) if secure.room() == 0 => Ok(0),
+            Some(tls) if tls.room() == 0 => Ok(0),
             Some(_) => self.send_copy(file, offset, len),
         }
     }
 }
 
-fn shorten<'a>(slice: &'a IoSlice, most: usize) -> IoSlice<'a> {
-    IoSlice::new(&slice[..slice.len().min(most)])
-}
-
-impl Connection {
-    /// Like `Transport::receive`, but `None` also if what arrived gave nothing for the service.
-    #[inline(never)]
-    pub(super) fn receive_filtered(
-        &mut self,
-        buffer: &mut [u8],
-        common: &mut Common,
-        now: Time,
-    ) -> io::Result<Option<usize>> {
-        let is_open = self.is_open();
-        let Some(extras) = self
-            .extras
-            .as_mut()
-            .filter(|_| self.phase != Phase::Lingering)
-        else {
-            return self.transport.receive(buffer);
-        };
-        let is_opening = extras.opening.is_some();
-        let rate = extras.read_rate.as_mut().filter(|_| is_open);
-        let most = rate
-            .as_ref()
-            .filter(|_| !is_opening)
-            .map_or(usize::MAX, |rate| rate.allowance(now))
-            .min(buffer.len());
-        let (arrived, result) = match &mut extras.secure {
-            None => self
-                .transport
-                .receive(&mut buffer[..most])
-                .map(|n| (n.unwrap_or(0), Ok(n)))?,
-            Some(secure) => secure.receive(buffer, most, &mut self.transport)?,
-        };
-        if let Some(rate) = rate {
-            // A handshake is free, but not what comes in the same read as its end.
-            let plain = result.as_ref().map_or(0, |plain| plain.unwrap_or(0));
-            rate.spend(if is_opening { plain } else { arrived }, now);
-            if rate.is_used_up() {
-                self.pause(Pause::Rate);
-            }
-        }
-        if arrived > 0 && is_open {
-            self.activity.touch(now);
-        }
-        Ok(result.unwrap_or_else(|error| {
-            self.fail_tls(CloseReason::Tls(error), common);
-            None
-        }))
-    }
-
-    /// Whether the filters would let output through.
-    #[inline]
-    pub(super) fn filters_admit_output(&self) -> bool {
-        !self.has_extra(|extras| {
-            let is_held = match &extras.secure {
-                Some(secure) => !secure.is_ready_for_output(),
-                None => extras.opening.is_some(),
-            };
-            is_held || extras.is_out_of_allowance()
-        })
-    }
-
-    /// Returns how much of the service's output was taken.
-    #[inline(never)]
-    pub(super) fn send_filtered(&mut self, read_buffer: &[u8], now: Time) -> io::Result<usize> {
-        let has_output = self.has_output_to_pass();
-        let Some(extras) = &mut self.extras else {
-            return Ok(0);
-        };
-        if let Some(secure) = &mut extras.secure {
-            secure.flush(&mut self.transport)?;
-        }
-        let Some(buffers) = self
-            .buffers
-            .as_mut()
-            .filter(|_| has_output && self.transport.is_writable())
-        else {
-            return Ok(0);
-        };
-        let mut wire = Filtered {
-            transport: &mut self.transport,
-            secure: extras.secure.as_deref_mut(),
-            allowance: extras
-                .write_rate
-                .as_ref()
-                .map_or(usize::MAX, |rate| rate.allowance(now)),
-        };
-        let sent = buffers.output.send(read_buffer, &mut wire)?;
-        if let Some(rate) = &mut extras.write_rate {
-            rate.spend(sent, now);
-        }
-        Ok(sent)
-    }
+fn first_bytes<'a>(slices: &'a [IoSlice], count: usize) -> Vec<IoSlice<'a>> {
+    let shorten = |left: &mut usize, slice: &'a IoSlice| {
+        let part = &slice[..slice.len().min(*left)];
+        *left -= part.len();
+        (!part.is_empty()).then(|| IoSlice::new(part))
+    };
+    slices.iter().scan(count, shorten).collect()
 }

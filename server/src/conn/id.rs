@@ -22,7 +22,8 @@ impl ConnId {
         Self(GENERATION | (worker as u64) << INDEX_BITS | index as u64)
     }
 
-    /// The slot's next id, if it has one. The highest tokens belong to the loop.
+    /// The slot's next id, unless its generations are used up. The last one is left out, because
+    /// the loop keeps the highest tokens for itself.
     pub(super) fn successor(self) -> Option<Self> {
         self.0
             .checked_add(2 * GENERATION)
@@ -34,14 +35,10 @@ impl ConnId {
         self.0 as usize % Self::SLOTS
     }
 
-    pub(crate) fn token(self) -> u64 {
-        self.0
-    }
-
-    /// Low tokens name no connection, and are free for listeners.
+    /// The inverse of `u64::from`. No id is below 2^34.
     #[inline]
-    pub(crate) fn from_token(token: u64) -> Option<Self> {
-        (token >= GENERATION).then_some(Self(token))
+    pub(crate) fn from_bits(bits: u64) -> Option<Self> {
+        (bits >= GENERATION).then_some(Self(bits))
     }
 }
 
@@ -71,19 +68,29 @@ impl fmt::Debug for ConnId {
     }
 }
 
-/// Why a [`ConnId`] led to no connection.
+/// The position of a service among those of a server. Each worker has all of them, in this order.
+pub(crate) type ServiceId = u8;
+
+/// Why a connection or a service could not be reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Missing {
-    /// It has closed.
-    #[error("the connection has closed")]
+    /// The connection has closed, or the service has stopped.
+    #[error("the connection has closed, or the service has stopped")]
     Gone,
-    /// Its session is lent to the callback that is running.
-    #[error("the connection's own callback is running")]
+    /// The session or the service is in use by a callback that is running, or is not built yet.
+    #[error("the session or service is in use by a running callback, or is not built yet")]
     Busy,
-    /// It belongs to [another worker](ConnId::worker). Post to that one.
+    /// The connection belongs to [another worker](ConnId::worker). Post to that one.
     #[error("the connection belongs to another worker")]
     OtherWorker,
+    /// The connection belongs to [another service](crate::Worker::service).
+    #[error("the connection belongs to another service")]
+    OtherService,
+    /// The closure panicked. That has been logged, and if the closure was given a connection, that
+    /// one closes.
+    #[error("the closure panicked")]
+    Panicked,
 }
 
 #[cfg(test)]

@@ -1,4 +1,8 @@
+//! The input that a callback is offered, and the traits that cut it into frames.
+
+use crate::error::Result;
 use std::hash::{BuildHasher, Hasher};
+use std::io;
 
 /// The bytes that have arrived and are not yet taken.
 ///
@@ -7,19 +11,22 @@ use std::hash::{BuildHasher, Hasher};
 #[derive(Clone, Debug)]
 pub struct Input<'a> {
     bytes: &'a [u8],
-    /// How many there were at first.
+    /// The length of `bytes` before anything was taken.
     offered: usize,
     max_frame: usize,
-    pub(crate) search: Search,
+    search: Search,
+    /// A decoder needs another call of `on_data`, even if no input is left.
+    wants_call: bool,
 }
 
 /// A search that found nothing, so that a frame which comes slowly is searched only once.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Search {
-    /// A hash of what it looked for.
+    /// A hash of the bytes that were looked for.
     needle: u64,
-    /// Where it began, from the start of what was offered, and how many places it ruled out.
+    /// Where the search began, counted from the start of what was offered.
     from: usize,
+    /// The number of positions at which the needle does not start.
     ruled_out: usize,
 }
 
@@ -38,6 +45,7 @@ impl<'a> Input<'a> {
             offered: bytes.len(),
             max_frame,
             search,
+            wants_call: false,
         }
     }
 
@@ -114,28 +122,90 @@ impl<'a> Input<'a> {
         self.max_frame
     }
 
-    /// Runs `take`, and puts back what it took unless it returns something.
+    /// Takes one frame, if a whole one is there.
     #[inline]
-    pub(crate) fn all_or_nothing<T, E>(
-        &mut self,
-        take: impl FnOnce(&mut Self) -> Result<Option<T>, E>,
-    ) -> Result<Option<T>, E> {
+    pub fn frame<D: Decoder>(&mut self, mut decoder: D) -> Result<Option<D::Frame<'a>>> {
         let before = self.bytes;
-        let taken = take(self);
-        if !matches!(taken, Ok(Some(_))) {
+        let frame = decoder.decode(self);
+        if !matches!(frame, Ok(Some(_))) {
             self.bytes = before;
         }
-        taken
+        frame
+    }
+
+    #[cfg(feature = "tokio-codec")]
+    pub(crate) fn request_call(&mut self) {
+        self.wants_call = true;
+    }
+
+    #[inline(always)]
+    pub(crate) fn wants_call(&self) -> bool {
+        cfg!(feature = "tokio-codec") && self.wants_call
+    }
+
+    /// The last search that found nothing, to [`resume`](Self::resume) with.
+    #[inline]
+    pub(crate) fn search(&self) -> Search {
+        self.search
     }
 }
 
-/// Most frames are short, and for those, choosing the widest instructions costs more than it saves.
+/// Reading takes bytes. With none left it returns zero, which a parser sees as the end of its data.
+impl io::Read for Input<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.bytes.read(buffer)
+    }
+}
+
+impl io::BufRead for Input<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        Ok(self.bytes)
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.bytes.consume(amount);
+    }
+}
+
+/// Finds frames for [`Input::frame`]. Pass one that has state as `&mut`.
+pub trait Decoder {
+    /// A frame, which may borrow the input.
+    type Frame<'a>;
+
+    /// Takes one frame. After `None` or an error, whatever this took is put back.
+    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<Self::Frame<'a>>>;
+}
+
+/// Writes the frames that it decodes, for [`Stream::write_frame`](crate::Stream::write_frame).
+pub trait Encoder: Decoder {
+    /// Passes the bytes of `frame` to `write`, or fails without passing any.
+    fn encode(&mut self, frame: Self::Frame<'_>, write: impl FnMut(&[u8])) -> Result;
+}
+
+impl<D: Decoder> Decoder for &mut D {
+    type Frame<'a> = D::Frame<'a>;
+
+    #[inline]
+    fn decode<'a>(&mut self, input: &mut Input<'a>) -> Result<Option<Self::Frame<'a>>> {
+        D::decode(self, input)
+    }
+}
+
+impl<E: Encoder> Encoder for &mut E {
+    #[inline]
+    fn encode(&mut self, frame: Self::Frame<'_>, write: impl FnMut(&[u8])) -> Result {
+        E::encode(self, frame, write)
+    }
+}
+
+/// Searches the first bytes inline. Most frames are short, and for those the call to `memchr` and its
+/// choice of instructions cost more than the search.
 #[inline(always)]
 fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
     let splat = |byte| u128::from_le_bytes([byte; 16]);
     let (near, _) = bytes[..bytes.len().min(48)].as_chunks::<16>();
     for (n, chunk) in near.iter().enumerate() {
-        // The lowest byte that is zero here gets the lowest bit that is set.
+        // A matching byte becomes zero, and the first zero byte sets the lowest bit of `found`.
         let differences = u128::from_le_bytes(*chunk) ^ splat(byte);
         let found = differences.wrapping_sub(splat(1)) & !differences & splat(0x80);
         if found != 0 {

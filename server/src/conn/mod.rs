@@ -1,40 +1,55 @@
-//! Connections, without the service: nothing here is generic or runs a callback.
+//! One worker's connections. Nothing here knows a service or runs a callback.
+//!
+//! A [`Connection`] is composed of parts, one to a file. The [`Table`] holds the connections, and
+//! a [`Stream`] is the public view of one.
 
-mod buffers;
+mod buffer_pool;
 mod close_reason;
+pub(crate) mod closing;
 mod connection;
+mod context;
 mod deadlines;
+mod dial;
 mod extras;
+pub(crate) mod failure;
 mod filters;
+mod flags;
+mod handshake;
 mod id;
 mod input;
-mod life;
+mod life_cycle;
 mod link;
-mod opening;
+mod listener_config;
+pub(crate) mod opening;
 mod output;
 mod pipe;
-mod proxy_header;
 mod rate;
-mod receiving;
+mod reader;
+pub(crate) mod receive;
+pub(crate) mod relay;
 mod reply;
-mod rules;
-mod secure;
-mod sending;
+pub(crate) mod send;
 mod stream;
 mod table;
+pub(crate) mod timeouts;
+mod tls_filter;
+mod transmit;
 mod transport;
-mod wire;
+mod writer;
 
 pub use close_reason::CloseReason;
-pub(crate) use connection::{Connection, Pause};
+pub(crate) use connection::Connection;
+pub(crate) use context::ConnContext;
+pub(crate) use flags::{Flags, Pause};
+pub(crate) use handshake::HandshakeEvent;
+pub(crate) use id::ServiceId;
 pub use id::{ConnId, Missing};
 pub(crate) use input::Search;
-pub use input::{FrameTooLarge, Input};
-pub(crate) use opening::Need;
+pub use input::{Decoder, Encoder, FrameTooLarge, Input};
+pub(crate) use listener_config::{ListenerConfig, ListenerIndex};
 pub(crate) use output::Ticket;
-pub(crate) use receiving::Progress;
+pub(crate) use reader::Progress;
 pub use reply::Reply;
 pub(crate) use reply::ReplyPath;
-pub(crate) use rules::ConnLimits;
 pub use stream::Stream;
 pub(crate) use table::Table;

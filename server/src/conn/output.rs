@@ -1,21 +1,24 @@
 //! Output that the kernel has not taken yet: a queue of segments.
 
-mod leaving;
-
-use super::wire::file_too_short;
-use bytes::Bytes;
+use super::transmit::{Transmit, file_too_short};
+use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
-use std::mem;
+use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::{iter, mem};
 
 /// Copied bytes are cut into segments of this size, so that memory is freed as they are sent.
 const SEGMENT: usize = 64 << 10;
 /// Shared bytes shorter than this are cheaper to copy than to queue.
 const WORTH_SHARING: usize = 1 << 10;
+/// The kernel's limit on the slices of one call.
+const SLICES_PER_SEND: usize = 1024;
+/// These bound the time that one connection can spend in one flush.
+const BYTES_PER_FLUSH: usize = 1 << 20;
+const CALLS_PER_FLUSH: usize = 32;
 
 enum Segment {
     Bytes(Bytes),
@@ -24,7 +27,7 @@ enum Segment {
         offset: u64,
         len: usize,
     },
-    /// Kept for a reply. Nothing behind it can leave.
+    /// Kept for a deferred reply. Nothing behind it is sent until the reply has come.
     Place,
 }
 
@@ -45,7 +48,7 @@ impl Segment {
     }
 }
 
-/// Says where a reply belongs.
+/// Says where in the output a deferred reply belongs.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Ticket {
     /// In the segment with this number.
@@ -53,18 +56,19 @@ pub(crate) enum Ticket {
     AtTheEnd,
 }
 
-/// In order of leaving: the loan, the segments, the tail.
+/// Bytes are sent in this order: the borrowed range, the segments, the tail.
 #[derive(Default)]
 pub(super) struct Output {
-    /// A range of the worker's read buffer, which must be settled before that is used again.
-    loan: Range<usize>,
+    /// A range of the worker's read buffer, which must be sent or copied before the next read.
+    borrowed: Range<usize>,
     segments: VecDeque<Segment>,
+    /// Small writes are gathered here.
     tail: Vec<u8>,
-    /// The bytes before the tail.
+    /// The number of bytes before the tail.
     ahead: usize,
-    /// The number of the first segment.
+    /// Segments are numbered as they are queued, and this is the number of the first.
     first: u32,
-    /// Tickets that are out.
+    /// Deferred replies that have yet to come.
     pending: usize,
     files: usize,
     file_bytes: usize,
@@ -76,7 +80,7 @@ impl Output {
         self.ahead + self.tail.len()
     }
 
-    /// Whether it has no bytes, and waits for none.
+    /// Whether the queue has no bytes, and waits for no reply.
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.len() | self.pending == 0
@@ -84,10 +88,10 @@ impl Output {
 
     /// Whether there are bytes that need not wait for a reply.
     #[inline]
-    pub(super) fn can_leave(&self) -> bool {
+    pub(super) fn can_send(&self) -> bool {
         let bytes = self.len();
         let is_held_up =
-            || !self.has_loan() && matches!(self.segments.front(), Some(Segment::Place));
+            || !self.has_borrowed() && matches!(self.segments.front(), Some(Segment::Place));
         bytes > 0 && (self.pending == 0 || !is_held_up())
     }
 
@@ -124,12 +128,12 @@ impl Output {
         }
     }
 
-    /// The tail never has room for more than a segment.
+    /// Grows the tail, but never beyond the size of a segment.
     #[inline(never)]
     fn push_beyond_capacity(&mut self, bytes: &[u8]) {
         let needed = self.tail.len() + bytes.len();
         if needed <= SEGMENT {
-            // In large steps, as each copies all that is there.
+            // The steps are large, because each one copies the whole tail.
             let capacity = needed.max(4 * self.tail.capacity()).clamp(256, SEGMENT);
             self.tail.reserve_exact(capacity - self.tail.len());
             return self.tail.extend_from_slice(bytes);
@@ -150,7 +154,7 @@ impl Output {
         }
     }
 
-    /// Reads a small range now.
+    /// Reads a small range of a file into the tail.
     pub(super) fn push_copy(&mut self, file: &File, offset: u64, len: usize) -> io::Result<()> {
         if self.tail.len() + len > SEGMENT {
             self.seal_tail();
@@ -176,7 +180,8 @@ impl Output {
         self.segments.push_back(segment);
     }
 
-    /// By copy, so that a segment holds no spare capacity and the tail keeps its own.
+    /// Moves the tail's bytes into a segment. They are copied, so that the segment has no spare
+    /// capacity and the tail keeps its allocation.
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
             self.ahead += self.tail.len();
@@ -190,20 +195,20 @@ impl Output {
     pub(super) fn borrow(&mut self, range: Range<usize>) {
         debug_assert!(self.is_empty());
         self.ahead = range.len();
-        self.loan = range;
+        self.borrowed = range;
     }
 
     #[inline]
-    pub(super) fn has_loan(&self) -> bool {
-        self.loan != (0..0)
+    pub(super) fn has_borrowed(&self) -> bool {
+        self.borrowed != (0..0)
     }
 
-    /// Copies what is left of the loan.
+    /// Copies what is left of the borrowed range, so that the read buffer can be used again.
     #[inline(always)]
-    pub(super) fn settle(&mut self, read_buffer: &[u8]) {
-        if self.has_loan() {
+    pub(super) fn copy_borrowed(&mut self, read_buffer: &[u8]) {
+        if self.has_borrowed() {
             self.segments
-                .push_front(copied(&read_buffer[mem::take(&mut self.loan)]));
+                .push_front(copied(&read_buffer[mem::take(&mut self.borrowed)]));
             self.first = self.first.wrapping_sub(1);
         }
     }
@@ -224,8 +229,8 @@ impl Output {
                     self.drop_last();
                     continue;
                 }
-                None if len == 0 => self.loan = 0..0,
-                None => self.loan.end -= excess,
+                None if len == 0 => self.borrowed = 0..0,
+                None => self.borrowed.end -= excess,
             }
             self.ahead = len;
         }
@@ -257,9 +262,17 @@ impl Output {
         Ticket::Place(self.first.wrapping_add(self.segments.len() as u32 - 1))
     }
 
-    /// Takes the reply for a ticket. Without one, all that was to follow it is dropped.
-    /// False if the ticket's place has been taken back.
-    pub(super) fn redeem(&mut self, ticket: Ticket, reply: Option<Bytes>) -> bool {
+    /// Drops all bytes and places, and goes on counting the replies that have yet to come.
+    pub(super) fn discard(&mut self) {
+        *self = Self {
+            pending: self.pending,
+            ..Self::default()
+        };
+    }
+
+    /// Puts a reply in its place. If the reply was dropped, so is all output behind that place.
+    /// False if a panic has taken the place back.
+    pub(super) fn fill(&mut self, ticket: Ticket, reply: Option<Bytes>) -> bool {
         let Ticket::Place(number) = ticket else {
             let is_awaited = self.pending > 0;
             if is_awaited {
@@ -280,8 +293,114 @@ impl Output {
             }
             _ => return false,
         }
-        self.advance_partly(0); // Past replies that are empty.
+        self.advance(0); // Skips replies that are empty.
         true
+    }
+}
+
+/// # Sending
+impl Output {
+    /// Offers the front of the output to `socket`, and drops as much as that took.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        read_buffer: &[u8],
+        socket: &mut impl Transmit,
+    ) -> io::Result<usize> {
+        let parts = [&self.tail[..], &read_buffer[self.borrowed.clone()]];
+        let only = parts.into_iter().find(|only| only.len() == self.len());
+        let Some(only) = only.filter(|_| self.segments.is_empty()) else {
+            return self.send_segments(read_buffer, socket);
+        };
+        let sent = socket.send(&[IoSlice::new(only)], false)?;
+        if sent == only.len() {
+            (self.ahead, self.borrowed) = (0, 0..0);
+            self.tail.clear();
+        } else {
+            self.advance(sent);
+        }
+        Ok(sent)
+    }
+
+    #[inline(never)]
+    fn send_segments(
+        &mut self,
+        read_buffer: &[u8],
+        socket: &mut impl Transmit,
+    ) -> io::Result<usize> {
+        let mut room = BYTES_PER_FLUSH;
+        for _ in 0..CALLS_PER_FLUSH {
+            let (offered, sent) = match self.segments.front() {
+                Some(Segment::File { file, offset, len }) if !self.has_borrowed() => (
+                    room.min(*len),
+                    socket.send_file(file, *offset, room.min(*len))?,
+                ),
+                _ => {
+                    let (slices, more) = self.slices(&read_buffer[self.borrowed.clone()], room);
+                    (
+                        slices.iter().map(|slice| slice.len()).sum(),
+                        socket.send(&slices, more)?,
+                    )
+                }
+            };
+            self.advance(sent);
+            room -= sent;
+            if sent < offered || room == 0 || !self.can_send() {
+                break;
+            }
+        }
+        Ok(BYTES_PER_FLUSH - room)
+    }
+
+    /// The bytes at the front, and whether a file is next.
+    fn slices<'a>(&'a self, borrowed: &'a [u8], mut room: usize) -> (Vec<IoSlice<'a>>, bool) {
+        let mut slices = Vec::with_capacity(SLICES_PER_SEND.min(self.segments.len() + 2));
+        let segments = self
+            .segments
+            .iter()
+            .map(|segment| segment.bytes().ok_or(segment));
+        for part in iter::once(Ok(borrowed))
+            .chain(segments)
+            .chain([Ok(&self.tail[..])])
+        {
+            match part {
+                _ if room == 0 || slices.len() == SLICES_PER_SEND => break,
+                Ok([]) => {}
+                Ok(part) => {
+                    slices.push(IoSlice::new(&part[..part.len().min(room)]));
+                    room = room.saturating_sub(part.len());
+                }
+                Err(other) => return (slices, matches!(other, Segment::File { .. })),
+            }
+        }
+        (slices, false)
+    }
+
+    fn advance(&mut self, mut sent: usize) {
+        self.ahead = self.ahead.saturating_sub(sent);
+        if sent < self.borrowed.len() {
+            return self.borrowed.start += sent;
+        }
+        sent -= mem::take(&mut self.borrowed).len();
+        while let Some(first) = self.segments.front_mut() {
+            let part = sent.min(first.len());
+            match first {
+                Segment::Place => return,
+                Segment::Bytes(bytes) => bytes.advance(part),
+                Segment::File { offset, len, .. } => {
+                    (*offset, *len) = (*offset + part as u64, *len - part);
+                    self.file_bytes -= part;
+                    self.files -= usize::from(*len == 0);
+                }
+            }
+            if first.len() > 0 {
+                return;
+            }
+            sent -= part;
+            self.segments.pop_front();
+            self.first = self.first.wrapping_add(1);
+        }
+        self.tail.drain(..sent);
     }
 }
 

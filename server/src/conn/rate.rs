@@ -1,7 +1,5 @@
-//! Limits on bytes per second.
+//! A limit on bytes per second, as a token bucket.
 
-use super::connection::{Connection, Pause};
-use super::stream::Stream;
 use coreloop_loop::Time;
 use std::time::Duration;
 
@@ -10,9 +8,9 @@ const BURST: Duration = Duration::from_millis(100);
 
 pub(super) struct Rate {
     per_second: u128,
-    /// The time that has been turned into bytes. It may lie ahead.
+    /// The time up to which the allowance is spent. After an overdraft this lies in the future.
     spent_until: Time,
-    /// When an allowance that is used up is worth using again.
+    /// When enough has built up again after the allowance was used up. Otherwise `Time::NEVER`.
     renewal: Time,
 }
 
@@ -25,7 +23,7 @@ impl Rate {
         })
     }
 
-    /// At least one byte: a debt is paid by waiting afterwards.
+    /// How many bytes may pass now. That is at least one, and an overdraft lengthens the next wait.
     pub(super) fn allowance(&self, now: Time) -> usize {
         let saved = (now - self.spent_until).min(BURST);
         usize::try_from(saved.as_nanos() * self.per_second / 1_000_000_000)
@@ -47,72 +45,21 @@ impl Rate {
         self.renewal != Time::NEVER
     }
 
+    pub(super) fn per_second(&self) -> usize {
+        self.per_second as usize
+    }
+
     pub(super) fn renewal(&self) -> Time {
         self.renewal
     }
 
-    /// True if it was used up, and no longer is.
-    fn renew(&mut self, now: Time) -> bool {
+    /// True if the allowance was used up, and no longer is.
+    pub(super) fn renew(&mut self, now: Time) -> bool {
         let is_due = self.renewal <= now;
         if is_due {
             self.renewal = Time::NEVER;
         }
         is_due
-    }
-}
-
-impl Connection {
-    /// Changes the rate of reading and of writing, each if it is still the `old` one.
-    #[inline]
-    pub(super) fn replace_rates(
-        &mut self,
-        old: [Option<usize>; 2],
-        new: [Option<usize>; 2],
-        now: Time,
-    ) {
-        if old == new {
-            return;
-        }
-        let extras = self.extras();
-        for ((rate, old), new) in [&mut extras.read_rate, &mut extras.write_rate]
-            .into_iter()
-            .zip(old)
-            .zip(new)
-        {
-            if rate.as_ref().map(|rate| rate.per_second as usize) == old {
-                *rate = Rate::new(new, now);
-            }
-        }
-        self.resume(Pause::Rate);
-    }
-
-    pub(super) fn renew_allowances(&mut self, now: Time) {
-        let Some(extras) = &mut self.extras else {
-            return;
-        };
-        extras.write_rate.as_mut().map(|rate| rate.renew(now));
-        if extras
-            .read_rate
-            .as_mut()
-            .is_some_and(|rate| rate.renew(now))
-        {
-            self.resume(Pause::Rate);
-        }
-    }
-}
-
-/// # Rates
-impl Stream<'_> {
-    /// Replaces `limits.read_rate` for this connection, in bytes per second: at least one. `None` lifts it.
-    pub fn set_read_rate(&mut self, per_second: Option<usize>) {
-        let (conn, _) = self.table.edit(self.index);
-        conn.extras().read_rate = Rate::new(per_second, self.now);
-        conn.resume(Pause::Rate);
-    }
-
-    /// Replaces `limits.write_rate` for this connection, in bytes per second: at least one. `None` lifts it.
-    pub fn set_write_rate(&mut self, per_second: Option<usize>) {
-        self.table.edit(self.index).0.extras().write_rate = Rate::new(per_second, self.now);
     }
 }
 

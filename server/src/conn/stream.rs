@@ -1,13 +1,28 @@
+//! The public view of one connection.
+
 use super::close_reason::CloseReason;
-use super::connection::Pause;
-use super::id::ConnId;
+use super::closing;
+use super::connection::Connection;
+use super::context::ConnContext;
+use super::failure;
+use super::filters::Direction;
+use super::flags::{Flags, Pause};
+use super::id::{ConnId, Missing};
+use super::input::Encoder;
+use super::opening;
 use super::output::Output;
+use super::reply::Reply;
+use super::send;
 use super::table::Table;
-use super::wire::file_too_short;
+use super::timeouts;
+use super::transmit::file_too_short;
+use crate::error::Result;
 use crate::net::address::{Address, Credentials};
 use crate::net::listener_id::ListenerId;
+use crate::net::tls_info::TlsInfo;
 use bytes::Bytes;
 use coreloop_loop::Time;
+use std::error::Error;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +31,7 @@ use std::{fmt, io};
 
 /// Up to this size, a copy and one `send` cost less than a `send` and a `sendfile`.
 const SMALL_FILE: u64 = 16 << 10;
-/// Far more than any file has, and few enough that sums of them cannot overflow.
+/// Far more bytes than any file has, and few enough that sums of them cannot overflow.
 const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 
 /// A connection's bytes and controls. It is not generic, so protocol code that takes one works
@@ -34,53 +49,91 @@ const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 /// }
 /// ```
 pub struct Stream<'a> {
-    pub(crate) table: &'a mut Table,
-    pub(crate) index: usize,
-    pub(crate) now: Time,
+    table: &'a mut Table,
+    index: usize,
+    now: Time,
 }
 
-impl Stream<'_> {
+impl<'a> Stream<'a> {
     /// From this size on, a reply is sent as soon as its input is dealt with, while it is still
-    /// in the cache. So one that lies in the read buffer need not be copied.
+    /// in the cache. So a reply that lies in the read buffer need not be copied.
     pub(crate) const LARGE: usize = 4096;
 
-    /// Its id, for finding it again from another callback or thread.
+    #[inline(always)]
+    pub(crate) fn new(table: &'a mut Table, index: usize, now: Time) -> Self {
+        Self { table, index, now }
+    }
+
+    /// The table, and the connection's index in it.
+    #[inline(always)]
+    pub(crate) fn slot(&mut self) -> (&mut Table, usize) {
+        (self.table, self.index)
+    }
+
+    #[inline(always)]
+    pub(crate) fn conn(&self) -> &Connection {
+        &self.table[self.index]
+    }
+
+    #[inline(always)]
+    fn mark_dirty(&mut self) -> (&mut Connection, &mut ConnContext) {
+        self.table.mark_dirty(self.index)
+    }
+}
+
+/// # About the connection
+impl Stream<'_> {
+    /// The id by which another callback or thread can find the connection again.
     #[inline]
     pub fn id(&self) -> ConnId {
-        self.table[self.index].id
+        self.conn().id()
     }
 
     /// The address of the other end. An outbound connection has `0.0.0.0:0` until it tries one,
     /// and a client of a Unix socket has the socket's own.
     pub fn peer(&self) -> Address {
-        self.table[self.index].peer_address()
+        self.conn().peer_address()
     }
 
     /// The address of this end. Like [`peer`](Self::peer), it follows a PROXY header.
     pub fn local(&self) -> io::Result<Address> {
-        if let Some(stated) = self.table[self.index]
-            .extras
-            .as_ref()
-            .and_then(|extras| extras.destination?.unpack())
-        {
-            return Ok(Address::Tcp(stated));
-        }
-        self.table[self.index].transport.channel.local()
+        self.conn().local_address()
     }
 
     /// Who is at the other end of a Unix socket. `None` for any other connection.
     pub fn peer_credentials(&self) -> Option<Credentials> {
-        let transport = &self.table[self.index].transport;
-        Credentials::of_peer(transport.channel.socket().filter(|_| transport.is_unix())?)
+        let transport = self.conn().transport();
+        Credentials::of_peer(
+            transport
+                .socket()
+                .kernel()
+                .filter(|_| transport.is_unix())?,
+        )
     }
 
-    /// The listener that accepted it, or `None` if it is outbound. Compare with
+    /// The listener that accepted the connection, or `None` if it is outbound. Compare with
     /// [`Worker::listener`](crate::Worker::listener).
     pub fn listener(&self) -> Option<ListenerId> {
-        let conn = &self.table[self.index];
-        (!conn.is_outbound()).then(|| self.table.common.entrances[usize::from(conn.entrance)].id)
+        let conn = self.conn();
+        (!conn.is_outbound()).then(|| self.table.cx().listener(conn.listener()).id)
     }
 
+    /// Whether writes still count: false once the connection is closing or broken, or its output
+    /// has been ended.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.conn().takes_output()
+    }
+
+    /// Whether the server is shutting down, so that this is a good time to tell the peer to leave.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.table.cx().is_draining
+    }
+}
+
+/// # Writing
+impl Stream<'_> {
     /// Queues a copy of `bytes`. The `write!` macro works too, and needs no `?`.
     #[inline(always)]
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
@@ -100,31 +153,34 @@ impl Stream<'_> {
     }
 
     fn write_large(&mut self, bytes: &[u8]) {
-        let (borrower, lent) = &self.table.lender;
-        let start = bytes.as_ptr().addr();
-        let may_borrow =
-            *borrower == self.index && lent.start <= start && start + bytes.len() <= lent.end;
-        let offset = start.wrapping_sub(lent.start);
-        self.write_with(|output| match may_borrow && output.is_empty() {
-            true => output.borrow(offset..offset + bytes.len()),
-            false => output.push(bytes),
+        let borrowed = self.table.borrowed_range(self.index, bytes);
+        self.write_with(|output| match borrowed {
+            Some(range) if output.is_empty() => output.borrow(range),
+            _ => output.push(bytes),
         });
     }
 
     #[inline(always)]
     fn write_with(&mut self, write: impl FnOnce(&mut Output)) {
-        let (conn, common) = self.table.edit(self.index);
-        conn.write(common, write);
+        let (conn, cx) = self.mark_dirty();
+        send::write(conn, cx, write);
     }
 
-    /// Queues the parts that `produce` passes on, at the cost of one write. It doesn't run if
-    /// writes no longer count.
-    #[inline(always)]
-    pub(crate) fn write_parts(&mut self, produce: impl FnOnce(Parts)) {
+    /// Queues one frame. It fails, and queues nothing, if `encoder` cannot express the frame.
+    #[inline]
+    pub fn write_frame<E: Encoder>(&mut self, mut encoder: E, frame: E::Frame<'_>) -> Result {
+        let mut result = Ok(());
         self.write_with(
             #[inline(always)]
-            |output| produce(Parts(output)),
+            |output| {
+                result = encoder.encode(
+                    frame,
+                    #[inline(always)]
+                    |bytes| output.push(bytes),
+                )
+            },
         );
+        result
     }
 
     /// Queues a large reply without copying it.
@@ -156,9 +212,9 @@ impl Stream<'_> {
             }
             _ => outcome = Err(file_too_short()),
         }
-        let (conn, common) = self.table.edit(self.index);
-        outcome.unwrap_or_else(|error| conn.kill(CloseReason::Io(error), common));
-        conn.note_congestion();
+        let (conn, cx) = self.mark_dirty();
+        outcome.unwrap_or_else(|error| failure::abort(conn, CloseReason::Io(error), cx));
+        conn.check_congestion();
     }
 
     /// Queues formatted text. This is what the `write!` macro calls.
@@ -175,26 +231,60 @@ impl Stream<'_> {
         fmt::write(&mut Adapter(self), text).expect("a formatting trait returned an error");
     }
 
-    /// Whether writes still count: false once it is closing, or its output has been ended.
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        self.table[self.index].takes_output()
+    /// The stream as an [`io::Write`], for libraries that write to one. Its calls never fail.
+    ///
+    /// ```
+    /// fn send(stream: &mut coreloop::Stream, mut report: &[u8]) -> std::io::Result<u64> {
+    ///     std::io::copy(&mut report, &mut stream.writer())
+    /// }
+    /// ```
+    pub fn writer(&mut self) -> impl io::Write {
+        struct Adapter<'a>(Stream<'a>);
+
+        impl io::Write for Adapter<'_> {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.0.write(bytes);
+                Ok(bytes.len())
+            }
+
+            /// Many libraries flush after each value, which must not cost a system call each time.
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+
+        Adapter(Stream::new(self.table, self.index, self.now))
     }
 
-    /// Whether the server is shutting down, so that this is a good time to tell the peer to leave.
+    /// Sends what is queued as soon as the running callback returns, instead of at the end of the
+    /// turn. That lowers the latency of one reply, and costs a system call of its own.
+    pub fn flush(&mut self) {
+        self.table.request_flush(self.index);
+    }
+}
+
+/// # Backpressure
+impl Stream<'_> {
+    /// How many bytes have been written that the kernel has not taken yet.
     #[inline]
-    pub fn is_draining(&self) -> bool {
-        self.table.common.draining
+    pub fn queued(&self) -> usize {
+        self.conn().queued()
+    }
+
+    /// Whether output waits because the kernel has refused it: the peer is not keeping up.
+    pub fn is_blocked(&self) -> bool {
+        self.conn().is_blocked()
     }
 
     /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
     ///
-    /// Meanwhile nothing is read from it, unless it is outbound or [linked](Self::throttle_by). A producer should stop too, and go on in
-    /// [`on_writable`](crate::Service::on_writable). So that it stops in any case, this is also true
-    /// once the connection is no longer [open](Self::is_open).
+    /// Meanwhile nothing is read from the connection, unless it is outbound or
+    /// [linked](Self::throttle_by). A producer should stop too, and go on in
+    /// [`on_writable`](crate::Service::on_writable). So that a producer stops in any case, this is
+    /// also true once the connection is no longer [open](Self::is_open).
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.table[self.index].congested || !self.is_open()
+        self.conn().is_congested() || !self.is_open()
     }
 
     /// Says whether input is delivered while the connection is congested.
@@ -203,67 +293,186 @@ impl Stream<'_> {
     /// interrupted, by the next request or the end of input. An endless feed that takes commands
     /// needs `true`. Then only `limits.max_write_buffer` bounds what those commands write.
     pub fn set_reads_while_congested(&mut self, reads: bool) {
-        self.table.edit(self.index).0.set_self_throttled(!reads);
+        let (conn, _) = self.mark_dirty();
+        conn.set(Flags::READS_WHILE_CONGESTED, reads);
+        conn.set(Flags::PAUSES_WHILE_CONGESTED, !reads);
+        conn.resume(Pause::CONGESTED);
+        conn.check_congestion();
     }
 
-    /// Replaces `limits.write_high_water` for this connection, up to 4 GiB.
+    /// Replaces `limits.write_high_water` for this connection.
     pub fn set_write_high_water(&mut self, bytes: usize) {
-        self.table.edit(self.index).0.high_water = bytes.try_into().unwrap_or(u32::MAX);
+        let (conn, cx) = self.table.mark_dirty(self.index);
+        conn.extras().high_water = Some(bytes);
+        conn.apply_settings(cx, self.now);
     }
 
+    /// Replaces `limits.max_write_buffer` for this connection.
+    pub fn set_max_write_buffer(&mut self, bytes: usize) {
+        self.mark_dirty().0.extras().max_write_buffer = Some(bytes);
+    }
+
+    /// Replaces `limits.read_rate` for this connection, in bytes per second: at least one. `None` lifts it.
+    pub fn set_read_rate(&mut self, per_second: Option<usize>) {
+        let (conn, _) = self.table.mark_dirty(self.index);
+        conn.set_rate(Direction::Read, per_second, self.now);
+    }
+
+    /// Replaces `limits.write_rate` for this connection, in bytes per second: at least one. `None` lifts it.
+    pub fn set_write_rate(&mut self, per_second: Option<usize>) {
+        let (conn, _) = self.table.mark_dirty(self.index);
+        conn.set_rate(Direction::Write, per_second, self.now);
+    }
+}
+
+/// # Input
+impl Stream<'_> {
     /// Replaces `timeouts.idle` for this connection, counting from now. `None` turns it off.
     pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
-        let (conn, _) = self.table.edit(self.index);
-        if conn.is_open() {
-            conn.routine = false;
-            conn.activity.restart(timeout.unwrap_or(Duration::MAX));
-        }
+        let (conn, _) = self.mark_dirty();
+        timeouts::set_idle(conn, timeout.unwrap_or(Duration::MAX));
     }
 
     /// Stops delivering input, and its end, until [`resume`](Self::resume).
     ///
     /// A paused connection counts as busy: it doesn't time out, and a shutdown waits for it.
     pub fn pause(&mut self) {
-        self.table.edit(self.index).0.pause(Pause::Service);
+        self.mark_dirty().0.pause(Pause::SERVICE);
     }
 
     /// Ends a [`pause`](Self::pause). Input that is waiting is offered again.
     pub fn resume(&mut self) {
-        self.table.edit(self.index).0.resume(Pause::Service);
+        self.mark_dirty().0.resume(Pause::SERVICE);
     }
 
+    /// Has [`on_data`](crate::Service::on_data) called again soon, even if no input arrives and
+    /// none is waiting. This is for a decoder that holds frames of its own, or for long work that
+    /// is done in steps. Like input, the call waits while the connection is paused or congested.
+    pub fn request_on_data(&mut self) {
+        self.mark_dirty().0.set(Flags::WANTS_ON_DATA, true);
+    }
+}
+
+/// # Deferred replies
+///
+/// While a reply is out, the connection is not idle, and closing waits for it. With
+/// `limits.max_pending` of them out, reading pauses.
+impl Stream<'_> {
+    /// Keeps the next place in the output for a reply. Later writes and replies wait behind it, so
+    /// pipelined requests are answered in order, wherever and whenever each is done.
+    pub fn defer(&mut self) -> Reply {
+        self.reserve(true)
+    }
+
+    /// Like [`defer`](Self::defer), for protocols whose replies name their request: this one
+    /// goes to the end of the output when it comes, and holds nothing up.
+    pub fn defer_unordered(&mut self) -> Reply {
+        self.reserve(false)
+    }
+
+    fn reserve(&mut self, in_order: bool) -> Reply {
+        let (conn, cx) = self.mark_dirty();
+        let (id, ticket) = (conn.id(), send::defer(conn, in_order, cx));
+        Reply::new(id, ticket.map(|ticket| (self.table.reply_path(), ticket)))
+    }
+}
+
+/// # Linked connections
+///
+/// Both must be on this worker, as an outbound one is that the callback has just made.
+impl Stream<'_> {
+    /// Reads from this connection only while `sink` is not congested, whatever its own output
+    /// does. `None`, or the end of `sink`, undoes this and [`relay_to`](Self::relay_to).
+    pub fn throttle_by(&mut self, sink: Option<ConnId>) -> Result<(), Missing> {
+        self.link(sink, false)
+    }
+
+    /// Writes all further input to `sink`, as fast as that takes it, in place of calling
+    /// `on_data`. Bulk goes through `splice` unless either side has TLS or a rate.
+    ///
+    /// [`on_eof`](crate::Service::on_eof) still runs, and decides how to pass the end on. If this
+    /// connection breaks, its `on_close` runs once the sink's peer has all that came before. Input
+    /// for a sink that has been closed closes this connection. A shutdown counts a relay as busy.
+    pub fn relay_to(&mut self, sink: ConnId) -> Result<(), Missing> {
+        self.link(Some(sink), true)
+    }
+
+    fn link(&mut self, sink: Option<ConnId>, relays: bool) -> Result<(), Missing> {
+        if let Some(sink) = sink {
+            let sink = self.table.locate(sink)?;
+            self.table.mark_dirty(sink).0.link_mut().mark_as_sink();
+        }
+        self.mark_dirty().0.set_sink(sink, relays);
+        Ok(())
+    }
+}
+
+/// # TLS
+impl Stream<'_> {
+    /// What the handshake agreed on, if the connection has finished one.
+    pub fn tls(&self) -> Option<TlsInfo<'_>> {
+        let session = self.conn().tls();
+        session.filter(|tls| !tls.is_handshaking()).map(TlsInfo)
+    }
+
+    /// Switches to TLS, as a protocol's STARTTLS command asks. What has been written leaves in the
+    /// clear, what follows is encrypted, and [`on_ready`](crate::Service::on_ready) runs after the
+    /// handshake. Input that was sent behind the command closes the connection.
+    ///
+    /// It fails unless the listener has `tls.starttls = true` or the
+    /// [`Endpoint`](crate::Endpoint) was made for it, and while a reply is deferred.
+    pub fn start_tls(&mut self) -> Result {
+        let (conn, cx) = self.table.mark_dirty(self.index);
+        opening::start_tls(conn, cx, self.now)
+    }
+}
+
+/// # Closing
+impl Stream<'_> {
     /// Sends what is queued and then the end of the stream, but goes on reading. The connection
     /// closes when the peer ends its side too.
     pub fn shutdown_write(&mut self) {
-        self.table.edit(self.index).0.end_output();
+        self.mark_dirty().0.end_output();
     }
 
     /// Sends what is queued and closes. No more input is delivered.
     pub fn close(&mut self) {
-        let (conn, common) = self.table.edit(self.index);
-        conn.close(conn.plain_reason(common), common);
+        let (conn, cx) = self.mark_dirty();
+        conn.close(cx);
     }
 
     /// Goes on serving, and closes as soon as the connection is not paused and has no unread
-    /// input, partial frame or unsent output. One that is new gets a second to speak.
+    /// input, partial frame or unsent output. A peer that has sent nothing yet is given a second.
     pub fn close_when_quiet(&mut self) {
-        let (conn, common) = self.table.edit(self.index);
-        conn.close_when_quiet(common, self.now);
+        let (conn, _) = self.table.mark_dirty(self.index);
+        closing::when_quiet(conn, self.now);
     }
 
-    /// Drops what is queued and resets the connection.
+    /// Sends what is queued and closes, as when one of this connection's callbacks returns `error`.
+    pub fn fail(&mut self, error: impl Into<Box<dyn Error + Send + Sync>>) {
+        let reason = CloseReason::from_error(error.into());
+        self.mark_dirty().0.close_for(reason);
+    }
+
+    /// Drops what is queued and resets the connection. A Unix socket cannot be reset, so its peer
+    /// sees an ordinary end of the stream.
     pub fn abort(&mut self) {
-        let (conn, common) = self.table.edit(self.index);
-        conn.kill(CloseReason::Aborted, common);
+        let (conn, cx) = self.mark_dirty();
+        failure::abort(conn, CloseReason::Aborted, cx);
     }
-}
 
-pub(crate) struct Parts<'a>(&'a mut Output);
-
-impl Parts<'_> {
-    #[inline(always)]
-    pub(crate) fn add(&mut self, bytes: &[u8]) {
-        self.0.push(bytes);
+    /// Like [`abort`](Self::abort), with `error` as the reason that is logged and passed to
+    /// `on_close`. Use this for a peer that has stopped answering, which would not take its output.
+    ///
+    /// ```
+    /// fn on_missed_keepalive(stream: &mut coreloop::Stream) {
+    ///     stream.abort_with("no keepalive for 90 s");
+    /// }
+    /// ```
+    pub fn abort_with(&mut self, error: impl Into<Box<dyn Error + Send + Sync>>) {
+        let reason = CloseReason::from_error(error.into());
+        let (conn, cx) = self.mark_dirty();
+        failure::abort(conn, reason, cx);
     }
 }
 

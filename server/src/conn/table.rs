@@ -1,18 +1,18 @@
-//! One worker's connections.
+//! One worker's connections, and which of them need attention.
 
-use super::buffers::Pool;
-use super::connection::{Common, Connection, Phase};
+use super::connection::Connection;
+use super::context::ConnContext;
+use super::flags::Flags;
 use super::id::{ConnId, Missing};
 use super::pipe::Pipe;
 use super::reply::ReplyPath;
-use super::rules::ConnLimits;
-use crate::listen::{Accepted, ListenerConfig};
-use crate::net::endpoint::Endpoint;
-use crate::shared::environment::Network;
+use super::send;
 use coreloop_loop::Time;
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{io, mem};
+
+const OCCUPIED: &str = "a slot is freed only after its callbacks";
 
 pub(crate) struct Table {
     worker: usize,
@@ -21,45 +21,46 @@ pub(crate) struct Table {
     free: Vec<ConnId>,
     len: usize,
     outbound: usize,
-    /// Slots that have changed, to be attended to at the end of the turn.
-    listed: Vec<usize>,
-    /// The slot that may borrow from the read buffer, and that buffer's addresses.
-    pub(super) lender: (usize, Range<usize>),
-    pub(super) pipe: Option<Pipe>,
-    pub(crate) common: Common,
+    /// The slots that have changed, and that the end of the turn must process.
+    dirty: Vec<usize>,
+    /// The slots to flush when the running callback returns.
+    to_flush: Vec<usize>,
+    /// The slot whose output may refer to the read buffer, and the addresses of that buffer.
+    borrower: (usize, Range<usize>),
+    pipe: Option<Pipe>,
+    reply_path: Arc<dyn ReplyPath>,
+    cx: ConnContext,
 }
 
 impl Table {
-    pub(crate) fn new(
-        worker: usize,
-        rules: ConnLimits,
-        entrances: Arc<[ListenerConfig]>,
-        reply_path: Arc<dyn ReplyPath>,
-        network: Option<Network>,
-    ) -> Self {
-        let common = Common {
-            rules,
-            entrances,
-            reply_path,
-            network,
-            draining: false,
-            received: 0,
-            sent: 0,
-            held: 0,
-            most_held: 0,
-            pool: Pool::default(),
-        };
+    pub(crate) fn new(worker: usize, cx: ConnContext, reply_path: Arc<dyn ReplyPath>) -> Self {
         Self {
             worker,
             slots: Vec::new(),
             free: Vec::new(),
             len: 0,
             outbound: 0,
+            dirty: Vec::new(),
+            to_flush: Vec::new(),
+            borrower: (0, 0..0),
             pipe: None,
-            listed: Vec::new(),
-            lender: (0, 0..0),
-            common,
+            reply_path,
+            cx,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn cx(&self) -> &ConnContext {
+        &self.cx
+    }
+
+    #[inline(always)]
+    pub(crate) fn cx_mut(&mut self) -> &mut ConnContext {
+        &mut self.cx
+    }
+
+    pub(super) fn reply_path(&self) -> Arc<dyn ReplyPath> {
+        self.reply_path.clone()
     }
 
     pub(crate) fn inbound(&self) -> usize {
@@ -75,27 +76,12 @@ impl Table {
         self.slots.len()
     }
 
-    pub(crate) fn insert_inbound(&mut self, accepted: Accepted, now: Time) -> ConnId {
-        self.insert(|id, rules| Connection::inbound(id, accepted, rules, now))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Connection> {
+        self.slots.iter().flatten()
     }
 
-    pub(crate) fn insert_outbound(&mut self, to: Endpoint, at: Time) -> ConnId {
-        self.insert(|id, rules| Connection::outbound(id, to, rules, at))
-    }
-
-    /// For one that another worker has removed.
-    pub(crate) fn insert_moved(&mut self, conn: Connection) -> ConnId {
-        self.common.held += conn.held();
-        self.common.most_held = self.common.most_held.max(conn.held());
-        self.insert(|id, _| Connection {
-            id,
-            listed: false,
-            routine: false,
-            ..conn
-        })
-    }
-
-    fn insert(&mut self, make: impl FnOnce(ConnId, &ConnLimits) -> Connection) -> ConnId {
+    /// Gives a connection a slot and an id, and marks it as dirty. It may come from another worker.
+    pub(crate) fn insert(&mut self, mut conn: Connection) -> ConnId {
         let id = self.free.pop().unwrap_or_else(|| {
             assert!(
                 self.slots.len() < ConnId::SLOTS,
@@ -104,99 +90,139 @@ impl Table {
             self.slots.push(None);
             ConnId::first(self.worker, self.slots.len() - 1)
         });
-        let conn = make(id, &self.common.rules);
-        self.outbound += usize::from(conn.is_outbound());
-        self.slots[id.index()] = Some(conn);
+        conn.set_id(id);
+        conn.set(Flags::DIRTY | Flags::STEADY | Flags::WANTS_FLUSH, false);
         self.len += 1;
+        self.outbound += usize::from(conn.is_outbound());
+        self.cx.held += conn.held();
+        self.cx.most_held = self.cx.most_held.max(conn.held());
+        self.slots[id.index()] = Some(conn);
+        self.mark_dirty(id.index());
         id
     }
 
     pub(crate) fn remove(&mut self, index: usize) -> Connection {
-        let conn = self.slots[index].take().expect("a slot is freed once");
-        self.free.extend(conn.id.successor());
+        let conn = self.slots[index].take().expect(OCCUPIED);
+        self.free.extend(conn.id().successor());
         self.len -= 1;
         self.outbound -= usize::from(conn.is_outbound());
-        self.common.held -= conn.held();
+        self.cx.held -= conn.held();
         conn
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, index: usize) -> Option<&Connection> {
         self.slots.get(index)?.as_ref()
     }
 
-    /// Unlike [`edit`](Self::edit), this doesn't list it.
+    /// For a change that needs no processing at the end of the turn.
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut Connection> {
         self.slots.get_mut(index)?.as_mut()
     }
 
     /// The connection with this id, even if the service is done with it.
-    #[inline]
-    pub(crate) fn find(&mut self, id: ConnId) -> Option<&mut Connection> {
-        self.slots
-            .get_mut(id.index())?
-            .as_mut()
-            .filter(|conn| conn.id == id)
+    #[inline(always)]
+    pub(crate) fn find(&self, id: ConnId) -> Option<&Connection> {
+        self.get(id.index()).filter(|conn| conn.id() == id)
     }
 
-    /// The index of a connection whose `on_close` has not run.
-    #[inline]
+    /// The index of a connection that has not ended.
+    #[inline(always)]
     pub(crate) fn locate(&self, id: ConnId) -> Result<usize, Missing> {
-        match self.get(id.index()) {
-            Some(conn) if conn.id == id && conn.phase < Phase::Lingering => Ok(id.index()),
+        match self.find(id) {
+            Some(conn) if !conn.has_ended() => Ok(id.index()),
             _ if id.worker() != self.worker => Err(Missing::OtherWorker),
             _ => Err(Missing::Gone),
         }
     }
 
-    /// An occupied slot, which will be attended to at the end of the turn.
+    /// Has the end of the turn process a connection, and returns it to be changed.
     #[inline(always)]
-    pub(crate) fn edit(&mut self, index: usize) -> (&mut Connection, &mut Common) {
-        let conn = self.slots[index]
-            .as_mut()
-            .expect("a slot is freed only after its callbacks");
-        if !mem::replace(&mut conn.listed, true) {
-            self.listed.push(index);
+    pub(crate) fn mark_dirty(&mut self, index: usize) -> (&mut Connection, &mut ConnContext) {
+        let conn = self.slots[index].as_mut().expect(OCCUPIED);
+        if !conn.has(Flags::DIRTY) {
+            conn.set(Flags::DIRTY, true);
+            self.dirty.push(index);
         }
-        (conn, &mut self.common)
-    }
-
-    /// Lets one connection's output refer to `bytes`, until the next call.
-    #[inline]
-    pub(crate) fn lend(&mut self, index: usize, bytes: &[u8]) {
-        let addresses = bytes.as_ptr_range();
-        self.lender = (index, addresses.start.addr()..addresses.end.addr());
+        (conn, &mut self.cx)
     }
 
     #[inline]
-    pub(crate) fn has_listed(&self) -> bool {
-        !self.listed.is_empty()
+    pub(crate) fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
     }
 
-    /// Exchanges the list for an empty one. Its slots count as listed until they are `attended`.
+    /// Exchanges the list of dirty slots for an empty one. They stay dirty until they are processed.
     #[inline]
-    pub(crate) fn swap_listed(&mut self, empty: &mut Vec<usize>) {
-        mem::swap(&mut self.listed, empty);
+    pub(crate) fn swap_dirty(&mut self, empty: &mut Vec<usize>) {
+        mem::swap(&mut self.dirty, empty);
     }
 
-    /// Takes a slot off the list, or leaves it for the next turn if its budget left work undone.
+    /// Ends a connection's review. It stays dirty if its share of the turn has left work undone.
     #[inline]
-    pub(crate) fn attended(&mut self, index: usize) {
-        let (conn, _) = self.edit(index);
-        conn.routine = conn.is_at_rest();
-        conn.listed = conn.has_input() || conn.can_send() || conn.can_proceed();
-        if conn.listed {
-            self.listed.push(index);
+    pub(crate) fn end_review(&mut self, index: usize) {
+        let conn = self.slots[index].as_mut().expect(OCCUPIED);
+        conn.set(Flags::STEADY, conn.is_at_rest());
+        match conn.has_work() {
+            true => self.dirty.push(index),
+            false => _ = conn.set(Flags::DIRTY, false),
         }
+    }
+
+    pub(super) fn request_flush(&mut self, index: usize) {
+        if !self.mark_dirty(index).0.set(Flags::WANTS_FLUSH, true) {
+            self.to_flush.push(index);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_flush_requests(&self) -> bool {
+        !self.to_flush.is_empty()
+    }
+
+    /// Flushes the connections that have asked for it.
+    pub(crate) fn flush_requested(&mut self, read_buffer: &[u8], now: Time) {
+        for index in self.to_flush.drain(..) {
+            if let Some(conn) = &mut self.slots[index] {
+                conn.set(Flags::WANTS_FLUSH, false);
+                send::flush(conn, read_buffer, &mut self.cx, now);
+            }
+        }
+    }
+
+    /// Lets one connection's output refer to `read_buffer` instead of copying, until the next call.
+    #[inline(always)]
+    pub(crate) fn lend(&mut self, index: usize, read_buffer: &[u8]) {
+        let addresses = read_buffer.as_ptr_range();
+        self.borrower = (index, addresses.start.addr()..addresses.end.addr());
+    }
+
+    /// Where `bytes` lie in the read buffer, if that is lent to this connection.
+    pub(super) fn borrowed_range(&self, index: usize, bytes: &[u8]) -> Option<Range<usize>> {
+        let (borrower, lent) = &self.borrower;
+        let start = bytes.as_ptr().addr().checked_sub(lent.start)?;
+        let range = start..start + bytes.len();
+        (*borrower == index && range.end <= lent.len()).then_some(range)
+    }
+
+    /// Runs `f` with the worker's pipe, which is replaced if `f` leaves bytes in it.
+    pub(super) fn with_pipe<R>(
+        &mut self,
+        f: impl FnOnce(&mut Self, &mut Pipe) -> R,
+    ) -> io::Result<R> {
+        let mut pipe = self.pipe.take().map_or_else(Pipe::new, Ok)?;
+        let result = f(self, &mut pipe);
+        self.pipe = Some(pipe).filter(Pipe::is_empty);
+        Ok(result)
     }
 }
 
 impl std::ops::Index<usize> for Table {
     type Output = Connection;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: usize) -> &Connection {
-        self.get(index)
-            .expect("a slot is freed only after its callbacks")
+        self.get(index).expect(OCCUPIED)
     }
 }

@@ -1,141 +1,207 @@
-//! A socket, and what its edge-triggered events have said about it.
+//! A socket, what its edge-triggered events have said about it, and the state of each direction.
 
-use super::wire::{Wire, file_too_short};
-use crate::net::socket::{Channel, Readiness};
+use super::transmit::{Transmit, file_too_short};
+use crate::net::socket::{Readiness, Socket};
 use crate::sys;
+use bitflags::bitflags;
 use coreloop_loop::Interest;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
-use socket2::Socket;
 use std::fs::File;
 use std::io::{self, ErrorKind, IoSlice};
 
+/// The state of one direction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Open,
+    /// The end is known, but has yet to be passed on: to the service for input, or to the peer for output.
+    Ending,
+    Ended,
+}
+
+bitflags! {
+    #[derive(Clone, Copy, PartialEq)]
+    struct State: u8 {
+        const READABLE = 1;
+        const WRITABLE = 1 << 1;
+        /// An event has announced an error.
+        const FAILED = 1 << 2;
+        /// Something else than data may wait in the socket: its end, an error, urgent data or
+        /// descriptors. Until then a short read has emptied it, which saves a `recv`.
+        const NEEDS_EXTRA_READ = 1 << 3;
+        const WATCHES_OUTPUT = 1 << 4;
+        const UNIX = 1 << 5;
+    }
+}
+
 pub(crate) struct Transport {
-    pub(crate) channel: Channel,
-    is_unix: bool,
-    readable: bool,
-    writable: bool,
-    /// Saves the `recv` that would only say "nothing more". It stops holding once something else
-    /// than data waits in the socket: its end, an error, urgent data or descriptors.
-    short_read_drains: bool,
-    broken: bool,
-    watches_output: bool,
+    socket: Socket,
+    state: State,
+    input: Side,
+    output: Side,
 }
 
 impl Transport {
-    pub(super) fn new(channel: Channel, is_unix: bool) -> Self {
+    pub(super) fn new(socket: Socket, is_unix: bool) -> Self {
+        let mut state = State::WRITABLE;
+        state.set(State::UNIX, is_unix);
         Self {
-            channel,
-            is_unix,
-            readable: false,
-            writable: true,
-            short_read_drains: true,
-            broken: false,
-            watches_output: false,
+            socket,
+            state,
+            input: Side::Open,
+            output: Side::Open,
         }
     }
 
-    /// For a socket that becomes writable when it has connected.
-    pub(super) fn connecting(channel: Channel, is_unix: bool) -> Self {
-        Self {
-            writable: false,
-            watches_output: true,
-            ..Self::new(channel, is_unix)
-        }
-    }
-
-    pub(super) fn is_unix(&self) -> bool {
-        self.is_unix
+    /// Replaces the socket by one that becomes writable when it has connected.
+    pub(super) fn begin_connecting(&mut self, socket: Socket, is_unix: bool) {
+        (self.socket, self.state) = (socket, State::WATCHES_OUTPUT);
+        self.state.set(State::UNIX, is_unix);
     }
 
     #[inline]
-    pub(crate) fn note(&mut self, ready: Readiness) {
-        self.readable |= ready.readable;
-        self.writable |= ready.writable;
-        self.broken |= ready.broken;
-        self.short_read_drains &= !ready.unusual;
+    pub(crate) fn socket(&self) -> &Socket {
+        &self.socket
     }
 
-    /// What to watch it for. Room to write is left out until it is lacking, since a socket would
-    /// report it at once, and cost a turn.
+    pub(super) fn is_unix(&self) -> bool {
+        self.state.contains(State::UNIX)
+    }
+
+    #[inline(always)]
+    pub(super) fn input(&self) -> Side {
+        self.input
+    }
+
+    #[inline]
+    pub(super) fn set_input(&mut self, side: Side) {
+        self.input = side;
+    }
+
+    #[inline(always)]
+    pub(super) fn output(&self) -> Side {
+        self.output
+    }
+
+    /// Takes no more output. What is queued is sent before [`send_end`](Self::send_end).
+    pub(super) fn end_output(&mut self) {
+        if self.output == Side::Open {
+            self.output = Side::Ending;
+        }
+    }
+
+    /// Sends FIN, if the output is ending.
+    pub(super) fn send_end(&mut self) {
+        if self.output == Side::Ending {
+            self.socket.end_output();
+            self.output = Side::Ended;
+        }
+    }
+
+    /// After a failure: nothing more is sent, and the socket is read until it is empty.
+    pub(super) fn break_off(&mut self) {
+        self.output = Side::Ended;
+        self.state |= State::READABLE | State::WRITABLE | State::NEEDS_EXTRA_READ;
+        self.socket.reset_on_close();
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, ready: Readiness) {
+        let bit = |holds: bool, bit: State| bit.bits() * u8::from(holds);
+        self.state |= State::from_bits_retain(
+            bit(ready.readable, State::READABLE)
+                | bit(ready.writable, State::WRITABLE)
+                | bit(ready.broken, State::FAILED)
+                | bit(ready.unusual, State::NEEDS_EXTRA_READ),
+        );
+    }
+
+    /// What to watch the socket for. Room to write is left out until it is lacking, since a new
+    /// socket would report it at once, and cost a turn.
     pub(crate) fn interest(&self) -> Interest {
         let input = Interest::READ | Interest::EDGE;
-        if self.watches_output {
-            input | Interest::WRITE
-        } else {
-            input
+        match self.state.contains(State::WATCHES_OUTPUT) {
+            true => input | Interest::WRITE,
+            false => input,
         }
     }
 
     /// True if the [interest](Self::interest) has changed. A Unix socket reports room whenever
-    /// its peer reads, so it is watched for that no longer than it has output waiting.
+    /// its peer reads, so it is watched for room only while output is waiting.
     #[inline]
     pub(super) fn review_interest(&mut self, has_output: bool) -> bool {
-        let before = self.watches_output;
-        self.watches_output = !self.writable || before && (has_output || !self.is_unix);
-        self.watches_output != before
+        let before = self.state.contains(State::WATCHES_OUTPUT);
+        let after = !self.is_writable() || before && (has_output || !self.is_unix());
+        self.state.set(State::WATCHES_OUTPUT, after);
+        after != before
     }
 
-    /// Whether it waits for input, and nothing is wrong.
+    /// Whether both directions are open, there is room to write, nothing to read and no error.
     #[inline]
     pub(super) fn is_at_rest(&self) -> bool {
-        !self.readable & self.writable & !self.broken
+        let events = self.state & (State::READABLE | State::WRITABLE | State::FAILED);
+        (events == State::WRITABLE) & (self.input == Side::Open) & (self.output == Side::Open)
     }
 
     /// Has the next read and write ask the kernel, even though no event has come.
-    pub(crate) fn assume_ready(&mut self) {
-        (self.readable, self.writable) = (true, true);
+    pub(super) fn assume_ready(&mut self) {
+        self.state |= State::READABLE | State::WRITABLE;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_readable(&self) -> bool {
-        self.readable
+        self.state.contains(State::READABLE)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_writable(&self) -> bool {
-        self.writable
+        self.state.contains(State::WRITABLE)
     }
 
-    /// The error that an event announced.
+    /// Takes the error that an event has announced.
     #[inline]
-    pub(super) fn failure(&self) -> Option<io::Error> {
-        let pending = || self.channel.socket()?.take_error().ok()?;
-        self.broken
+    pub(super) fn take_error(&self) -> Option<io::Error> {
+        let pending = || self.socket.kernel()?.take_error().ok()?;
+        self.state
+            .contains(State::FAILED)
             .then(|| pending().unwrap_or_else(|| ErrorKind::ConnectionReset.into()))
     }
 
     /// `None` if there is nothing to read, and zero at the end of input.
     #[inline(always)]
     pub(super) fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let received = match self.is_unix {
-            false => unless_blocked(self.channel.receive(buffer, RecvFlags::empty()))?,
+        let received = match self.is_unix() {
+            false => unless_blocked(self.socket.receive(buffer, RecvFlags::empty()))?,
             true => self.receive_from_unix(buffer)?,
         };
-        self.readable = received.is_some_and(|n| n == buffer.len() || !self.short_read_drains);
+        let needs_extra_read = self.state.contains(State::NEEDS_EXTRA_READ);
+        let may_have_more = received.is_some_and(|n| n == buffer.len() || needs_extra_read);
+        self.state.set(State::READABLE, may_have_more);
         Ok(received)
     }
 
     /// A read also ends at descriptors that the peer has passed, and only `recvmsg` says so.
     #[inline(always)]
     fn receive_from_unix(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
-        let received =
-            sys::receive_past_descriptors(self.channel.socket().ok_or(Errno::NOTSOCK)?, buffer);
-        Ok(unless_blocked(received)?.map(|(len, had_descriptors)| {
-            self.short_read_drains &= !had_descriptors;
+        let socket = self.socket.kernel().ok_or(Errno::NOTSOCK)?;
+        let received = unless_blocked(sys::receive_past_descriptors(socket, buffer))?;
+        Ok(received.map(|(len, had_descriptors)| {
+            if had_descriptors {
+                self.state |= State::NEEDS_EXTRA_READ;
+            }
             len
         }))
     }
 
-    /// Zero if there is nothing, or the end.
+    /// Copies input without taking it. Zero if there is none, or at the end of input.
     pub(super) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        Ok(unless_blocked(self.channel.receive(buffer, RecvFlags::PEEK))?.unwrap_or(0))
+        Ok(unless_blocked(self.socket.receive(buffer, RecvFlags::PEEK))?.unwrap_or(0))
     }
 
     /// Takes as many bytes as `buffer` has, which `peek` has shown to be there.
     pub(super) fn skip(&mut self, buffer: &mut [u8]) -> io::Result<()> {
-        self.readable = true;
-        match self.channel.receive(buffer, RecvFlags::empty())? {
+        self.state |= State::READABLE;
+        match self.socket.receive(buffer, RecvFlags::empty())? {
             n if n == buffer.len() => Ok(()),
             _ => Err(ErrorKind::UnexpectedEof.into()),
         }
@@ -143,37 +209,44 @@ impl Transport {
 
     /// Whether an event has announced something else than data.
     pub(super) fn may_have_ended(&self) -> bool {
-        !self.short_read_drains
+        self.state.contains(State::NEEDS_EXTRA_READ)
     }
 
-    /// For calls whose short count doesn't show that the socket is full. `None` if it is.
+    /// Runs `sendfile` or `splice` for `len` bytes. `None` if the socket is full, which a short
+    /// count of these calls does not show.
     pub(super) fn send_in_bulk(
         &mut self,
         len: usize,
-        send: impl FnOnce(&Socket) -> Result<usize, Errno>,
+        send: impl FnOnce(&socket2::Socket) -> Result<usize, Errno>,
     ) -> io::Result<Option<usize>> {
-        let socket = self.channel.socket().ok_or(Errno::NOTSOCK)?;
+        let socket = self.socket.kernel().ok_or(Errno::NOTSOCK)?;
         let sent = unless_blocked(sys::without_sigpipe(len, || send(socket)))?;
-        self.writable = sent.is_some();
+        // If the socket fails half-way, these calls consume its error and return a count. The next
+        // read would then take the reset for a clean end.
+        if sent.is_some_and(|sent| sent < len) && socket.peer_addr().is_err() {
+            return Err(Errno::CONNRESET.into());
+        }
+        self.state.set(State::WRITABLE, sent.is_some());
         Ok(sent)
     }
 }
 
-impl Wire for Transport {
+impl Transmit for Transport {
     #[inline(always)]
     fn send(&mut self, slices: &[IoSlice], more: bool) -> io::Result<usize> {
         let mut flags = SendFlags::NOSIGNAL;
         flags.set(SendFlags::MORE, more);
-        let sent = unless_blocked(self.channel.send(slices, flags))?.unwrap_or(0);
-        self.writable = sent == slices.iter().map(|slice| slice.len()).sum();
+        let sent = unless_blocked(self.socket.send(slices, flags))?.unwrap_or(0);
+        let is_all = sent == slices.iter().map(|slice| slice.len()).sum();
+        self.state.set(State::WRITABLE, is_all);
         Ok(sent)
     }
 
     fn send_file(&mut self, file: &File, mut offset: u64, len: usize) -> io::Result<usize> {
-        if self.channel.socket().is_none() {
+        if self.socket.kernel().is_none() {
             return self.send_copy(file, offset, len);
         }
-        let send = |socket: &Socket| rustix::fs::sendfile(socket, file, Some(&mut offset), len);
+        let send = |socket: &_| rustix::fs::sendfile(socket, file, Some(&mut offset), len);
         match self.send_in_bulk(len, send)? {
             Some(0) => Err(file_too_short()),
             sent => Ok(sent.unwrap_or(0)),

@@ -1,12 +1,12 @@
-//! Accepting, and pausing it when there is no room. The dispatcher or each worker has one of these.
+//! Accepting, and pausing that when there is no room. The dispatcher or each worker has an acceptor.
 
 use super::limiter::ConnLimiter;
+use crate::conn::ListenerIndex;
 use crate::net::activated::EarlyClients;
 use crate::net::address::PackedAddress;
-use crate::net::socket::Channel;
+use crate::net::socket::Socket;
 use crate::observe::log::Throttle;
 use coreloop_loop::{Handler, Interest, Loop};
-use socket2::Socket;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
@@ -16,80 +16,152 @@ const ACCEPTS_PER_TURN: usize = 64;
 /// More than any backlog that is likely, so that a flood cannot hold up a shutdown.
 const ACCEPTS_AT_CLOSE: usize = 65_536;
 const SHORT_TURN: Duration = Duration::from_micros(100);
+/// The wait after the system has refused an accept, as for lack of descriptors.
 const RETRY: Duration = Duration::from_millis(50);
 
+/// A listening socket.
 pub(crate) struct Listener {
-    pub(super) socket: Arc<Socket>,
-    /// The index of its settings.
-    pub(super) entrance: u8,
-    pub(super) early_clients: EarlyClients,
+    socket: Arc<socket2::Socket>,
+    config: ListenerIndex,
+    early_clients: EarlyClients,
+    is_watched: bool,
 }
 
-/// A socket that has a seat.
+impl Listener {
+    /// `is_activated` says that the socket comes from systemd.
+    pub(super) fn new(socket: Arc<socket2::Socket>, config: usize, is_activated: bool) -> Self {
+        Self {
+            early_clients: match is_activated {
+                true => EarlyClients::of(&socket),
+                false => EarlyClients::default(),
+            },
+            socket,
+            config: config as ListenerIndex,
+            is_watched: false,
+        }
+    }
+}
+
+/// A client that the [`ConnLimiter`] has admitted.
 pub(crate) struct Accepted {
-    pub(crate) channel: Channel,
+    pub(crate) socket: Socket,
     pub(crate) peer: PackedAddress,
-    /// The index of its listener's settings.
-    pub(crate) entrance: u8,
+    pub(crate) listener: ListenerIndex,
 }
 
-/// A listener's token is its index.
+/// A loop's handler that owns an [`Acceptor`].
+pub(crate) trait Accepts: Handler {
+    /// The token under which the listener with this index is watched.
+    fn listener_token(index: usize) -> u64;
+
+    fn acceptor(&mut self) -> &mut Acceptor;
+}
+
 pub(crate) struct Acceptor {
     listeners: Vec<Listener>,
-    seats: Arc<ConnLimiter>,
-    watching: bool,
+    limiter: Arc<ConnLimiter>,
     warnings: Throttle,
 }
 
-/// Why accepting cannot go on.
-enum Obstacle {
-    NoSeat,
-    System(io::Error),
-}
-
 impl Acceptor {
-    /// It starts paused.
-    pub(crate) fn new(listeners: Vec<Listener>, seats: Arc<ConnLimiter>) -> Self {
+    /// An acceptor without listeners.
+    pub(crate) fn new(limiter: Arc<ConnLimiter>) -> Self {
         Self {
-            listeners,
-            seats,
-            watching: false,
+            listeners: Vec::new(),
+            limiter,
             warnings: Throttle::new(1),
         }
     }
 
-    fn accept(&self, index: usize) -> Result<Option<Accepted>, Obstacle> {
-        let Some(listener) = self.listeners.get(index) else {
-            return Ok(None);
-        };
-        if !self.seats.take() {
-            return Err(Obstacle::NoSeat);
-        }
-        let accepted = listener
-            .socket
-            .accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
-            .inspect(|(socket, _)| listener.early_clients.prepare(socket))
-            .map(|(socket, peer)| Accepted {
-                channel: Channel::Socket(socket),
-                peer: PackedAddress::new(&peer),
-                entrance: listener.entrance,
-            });
-        accepted.map(Some).or_else(|error| {
-            self.seats.give_back();
-            if concerns_one_connection(&error) {
-                Ok(None)
-            } else {
-                Err(Obstacle::System(error))
-            }
-        })
+    pub(crate) fn start<H: Accepts>(&mut self, lp: &mut Loop<H>, listeners: Vec<Listener>) {
+        self.listeners = listeners;
+        self.resume(lp);
     }
 
-    fn pause<H: Handler>(&mut self, lp: &mut Loop<H>) {
-        if mem::take(&mut self.watching) {
-            for (listener, token) in self.listeners.iter().zip(0..) {
-                let _ = lp.unwatch(&listener.socket, token); // Fails if watching it had failed.
+    /// Watches each listener that was paused, and has room now.
+    pub(crate) fn resume<H: Accepts>(&mut self, lp: &mut Loop<H>) {
+        for index in 0..self.listeners.len() {
+            let listener = &mut self.listeners[index];
+            if !listener.is_watched && self.limiter.has_room(listener.config) {
+                match lp.watch(&listener.socket, H::listener_token(index), Interest::READ) {
+                    Ok(()) => listener.is_watched = true,
+                    Err(error) => self.retry_later(lp, index, &error),
+                }
             }
         }
+    }
+
+    /// How many clients to take from a listener that is ready. An accept that finds nothing costs
+    /// more than a short turn, so while turns are short, each takes one and epoll reports the next.
+    pub(crate) fn batch_size(last_turn: Duration) -> usize {
+        if last_turn < SHORT_TURN {
+            1
+        } else {
+            ACCEPTS_PER_TURN
+        }
+    }
+
+    /// The next client of a listener. If there is no room for one, the listener is paused.
+    pub(crate) fn accept<H: Accepts>(
+        &mut self,
+        lp: &mut Loop<H>,
+        index: usize,
+    ) -> Option<Accepted> {
+        let listener = self.listeners.get(index)?;
+        let config = listener.config;
+        if !self.limiter.admit(config) {
+            self.pause(lp, index);
+            if self.warnings.admit(lp.now()).is_some() {
+                let max = self.limiter.max(config);
+                warn!(
+                    max,
+                    "at limits.max_connections; new clients wait until one leaves"
+                );
+            }
+            return None;
+        }
+        let accepted = (listener.socket).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        match accepted.inspect(|(socket, _)| listener.early_clients.prepare(socket)) {
+            Ok((socket, peer)) => Some(Accepted {
+                socket: Socket::Kernel(socket),
+                peer: PackedAddress::new(&peer),
+                listener: config,
+            }),
+            Err(error) => {
+                self.limiter.cancel(config);
+                if !concerns_one_connection(&error) {
+                    self.retry_later(lp, index, &error);
+                }
+                None
+            }
+        }
+    }
+
+    /// Closes the listeners. That resets the clients in their backlogs, so those are accepted
+    /// first, and returned.
+    pub(crate) fn stop<H: Accepts>(&mut self, lp: &mut Loop<H>) -> Vec<Accepted> {
+        let mut last = Vec::new();
+        for index in 0..self.listeners.len() {
+            last.extend((0..ACCEPTS_AT_CLOSE).map_while(|_| self.accept(lp, index)));
+            self.pause(lp, index);
+        }
+        self.listeners.clear();
+        last
+    }
+
+    fn pause<H: Accepts>(&mut self, lp: &mut Loop<H>, index: usize) {
+        let listener = &mut self.listeners[index];
+        if mem::take(&mut listener.is_watched) {
+            let _ = lp.unwatch(&listener.socket, H::listener_token(index)); // It is watched.
+        }
+    }
+
+    fn retry_later<H: Accepts>(&mut self, lp: &mut Loop<H>, index: usize, error: &io::Error) {
+        self.pause(lp, index);
+        if self.warnings.admit(lp.now()).is_some() {
+            warn!(%error, "cannot accept; new clients wait until there is room");
+        }
+        lp.after(RETRY, |owner: &mut H, lp| owner.acceptor().resume(lp));
     }
 }
 
@@ -109,83 +181,4 @@ fn concerns_one_connection(error: &io::Error) -> bool {
         error.raw_os_error(),
         Some(libc::EPROTO | libc::ENOPROTOOPT | libc::EHOSTDOWN | libc::ENONET | libc::EOPNOTSUPP)
     )
-}
-
-/// A loop's handler that owns an [`Acceptor`].
-pub(crate) trait Accepts: Handler {
-    fn acceptor(&mut self) -> &mut Acceptor;
-
-    fn on_accept(&mut self, lp: &mut Loop<Self>, accepted: Accepted);
-
-    /// Starts accepting, or goes on after a pause.
-    fn resume_accepting(&mut self, lp: &mut Loop<Self>) {
-        let acceptor = self.acceptor();
-        if mem::replace(&mut acceptor.watching, true) {
-            return;
-        }
-        let mut listeners = acceptor.listeners.iter().zip(0..);
-        if let Err(error) = listeners
-            .try_for_each(|(listener, token)| lp.watch(&listener.socket, token, Interest::READ))
-        {
-            back_off(self, lp, Obstacle::System(error));
-        }
-    }
-
-    /// For a listener that is ready. An accept that finds nothing costs more than a short turn,
-    /// so while turns are short, each takes one connection and epoll says if there is another.
-    fn accept_from(&mut self, lp: &mut Loop<Self>, token: u64, last_turn: Duration) {
-        let most = if last_turn < SHORT_TURN {
-            1
-        } else {
-            ACCEPTS_PER_TURN
-        };
-        if let Err(obstacle) = accept_up_to(self, lp, token as usize, most) {
-            back_off(self, lp, obstacle);
-        }
-    }
-
-    /// Closes the listeners. That resets whoever waits in their queues, so those are taken first.
-    fn stop_accepting(&mut self, lp: &mut Loop<Self>) {
-        for index in 0..self.acceptor().listeners.len() {
-            let _ = accept_up_to(self, lp, index, ACCEPTS_AT_CLOSE);
-        }
-        self.acceptor().pause(lp);
-        self.acceptor().listeners.clear();
-    }
-}
-
-fn accept_up_to<H: Accepts>(
-    owner: &mut H,
-    lp: &mut Loop<H>,
-    index: usize,
-    most: usize,
-) -> Result<(), Obstacle> {
-    for _ in 0..most {
-        let Some(accepted) = owner.acceptor().accept(index)? else {
-            break;
-        };
-        owner.on_accept(lp, accepted);
-    }
-    Ok(())
-}
-
-fn back_off<H: Accepts>(owner: &mut H, lp: &mut Loop<H>, obstacle: Obstacle) {
-    let acceptor = owner.acceptor();
-    acceptor.pause(lp);
-    let speak = acceptor.warnings.admit(lp.now()).is_some();
-    match obstacle {
-        Obstacle::NoSeat if speak => {
-            warn!(
-                max = acceptor.seats.max(),
-                "at limits.max_connections; new clients wait until one leaves"
-            );
-        }
-        Obstacle::NoSeat => {}
-        Obstacle::System(error) => {
-            if speak {
-                warn!(%error, "cannot accept; new clients wait until there is room");
-            }
-            lp.after(RETRY, |owner: &mut H, lp| owner.resume_accepting(lp));
-        }
-    }
 }

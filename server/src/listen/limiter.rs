@@ -1,101 +1,165 @@
-//! The server's count of connections, from accept to close.
+//! The server's count of connections, from accept to close, and whether there is room for another.
 
+use crate::conn::ListenerIndex;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-/// A client keeps a second descriptor free until its `on_open`, where the service may connect for
-/// it. Without that, a flood of clients would leave a proxy none for its upstreams.
-const SPARE: u64 = 1 << 32;
+/// The unit in which `ConnLimiter::total` counts reserved descriptors.
+///
+/// A second descriptor is reserved for each client until its `on_open`, where the service may
+/// connect outward for it. Without that, a flood of clients would leave a proxy none for its upstreams.
+const RESERVED_FD: u64 = 1 << 32;
+/// Each listener can have this many clients, however many the other listeners have.
+const GUARANTEED: usize = 64;
+/// Stands for a listener without a `max_connections` of its own.
+const SHARES_LIMIT: usize = 0;
 
 pub(crate) struct ConnLimiter {
+    /// The server's `limits.max_connections`.
     max: AtomicUsize,
-    room: AtomicUsize,
-    /// ConnLimiter, and spares in units of `SPARE`.
-    taken: CachePadded<AtomicU64>,
-    /// An acceptor has paused for lack of a seat.
-    wanted: AtomicBool,
-    /// Tells the acceptors to go on.
-    announce: Box<dyn Fn() + Send + Sync>,
+    /// The descriptors that there are for connections.
+    fds: AtomicUsize,
+    /// Connections in the low half, and reserved descriptors in the high half.
+    total: CachePadded<AtomicU64>,
+    /// By listener.
+    listeners: Vec<CachePadded<ListenerCount>>,
+    /// How many of the listeners accept connections, unlike those for UDP.
+    acceptors: usize,
+    /// An acceptor has paused, and must be told when there is room.
+    is_awaited: AtomicBool,
+    notify: Box<dyn Fn() + Send + Sync>,
     by_worker: Vec<CachePadded<AtomicUsize>>,
 }
 
+#[derive(Default)]
+struct ListenerCount {
+    count: AtomicUsize,
+    own_max: AtomicUsize,
+}
+
 impl ConnLimiter {
-    pub(crate) fn new(workers: usize, announce: impl Fn() + Send + Sync + 'static) -> Self {
+    /// `notify` tells the acceptors that there is room again. There is no limit at first.
+    pub(crate) fn new(
+        workers: usize,
+        (listeners, acceptors): (usize, usize),
+        notify: impl Fn() + Send + Sync + 'static,
+    ) -> Self {
         Self {
             max: usize::MAX.into(),
-            room: usize::MAX.into(),
-            taken: CachePadded::default(),
-            wanted: AtomicBool::new(false),
-            announce: Box::new(announce),
+            fds: usize::MAX.into(),
+            total: CachePadded::default(),
+            listeners: (0..listeners).map(|_| CachePadded::default()).collect(),
+            acceptors,
+            is_awaited: AtomicBool::new(false),
+            notify: Box::new(notify),
             by_worker: (0..workers).map(|_| CachePadded::default()).collect(),
         }
     }
 
-    pub(super) fn max(&self) -> usize {
-        self.max.load(SeqCst)
-    }
-
-    /// `room` is how many descriptors there are for connections.
-    pub(crate) fn set_max(&self, max: usize, room: usize) {
+    /// `own` has each listener's replacement for `max`.
+    pub(crate) fn set_limits(
+        &self,
+        max: usize,
+        fds: usize,
+        own: impl Iterator<Item = Option<usize>>,
+    ) {
         self.max.store(max, SeqCst);
-        self.room.store(room, SeqCst);
-        self.announce_if_wanted();
+        self.fds.store(fds, SeqCst);
+        for (listener, own) in self.listeners.iter().zip(own) {
+            listener.own_max.store(own.unwrap_or(SHARES_LIMIT), SeqCst);
+        }
+        self.notify_if_awaited();
     }
 
-    #[cfg(feature = "testing")]
-    pub(crate) fn has_room(&self) -> bool {
-        self.admits(self.taken.load(SeqCst))
-    }
-
-    fn admits(&self, taken: u64) -> bool {
-        let (seats, spares) = ((taken % SPARE) as usize, (taken / SPARE) as usize);
-        seats < self.max() && seats + spares < self.room.load(SeqCst)
-    }
-
-    /// Takes a seat with a spare. If there is none, the next free one is announced.
-    pub(crate) fn take(&self) -> bool {
-        let take = || {
-            self.taken
-                .fetch_update(SeqCst, SeqCst, |n| self.admits(n).then_some(n + 1 + SPARE))
-                .is_ok()
-        };
-        // The second try finds a seat that was freed before the flag was up.
-        take() || {
-            self.wanted.store(true, SeqCst);
-            take()
+    /// The limit that applies to a listener.
+    pub(super) fn max(&self, listener: ListenerIndex) -> usize {
+        match self.listener(listener).own_max.load(SeqCst) {
+            SHARES_LIMIT => self.max.load(SeqCst),
+            own => own,
         }
     }
 
-    /// Undoes `take`.
-    pub(super) fn give_back(&self) {
-        self.free(1 + SPARE);
+    /// Whether a listener may accept. If not, the acceptors are notified when a connection ends.
+    pub(crate) fn has_room(&self, listener: ListenerIndex) -> bool {
+        self.or_await(|| {
+            let count = self.listener(listener).count.load(SeqCst);
+            self.admits(listener, count, self.total.load(SeqCst))
+        })
+    }
+
+    /// Counts a client and its reserved descriptor, if its listener [has room](Self::has_room).
+    pub(crate) fn admit(&self, listener: ListenerIndex) -> bool {
+        self.or_await(|| {
+            let count = self.listener(listener).count.fetch_add(1, SeqCst);
+            let add = |total| {
+                let has_room = self.admits(listener, count, total);
+                has_room.then_some(total + 1 + RESERVED_FD)
+            };
+            let is_admitted = self.total.fetch_update(SeqCst, SeqCst, add).is_ok();
+            if !is_admitted {
+                self.listener(listener).count.fetch_sub(1, SeqCst);
+            }
+            is_admitted
+        })
+    }
+
+    /// Whether a listener that has `count` clients may take another.
+    fn admits(&self, listener: ListenerIndex, count: usize, total: u64) -> bool {
+        let (connections, reserved) = (
+            (total % RESERVED_FD) as usize,
+            (total / RESERVED_FD) as usize,
+        );
+        let (max, fds) = (self.max(listener), self.fds.load(SeqCst));
+        let guaranteed = match self.acceptors {
+            0 | 1 => 0,
+            acceptors => (fds / 8 / acceptors).clamp(1, GUARANTEED),
+        };
+        if count < guaranteed.min(max) {
+            return connections + reserved < fds;
+        }
+        // Those for the other listeners' guaranteed clients, and the one that each reserves at first.
+        let kept_fds = self.acceptors.saturating_sub(1) * (guaranteed + 1);
+        let counted = match self.listener(listener).own_max.load(SeqCst) {
+            SHARES_LIMIT => connections.saturating_sub(self.counted_apart()),
+            _ => count,
+        };
+        counted < max && connections + reserved + kept_fds < fds
+    }
+
+    /// The clients of the listeners that have a limit of their own.
+    fn counted_apart(&self) -> usize {
+        let apart = (self.listeners.iter()).filter(|one| one.own_max.load(SeqCst) != SHARES_LIMIT);
+        apart.map(|one| one.count.load(SeqCst)).sum()
+    }
+
+    /// The second try finds room that was freed before the flag was set.
+    fn or_await(&self, has_room: impl Fn() -> bool) -> bool {
+        has_room() || {
+            self.is_awaited.store(true, SeqCst);
+            has_room()
+        }
+    }
+
+    /// Undoes [`admit`](Self::admit), because no client was waiting after all.
+    pub(super) fn cancel(&self, listener: ListenerIndex) {
+        self.listener(listener).count.fetch_sub(1, SeqCst);
+        self.subtract(1 + RESERVED_FD);
     }
 
     /// For a client that has had its `on_open`, or never will.
-    pub(crate) fn free_spare(&self) {
-        self.free(SPARE);
+    pub(crate) fn release_reserved_fd(&self) {
+        self.subtract(RESERVED_FD);
     }
 
-    fn free(&self, amount: u64) {
-        self.taken.fetch_sub(amount, SeqCst);
-        self.announce_if_wanted();
-    }
-
-    fn announce_if_wanted(&self) {
-        if self.wanted.load(SeqCst) && self.wanted.swap(false, SeqCst) {
-            (self.announce)();
-        }
-    }
-
-    /// For an outbound connection, which is never refused: a proxy at its limit must still reach
-    /// its upstreams. Accepting pauses until there is room again.
-    pub(crate) fn squeeze_in(&self, worker: usize) {
-        self.taken.fetch_add(1, SeqCst);
+    /// Counts an outbound connection. That is never refused, since a proxy at its limit must still
+    /// reach its upstreams. Accepting pauses until there is room again.
+    pub(crate) fn add_outbound(&self, worker: usize) {
+        self.total.fetch_add(1, SeqCst);
         self.assign(worker);
     }
 
-    /// Counts a seat that has been taken toward a worker.
+    /// Counts a client that has been admitted toward a worker's load.
     pub(crate) fn assign(&self, worker: usize) {
         self.by_worker[worker].fetch_add(1, Relaxed);
     }
@@ -105,13 +169,62 @@ impl ConnLimiter {
         self.assign(to);
     }
 
-    /// Frees a seat that was assigned.
-    pub(crate) fn vacate(&self, worker: usize) {
+    /// For a connection whose socket has been closed.
+    pub(crate) fn release(&self, worker: usize, listener: ListenerIndex) {
         self.by_worker[worker].fetch_sub(1, Relaxed);
-        self.free(1);
+        if let Some(listener) = self.listeners.get(usize::from(listener)) {
+            listener.count.fetch_sub(1, SeqCst);
+        }
+        self.subtract(1);
     }
 
+    /// A worker's number of connections.
     pub(crate) fn load(&self, worker: usize) -> usize {
         self.by_worker[worker].load(Relaxed)
+    }
+
+    fn listener(&self, index: ListenerIndex) -> &ListenerCount {
+        &self.listeners[usize::from(index)]
+    }
+
+    fn subtract(&self, amount: u64) {
+        self.total.fetch_sub(amount, SeqCst);
+        self.notify_if_awaited();
+    }
+
+    fn notify_if_awaited(&self) {
+        if self.is_awaited.load(SeqCst) && self.is_awaited.swap(false, SeqCst) {
+            (self.notify)();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many clients each listener gets, when they fill up one after the other.
+    fn fill<const N: usize>(max: usize, fds: usize, own: [Option<usize>; N]) -> [usize; N] {
+        let limiter = ConnLimiter::new(1, (N, N), || ());
+        limiter.set_limits(max, fds, own.into_iter());
+        std::array::from_fn(|listener| {
+            let admitted = (0..).take_while(|_| limiter.admit(listener as ListenerIndex));
+            admitted.inspect(|_| limiter.release_reserved_fd()).count()
+        })
+    }
+
+    #[test]
+    fn a_full_listener_leaves_room_for_the_others() {
+        assert_eq!(fill(1000, 10_000, [None]), [1000]);
+        assert_eq!(fill(1000, 10_000, [None; 3]), [1000, 64, 64]);
+        assert_eq!(fill(2, 10_000, [None; 2]), [2, 2]);
+        assert_eq!(fill(10_000, 10_000, [None; 2]), [9935, 64]);
+    }
+
+    #[test]
+    fn a_listener_with_its_own_limit_is_counted_apart() {
+        assert_eq!(fill(100, 10_000, [Some(500), None]), [500, 100]);
+        assert_eq!(fill(100, 10_000, [None, Some(500)]), [100, 500]);
+        assert_eq!(fill(100, 10_000, [None, Some(3)]), [100, 3]);
     }
 }

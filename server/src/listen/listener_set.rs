@@ -4,7 +4,7 @@ use super::acceptor::Listener;
 use super::inherited::{self, BoundBy, Inherited};
 use super::socket_file::SocketFile;
 use crate::error::Error;
-use crate::net::activated::{self, EarlyClients};
+use crate::net::activated;
 use crate::net::address::Address;
 use crate::net::listener_id::ListenerId;
 use crate::net::sockets;
@@ -197,18 +197,11 @@ impl ListenerSet {
             .service_groups()
             .filter(|group| !matches!(group.address, Address::Udp(_)));
         let listeners = |group: &Group| {
-            let (entrance, bound_by) = (group.entry as u8, group.bound_by);
+            let (entry, is_activated) = (group.entry, group.bound_by == BoundBy::Systemd);
             group
                 .share(acceptor, count)
                 .into_iter()
-                .map(move |socket| Listener {
-                    early_clients: match bound_by {
-                        BoundBy::Systemd => EarlyClients::of(&socket),
-                        _ => EarlyClients::default(),
-                    },
-                    socket,
-                    entrance,
-                })
+                .map(move |socket| Listener::new(socket, entry, is_activated))
         };
         streams.flat_map(listeners).collect()
     }
@@ -216,11 +209,7 @@ impl ListenerSet {
     pub(crate) fn admin_listeners(&self) -> Vec<Listener> {
         self.admin_groups()
             .flat_map(|group| group.share(0, 1))
-            .map(|socket| Listener {
-                socket,
-                entrance: 0,
-                early_clients: EarlyClients::default(),
-            })
+            .map(|socket| Listener::new(socket, 0, false))
             .collect()
     }
 

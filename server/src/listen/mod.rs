@@ -3,16 +3,12 @@
 mod acceptor;
 mod inherited;
 mod limiter;
-mod listener_config;
 mod listener_set;
-mod per_ip;
 mod placement;
 mod socket_file;
 
 pub(crate) use acceptor::{Accepted, Acceptor, Accepts, Listener};
 pub(crate) use inherited::{BoundBy, Inherited};
 pub(crate) use limiter::ConnLimiter;
-pub(crate) use listener_config::ListenerConfig;
 pub(crate) use listener_set::ListenerSet;
-pub(crate) use per_ip::PerIpLimiter;
 pub(crate) use placement::Placement;

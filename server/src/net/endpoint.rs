@@ -1,6 +1,8 @@
 //! Where outbound connections go, and how.
 
 use crate::error::Error;
+use crate::net::address::PackedAddress;
+use crate::net::socket::Socket;
 use crate::net::sockets;
 use crate::net::tls::Setup;
 use coreloop_config::Target;
@@ -9,18 +11,23 @@ use serde::de::{self, Deserialize, Deserializer};
 use socket2::SockAddr;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
 /// A connection that has lasted this long shows that the trouble is over.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 
+/// What a test server has in place of the system's network. It connects at once, or refuses.
+pub(crate) type Network =
+    Arc<dyn Fn(&Endpoint) -> io::Result<(Socket, PackedAddress)> + Send + Sync>;
+
 type Resolver = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 
 /// A server to [connect](crate::Worker::connect) to: `HOST:PORT` or `unix:PATH`.
 ///
-/// Make it once and keep it. Clones are cheap, and share its TLS sessions and its backoff.
+/// Make it once and keep it. Clones are cheap, and share its TLS sessions.
 ///
 /// ```
 /// let database: coreloop::Endpoint = "db.internal:5432".parse()?;
@@ -35,13 +42,8 @@ struct Settings {
     tls: Option<Setup>,
     resolver: Option<Arc<Resolver>>,
     backoff: (Duration, Duration),
-    history: Arc<Mutex<History>>,
-}
-
-#[derive(Default)]
-struct History {
-    retries: u32,
-    last_success: Option<Time>,
+    /// The `retries` of the connection that has ended last, which is the one to `reconnect`.
+    retries: Arc<AtomicU32>,
 }
 
 impl Endpoint {
@@ -93,7 +95,7 @@ impl Endpoint {
         self.0.tls.as_ref()
     }
 
-    /// Its address, if that needs no resolver.
+    /// The endpoint's address, if that needs no resolver.
     pub(crate) fn literal(&self) -> Option<io::Result<SockAddr>> {
         match &self.0.target {
             Target::Unix(path) => Some(sockets::unix_address(path)),
@@ -104,7 +106,7 @@ impl Endpoint {
         }
     }
 
-    /// Blocks.
+    /// Finds the endpoint's addresses. This blocks.
     pub(crate) fn resolve(&self) -> io::Result<Vec<SockAddr>> {
         let name = self.to_string();
         let addresses = match &self.0.resolver {
@@ -113,37 +115,54 @@ impl Endpoint {
         };
         Ok(addresses.into_iter().map(Into::into).collect())
     }
+}
 
-    pub(crate) fn note_success(&self, now: Time) {
-        self.history().last_success = Some(now);
-    }
+/// One outbound connection's place in a series of reconnects. Each connection has its own, so that
+/// many which are dropped together do not lengthen one another's wait.
+pub(crate) struct Attempt {
+    endpoint: Endpoint,
+    /// How many reconnects in a row have led to this connection.
+    retries: u32,
+    connected_at: Time,
+}
 
-    /// The wait before a retry. `chance`, from 0 to 1, takes up to half of it away.
-    pub(crate) fn next_delay(&self, now: Time, chance: f64) -> Duration {
-        let (mut history, (first, most)) = (self.history(), self.0.backoff);
-        if history
-            .last_success
-            .take()
-            .is_some_and(|since| now - since >= STABLE_AFTER)
-        {
-            history.retries = 0;
+impl Attempt {
+    pub(crate) fn first(endpoint: &Endpoint) -> Self {
+        Self {
+            endpoint: endpoint.clone(),
+            retries: 0,
+            connected_at: Time::NEVER,
         }
-        let delay = first
-            .saturating_mul(2u32.saturating_pow(history.retries))
-            .min(most);
-        history.retries = history.retries.saturating_add(1);
-        delay - (delay / 2).mul_f64(chance)
     }
 
-    fn history(&self) -> MutexGuard<'_, History> {
-        self.0
-            .history
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+    /// The attempt that follows the connection which has just ended, and the wait before it.
+    /// `jitter`, from 0 to 1, takes up to half of the wait away.
+    pub(crate) fn retry(endpoint: &Endpoint, jitter: f64) -> (Self, Duration) {
+        let (retries, (first, most)) = (endpoint.0.retries.load(Relaxed), endpoint.0.backoff);
+        let wait = first.saturating_mul(2u32.saturating_pow(retries)).min(most);
+        let attempt = Self {
+            retries: retries.saturating_add(1),
+            ..Self::first(endpoint)
+        };
+        (attempt, wait - (wait / 2).mul_f64(jitter))
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    pub(crate) fn note_success(&mut self, now: Time) {
+        self.connected_at = self.connected_at.min(now);
+    }
+
+    pub(crate) fn note_end(&self, now: Time) {
+        let has_lasted = now - self.connected_at >= STABLE_AFTER;
+        let retries = if has_lasted { 0 } else { self.retries };
+        self.endpoint.0.retries.store(retries, Relaxed);
     }
 }
 
-/// This checks the syntax, and resolves nothing.
+/// Parsing checks the syntax, and resolves nothing.
 impl FromStr for Endpoint {
     type Err = Error;
 
@@ -169,7 +188,7 @@ impl Endpoint {
             tls: None,
             resolver: None,
             backoff: (Duration::from_millis(100), Duration::from_secs(30)),
-            history: Arc::default(),
+            retries: Arc::default(),
         })))
     }
 }
@@ -197,14 +216,17 @@ mod tests {
             .parse::<Endpoint>()
             .unwrap()
             .backoff(second, 6 * second);
-        let next = |now, chance| endpoint.next_delay(now, chance).as_secs_f64();
+        let fail_after = |lasted: Duration, jitter| {
+            let (mut attempt, wait) = Attempt::retry(&endpoint, jitter);
+            attempt.note_success(start);
+            attempt.note_end(start + lasted);
+            wait.as_secs_f64()
+        };
         assert_eq!(
-            [0.0, 0.0, 1.0, 0.0].map(|chance| next(start, chance)),
+            [0.0, 0.0, 1.0, 0.0].map(|jitter| fail_after(second, jitter)),
             [1.0, 2.0, 2.0, 6.0]
         );
-        endpoint.note_success(start);
-        assert_eq!(next(start + second, 0.0), 6.0);
-        endpoint.note_success(start);
-        assert_eq!(next(start + STABLE_AFTER, 0.0), 1.0);
+        assert_eq!(fail_after(STABLE_AFTER, 0.0), 6.0);
+        assert_eq!(fail_after(second, 0.0), 1.0);
     }
 }

@@ -2,15 +2,22 @@ use coreloop_config::Listen;
 
 /// Stands for the listeners of one name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ListenerId(u8);
+pub struct ListenerId(u16);
 
 impl ListenerId {
-    /// The settings allow 256 listeners.
+    /// For outbound sockets. The settings allow 256 listeners, so this equals none of theirs.
+    pub(crate) const NONE: Self = Self(u16::MAX);
+
+    /// The position of the first `[[listen]]` table with its name.
+    pub(crate) fn first_index(self) -> u16 {
+        self.0
+    }
+
     pub(crate) fn find(listen: &[Listen], name: &str) -> Option<Self> {
         listen
             .iter()
             .position(|listen| listen.name == name)
-            .map(|first| Self(first as u8))
+            .map(|first| Self(first as u16))
     }
 
     pub(crate) fn of(listen: &[Listen], index: usize) -> Self {

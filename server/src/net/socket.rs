@@ -1,4 +1,4 @@
-//! What a connection's bytes travel through: a socket or, in a test, a cable in memory.
+//! A connection's socket: the kernel's or, in a test server, one in memory.
 
 use crate::net::address::Address;
 use crate::net::sockets;
@@ -6,13 +6,12 @@ use crate::sys;
 use coreloop_loop::Ready;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
-use socket2::Socket;
 use std::io::{self, IoSlice};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// What an event says about a channel.
+/// What an event says about a socket.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Readiness {
     pub(crate) readable: bool,
@@ -44,19 +43,19 @@ pub(crate) trait MemorySocket: Send {
     fn end_output(&self);
     fn reset_on_close(&self);
     fn local(&self) -> Address;
-    /// It is called at once if the cable is ready already.
+    /// `waker` is called at once if the socket is ready already.
     fn set_waker(&self, waker: Waker);
 }
 
 #[cfg(feature = "testing")]
-type AnyCable = Box<dyn MemorySocket>;
+type AnyMemorySocket = Box<dyn MemorySocket>;
 
-/// It has no values, so a channel is as small and as quick as a socket.
+/// This type has no values, so without the feature a `Socket` costs no more than a descriptor.
 #[cfg(not(feature = "testing"))]
-pub(crate) enum AnyCable {}
+pub(crate) enum AnyMemorySocket {}
 
 #[cfg(not(feature = "testing"))]
-impl std::ops::Deref for AnyCable {
+impl std::ops::Deref for AnyMemorySocket {
     type Target = dyn MemorySocket;
 
     fn deref(&self) -> &Self::Target {
@@ -64,19 +63,19 @@ impl std::ops::Deref for AnyCable {
     }
 }
 
-pub(crate) enum Channel {
-    Socket(Socket),
+pub(crate) enum Socket {
+    Kernel(socket2::Socket),
     #[cfg_attr(not(feature = "testing"), expect(dead_code))]
-    MemorySocket(AnyCable),
+    Memory(AnyMemorySocket),
     /// An outbound connection has yet to have an address to try.
     Absent,
 }
 
-impl Channel {
+impl Socket {
     #[inline]
-    pub(crate) fn socket(&self) -> Option<&Socket> {
+    pub(crate) fn kernel(&self) -> Option<&socket2::Socket> {
         match self {
-            Self::Socket(socket) => Some(socket),
+            Self::Kernel(socket) => Some(socket),
             _ => None,
         }
     }
@@ -84,8 +83,8 @@ impl Channel {
     #[inline(always)]
     pub(crate) fn receive(&self, buffer: &mut [u8], flags: RecvFlags) -> Result<usize, Errno> {
         match self {
-            Self::Socket(socket) => net::recv(socket, buffer, flags).map(|(n, _)| n),
-            Self::MemorySocket(cable) => cable.receive(buffer, flags == RecvFlags::PEEK),
+            Self::Kernel(socket) => net::recv(socket, buffer, flags).map(|(n, _)| n),
+            Self::Memory(socket) => socket.receive(buffer, flags == RecvFlags::PEEK),
             Self::Absent => Err(Errno::NOTCONN),
         }
     }
@@ -93,42 +92,53 @@ impl Channel {
     #[inline(always)]
     pub(crate) fn send(&self, slices: &[IoSlice], flags: SendFlags) -> Result<usize, Errno> {
         match (self, slices) {
-            (Self::Socket(socket), [only]) => net::send(socket, only, flags),
-            (Self::Socket(socket), _) => {
+            (Self::Kernel(socket), [only]) => net::send(socket, only, flags),
+            (Self::Kernel(socket), _) => {
                 net::sendmsg(socket, slices, &mut Default::default(), flags)
             }
-            (Self::MemorySocket(cable), _) => cable.send(slices),
+            (Self::Memory(socket), _) => socket.send(slices),
             (Self::Absent, _) => Err(Errno::NOTCONN),
         }
     }
 
-    /// False while it is connecting.
+    /// False while the socket is connecting.
     pub(crate) fn has_connected(&self) -> io::Result<bool> {
-        self.socket().map_or(Ok(true), sockets::has_connected)
+        self.kernel().map_or(Ok(true), sockets::has_connected)
     }
 
     pub(crate) fn local(&self) -> io::Result<Address> {
         match self {
-            Self::Socket(socket) => Ok(Address::of_stream(&socket.local_addr()?)),
-            Self::MemorySocket(cable) => Ok(cable.local()),
+            Self::Kernel(socket) => Ok(Address::of_stream(&socket.local_addr()?)),
+            Self::Memory(socket) => Ok(socket.local()),
             Self::Absent => Err(Errno::NOTCONN.into()),
         }
+    }
+
+    /// The path of a Unix socket: the one that it has connected to, or else its listener's.
+    pub(crate) fn unix_name(&self, is_outbound: bool) -> Address {
+        let name = self.kernel().and_then(|socket| match is_outbound {
+            true => socket.peer_addr().ok(),
+            false => socket.local_addr().ok(),
+        });
+        name.map_or(Address::Unix(Default::default()), |name| {
+            Address::of_stream(&name)
+        })
     }
 
     /// Bytes that have been sent, and that the peer has not acknowledged.
     pub(crate) fn unacknowledged(&self) -> usize {
         match self {
-            Self::Socket(socket) => sys::send_queue_len(socket.as_fd()).unwrap_or(0),
-            Self::MemorySocket(cable) => cable.unacknowledged(),
+            Self::Kernel(socket) => sys::send_queue_len(socket.as_fd()).unwrap_or(0),
+            Self::Memory(socket) => socket.unacknowledged(),
             Self::Absent => 0,
         }
     }
 
-    /// Sends FIN. It fails only on a broken socket, which an event reports too.
+    /// Sends FIN. That fails only on a broken socket, which an event reports too.
     pub(crate) fn end_output(&self) {
         match self {
-            Self::Socket(socket) => _ = socket.shutdown(Shutdown::Write),
-            Self::MemorySocket(cable) => cable.end_output(),
+            Self::Kernel(socket) => _ = socket.shutdown(Shutdown::Write),
+            Self::Memory(socket) => socket.end_output(),
             Self::Absent => {}
         }
     }
@@ -136,8 +146,8 @@ impl Channel {
     /// Makes the coming close a reset, which frees the kernel's backlog as well.
     pub(crate) fn reset_on_close(&self) {
         match self {
-            Self::Socket(socket) => _ = socket.set_linger(Some(Duration::ZERO)),
-            Self::MemorySocket(cable) => cable.reset_on_close(),
+            Self::Kernel(socket) => _ = socket.set_linger(Some(Duration::ZERO)),
+            Self::Memory(socket) => socket.reset_on_close(),
             Self::Absent => {}
         }
     }

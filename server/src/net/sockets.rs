@@ -115,7 +115,12 @@ pub(crate) fn connect(address: &SockAddr) -> io::Result<Socket> {
 /// False while [`connect`] is under way.
 pub(crate) fn has_connected(socket: &Socket) -> io::Result<bool> {
     let Ok(peer) = socket.peer_addr() else {
-        return socket.take_error()?.map_or(Ok(false), Err);
+        // The peer may have accepted, answered and reset already, and its answer must be delivered.
+        return match rustix::net::recv(socket, &mut [0], rustix::net::RecvFlags::PEEK) {
+            Ok(_) => Ok(true),
+            Err(rustix::io::Errno::AGAIN) => Ok(false),
+            Err(error) => Err(error.into()),
+        };
     };
     // With nobody listening on a local port, the kernel may pick that very port as the source.
     if !peer.is_unix() && socket.local_addr()? == peer {

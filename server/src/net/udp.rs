@@ -22,17 +22,26 @@ const MOST_SEGMENTS: usize = 48;
 pub struct UdpPeer {
     pub(crate) ends: Ends,
     pub(crate) listener: ListenerId,
-    /// The index of the socket that answers this peer, which is the same on all workers.
-    pub(crate) socket: u16,
+    /// The key of the socket that answers this peer. A listener's is the same on all workers.
+    pub(crate) socket: u32,
 }
 
 impl UdpPeer {
+    /// A peer that has not spoken first, so that the kernel chooses the local address.
+    pub(crate) fn new(peer: SocketAddr, listener: ListenerId, socket: u32) -> Self {
+        Self {
+            ends: Ends { peer, local: None },
+            listener,
+            socket,
+        }
+    }
+
     /// The peer's IP address and port. A sender can forge both.
     pub fn address(&self) -> SocketAddr {
         self.ends.peer
     }
 
-    /// The listener that the peer talks to.
+    /// The listener that the peer talks to. For an outbound socket, this equals no listener's id.
     pub fn listener(&self) -> ListenerId {
         self.listener
     }
@@ -60,7 +69,7 @@ pub(crate) enum Reads {
 pub(crate) struct UdpSocket {
     socket: Arc<Socket>,
     /// The index of the socket that answers this one's peers, which is the same on all workers.
-    route: u16,
+    route: u32,
     listener: ListenerId,
     address: SocketAddr,
     is_dual_stack: bool,
@@ -78,7 +87,7 @@ impl UdpSocket {
         socket: Arc<Socket>,
         listener: ListenerId,
         address: SocketAddr,
-        route: u16,
+        route: u32,
         reads: Reads,
     ) -> Self {
         Self {
@@ -157,16 +166,8 @@ impl UdpSocket {
 
     #[inline]
     pub(crate) fn queue(&mut self, ends: Ends, bytes: &[u8]) -> io::Result<()> {
-        let (len, most) = (
-            bytes.len(),
-            if ends.peer.is_ipv4() { 65_507 } else { 65_527 },
-        );
-        if len > most {
-            return Err(io::Error::new(
-                ErrorKind::InvalidInput,
-                format!("a datagram has at most {most} bytes, not {len}"),
-            ));
-        }
+        let len = bytes.len();
+        check_size(ends.peer, len)?;
         if self.bytes.len() - self.sent + self.bursts.len() * OVERHEAD >= QUEUE_LIMIT {
             return Err(io::Error::new(
                 ErrorKind::WouldBlock,
@@ -236,4 +237,14 @@ impl UdpSocket {
             (0..burst.count).for_each(|_| self.bursts.push_front(Burst { count: 1, ..burst }));
         }
     }
+}
+
+#[inline]
+pub(crate) fn check_size(peer: SocketAddr, len: usize) -> io::Result<()> {
+    let most = if peer.is_ipv4() { 65_507 } else { 65_527 };
+    if len > most {
+        let text = format!("a datagram has at most {most} bytes, not {len}");
+        return Err(io::Error::new(ErrorKind::InvalidInput, text));
+    }
+    Ok(())
 }

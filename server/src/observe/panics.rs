@@ -65,7 +65,8 @@ impl Panic {
         .into()
     }
 
-    /// Unwinds on, to the next [`catch`].
+    /// Unwinds on, out of a test server and into its test.
+    #[cfg(feature = "testing")]
     pub(crate) fn resume(self) -> ! {
         UNCAUGHT.set(self.details);
         panic::resume_unwind(self.payload)

@@ -1,5 +1,6 @@
 //! What only a server that owns its process does: signals, systemd and upgrades.
 
+pub(crate) mod control;
 pub(crate) mod signals;
-pub(crate) mod systemd;
+mod systemd;
 pub(crate) mod upgrade;

@@ -3,9 +3,13 @@
 use crate::conn::Input;
 use crate::error::{Error, Result};
 use crate::listen::Listener;
-use crate::observe::metrics::Registry;
+use crate::service::{Conn, Listeners, Service, ServiceRegistry};
 use crate::shared::environment::Environment;
-use crate::worker::{Conn, Mail, Report, ServerShared, Service, WorkerBuilder};
+use crate::shared::messages::{Command, DrainReason, Report};
+use crate::shared::state::ServerShared;
+use crate::shared::status::ServerStatus;
+use crate::worker::state::WorkerHandle;
+use crate::worker::thread;
 use coreloop_config::{Config, Dispatch};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -14,76 +18,76 @@ use std::time::Duration;
 
 pub(crate) const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST: usize = 8 << 10;
-/// For a whole request, and for any progress with the answer.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// The time for a whole request, and for any progress with the answer.
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an exit waits for requests under way.
 const LAST_ANSWERS: Duration = Duration::from_millis(500);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub(crate) struct Admin {
-    crew: Arc<ServerShared<Pages>>,
+    shared: Arc<ServerShared>,
+    worker: WorkerHandle,
     is_ready: Arc<AtomicBool>,
     drained: mpsc::Receiver<()>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Admin {
-    pub(crate) fn start(metrics: Arc<Registry>) -> Result<Self, Error> {
+    /// Starts the endpoint for the server with this `status`. It has no listener yet.
+    pub(super) fn start(status: Arc<ServerStatus>) -> Result<Self, Error> {
         let mut config = Config::default();
-        config.dispatch = Dispatch::Reuseport; // Its one worker accepts for itself.
-        config.timeouts.write = Some(PATIENCE);
-        let (tell, drained) = mpsc::channel();
-        let report = move |report| _ = matches!(report, Report::Drained).then(|| tell.send(()));
-        let (crew, mut mailboxes) =
-            ServerShared::new(config, 1, Environment::real(), Arc::new(report))?;
-        crew.seats.set_max(MAX_CONNECTIONS, usize::MAX);
+        config.dispatch = Dispatch::Reuseport; // The one worker accepts for itself.
+        config.timeouts.write = Some(TIMEOUT);
         let is_ready = Arc::new(AtomicBool::new(true));
         let pages = Pages {
-            metrics,
+            status,
             is_ready: is_ready.clone(),
         };
-        let recruit = WorkerBuilder {
-            index: 0,
-            crew: crew.clone(),
-            mailbox: mailboxes.remove(0),
-            udp: Vec::new(),
-            core: None,
-        };
-        let thread = Some(recruit.spawn("admin".into(), |_| Ok(pages))?);
+        let mut services = ServiceRegistry::new();
+        services.add(Listeners::Others, move |_| Ok(pages.clone()));
+        let routing = services.route(&config.listen)?;
+
+        let (tell, drained) = mpsc::channel();
+        let report = move |report| _ = matches!(report, Report::Drained).then(|| tell.send(()));
+        let mut one = thread::prepare(config, Environment::real(false), &routing, &[None], report)?;
+        (one.shared.limiter).set_limits(MAX_CONNECTIONS, usize::MAX, [].into_iter());
+        let builder = one.builders.remove(0);
         Ok(Self {
-            crew,
+            thread: Some(builder.spawn("admin".into(), move |w, id| services.make(w, id))?),
+            worker: one.handles[0].clone(),
+            shared: one.shared,
             is_ready,
             drained,
-            thread,
         })
     }
 
-    pub(crate) fn serve(&self, listeners: Vec<Listener>) {
-        self.crew.mail(0, Mail::Serve(listeners, Vec::new()));
+    pub(super) fn serve(&self, listeners: Vec<Listener>) {
+        (self.shared).command(0, Command::Serve(Box::new((listeners, Vec::new()))));
     }
 
-    /// The server drains. This goes on answering, to say so.
+    /// Has `/readyz` say that the server drains.
     pub(crate) fn set_unready(&self) {
         self.is_ready.store(false, Ordering::Relaxed);
     }
 
-    /// Another process answers from now on.
-    pub(crate) fn retire(&self) {
-        self.crew.mail(0, Mail::Drain);
+    /// Stops accepting, as when another process answers from now on.
+    pub(crate) fn close(&self) {
+        self.shared.command(0, Command::Drain(DrainReason::Stop));
     }
 }
 
 impl Drop for Admin {
     fn drop(&mut self) {
-        self.retire();
+        self.close();
         let _ = self.drained.recv_timeout(LAST_ANSWERS);
-        self.crew.workers[0].stop();
-        let _ = self.thread.take().map(JoinHandle::join); // It runs no code that could be stuck.
+        self.worker.stop();
+        let _ = self.thread.take().map(JoinHandle::join); // The thread runs no code that could be stuck.
     }
 }
 
+#[derive(Clone)]
 struct Pages {
-    metrics: Arc<Registry>,
+    status: Arc<ServerStatus>,
     is_ready: Arc<AtomicBool>,
 }
 
@@ -92,7 +96,7 @@ impl Service for Pages {
     type Event = ();
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result {
-        conn.after(PATIENCE, |_, conn, _| {
+        conn.after(TIMEOUT, |_, conn, _| {
             conn.abort();
             Ok(())
         });
@@ -130,7 +134,7 @@ impl Service for Pages {
 }
 
 impl Pages {
-    /// Its status, type and body.
+    /// A page's status line, content type and body.
     fn page(&self, path: Option<&str>) -> (&'static str, &'static str, String) {
         let verdict = |trouble: String| match trouble.is_empty() {
             true => ("200 OK", TEXT, "ok\n".into()),
@@ -138,7 +142,8 @@ impl Pages {
         };
         match path {
             Some("/healthz") => verdict(
-                self.metrics
+                self.status
+                    .metrics()
                     .stuck()
                     .map(|worker| format!("worker-{worker} is stuck\n"))
                     .collect(),
@@ -154,7 +159,7 @@ impl Pages {
             Some("/metrics") => (
                 "200 OK",
                 "text/plain; version=0.0.4; charset=utf-8",
-                self.metrics.snapshot().to_string(),
+                self.status.metrics().snapshot().to_string(),
             ),
             _ => (
                 "404 Not Found",

@@ -1,35 +1,75 @@
 //! The ways to start a server.
 
+use super::launch::Launch;
+use super::running::Running;
 use crate::conn::{Input, Stream};
 use crate::error::{Error, Result};
 use crate::listen::Inherited;
-use crate::observe::log;
-use crate::observe::panics;
+use crate::observe::{log, panics};
+use crate::process::control::Process;
 use crate::process::signals;
 use crate::process::upgrade::Predecessor;
-use crate::server::dispatcher::{Launch, Process};
-use crate::server::running::Running;
+use crate::service::{Listeners, Service, ServiceRegistry, Stateless, Worker};
 use crate::shared::environment::Environment;
 use crate::shared::resources;
-use crate::worker::{Service, Stateless, Worker};
 use coreloop_config::Config;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 /// A server that has not started yet.
 ///
-/// The function `make` that starts it runs once on each worker's thread, and builds that worker's
-/// [`Service`]. No connection is accepted until all have returned, and if one fails, none is.
-#[derive(Debug)]
+/// Each function `make` that it is given runs once on each worker's thread, and builds that
+/// worker's [`Service`]. No connection is accepted until all have returned, and if one fails, none is.
+///
+/// A server can have several services, each with its own session and event types. A worker builds
+/// them in the order in which they were added.
+///
+/// ```no_run
+/// # use coreloop::{Config, Result, Server, Service};
+/// # fn main_with<Backend, Broker, Console>(config: Config) -> Result
+/// # where Backend: Service + Default, Broker: Service + Default, Console: Service + Default {
+/// Server::new(config)
+///     .service(|_| Ok(Backend::default())) // It has only outbound connections.
+///     .on("mqtt", |_| Ok(Broker::default())) // The listeners of this name.
+///     .run(|_| Ok(Console::default()))?; // All other listeners.
+/// # Ok(()) }
+/// ```
 pub struct Server {
     config: Config,
+    services: ServiceRegistry,
 }
 
 impl Server {
     /// A server with these settings.
     pub fn new(config: Config) -> Self {
-        Self { config }
+        Self {
+            config,
+            services: ServiceRegistry::new(),
+        }
+    }
+
+    /// Adds a service for the listeners of this name. Start-up fails if the settings have none.
+    #[must_use]
+    pub fn on<S: Service>(
+        mut self,
+        listener: &str,
+        make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        self.services.add(Listeners::Named(listener.into()), make);
+        self
+    }
+
+    /// Adds a service without a listener, such as a client for a backend. It has the connections
+    /// that it [opens](Worker::connect) or is [handed](crate::Conn::hand_to), and other services
+    /// reach it through [`Worker::service`].
+    #[must_use]
+    pub fn service<S: Service>(
+        mut self,
+        make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        self.services.add(Listeners::None, make);
+        self
     }
 
     /// Serves until SIGTERM or SIGINT, and then shuts down gracefully. A second signal skips the
@@ -37,22 +77,29 @@ impl Server {
     /// program now on disk. Once `run` has returned, SIGUSR1 is ignored, and the others act as they
     /// did before.
     ///
+    /// The service from `make` gets all listeners that [`on`](Self::on) has not named.
+    ///
     /// This takes charge of the process. Unless `tracing` has a subscriber, it installs the
     /// [`LogLayer`](crate::LogLayer), which also gets the records of the `log` crate. It sends
     /// workers' panics to the log in place of standard error, raises the soft open-file limit to
     /// the hard one, and talks to systemd if that asks.
     pub fn run<S: Service>(
-        self,
+        mut self,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<(), Error> {
+        self.services.add(Listeners::Others, make);
+        self.run_services()
+    }
+
+    /// Like [`run`](Self::run), with only the services that have been added. Start-up fails if a
+    /// listener has none.
+    pub fn run_services(self) -> Result<(), Error> {
         let (predecessor, sockets) = Predecessor::find()
             .map_err(io::Error::other)
             .map_err(Error::cannot("take over from the old process"))?;
         // Signals stay caught until the log is written.
         let _signals = signals::ReleaseGuard;
-        let result = self
-            .take_over(predecessor.clone(), sockets)
-            .and_then(|launch| launch.run(make, || ()));
+        let result = self.take_over(predecessor.clone(), sockets);
         if let (Err(error), Some(predecessor)) = (&result, predecessor) {
             let _ = predecessor.tell(&error.to_string());
         }
@@ -61,11 +108,11 @@ impl Server {
         result
     }
 
-    fn take_over<S: Service>(
+    fn take_over(
         self,
         predecessor: Option<Predecessor>,
         sockets: Vec<Inherited>,
-    ) -> Result<Launch<S>, Error> {
+    ) -> Result<(), Error> {
         self.config.validate()?;
         log::set_exit_limit(self.config.timeouts.drain);
         let log = log::install_unless_subscribed(&self.config.log)?;
@@ -74,7 +121,14 @@ impl Server {
             tracing::warn!(%error, "cannot raise the open-file limit");
         }
         let process = Process::take_over(log, predecessor, sockets)?;
-        Launch::prepare(self.config, Environment::real(), Some(process))
+        let routing = self.services.route(&self.config.listen)?;
+        Launch::prepare(
+            self.config,
+            Environment::real(true),
+            &routing,
+            Some(process),
+        )?
+        .run(self.services, || ())
     }
 
     /// Like [`run`](Self::run), for a protocol without state: `on_data` is
@@ -104,14 +158,34 @@ impl Server {
     /// apply to the server only if you pass them to [`install_log`](crate::install_log) or a
     /// [`LogLayer`](crate::LogLayer).
     pub fn start<S: Service>(
-        self,
+        mut self,
         make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
     ) -> Result<Running<S>, Error> {
+        let last = self.services.add(Listeners::Others, make);
+        self.start_with(Some(last))
+    }
+
+    /// Like [`start`](Self::start), with only the services that have been added.
+    pub fn start_services(self) -> Result<Running, Error> {
+        self.start_with(None)
+    }
+
+    fn start_with<S>(self, main: Option<crate::conn::ServiceId>) -> Result<Running<S>, Error> {
         self.config.validate()?;
         log::end_early_log();
-        Running::start(
-            Launch::prepare(self.config, Environment::real(), None)?,
-            make,
-        )
+        Running::start(self.config, self.services, main)
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn into_parts(self) -> (Config, ServiceRegistry) {
+        (self.config, self.services)
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("config", &self.config)
+            .finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 //! `--check`: the steps of start-up that can refuse valid settings, without their effects.
 
+use crate::conn::ListenerConfig;
 use crate::error::Error;
-use crate::listen::ListenerConfig;
 use crate::shared::cores::{self, Machine};
 use coreloop_config::Config;
 use rustix::fs::{Access, AtFlags, CWD, accessat};
@@ -20,7 +20,7 @@ fn check(config: &Config) -> crate::error::Result {
         check_log_file(file).map_err(Error::cannot(format_args!("open the log file {file:?}")))?;
     }
     check_pinning(config)?;
-    ListenerConfig::all(&config.listen)?;
+    ListenerConfig::all(config)?;
     Ok(())
 }
 

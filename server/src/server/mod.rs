@@ -1,7 +1,11 @@
 //! A whole server, from start-up to shutdown.
 
-pub(crate) mod admin;
+mod admin;
 pub(crate) mod builder;
 mod check;
 pub(crate) mod dispatcher;
+pub(crate) mod launch;
+pub(crate) mod reload;
 pub(crate) mod running;
+mod stalls;
+mod worker_set;

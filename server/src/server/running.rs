@@ -1,14 +1,24 @@
+//! A server that runs on threads of its own.
+
+use super::launch::Launch;
+use super::reload::Reloader;
+use crate::conn::ServiceId;
 use crate::error::{Error, Result};
 use crate::net::address::Address;
 use crate::observe::metrics::Snapshot;
-use crate::server::dispatcher::{Launch, Reloader};
-use crate::worker::{Handle, Service, Worker};
+use crate::service::{Handle, Service, ServiceRegistry, find_service};
+use crate::shared::environment::Environment;
+use crate::shared::messages::Report;
+use crate::shared::status::ServerStatus;
+use crate::worker::state::WorkerHandle;
+use crate::worker::thread::Routing;
 use coreloop_config::Config;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
-/// A server on threads of its own, from [`Server::start`](crate::Server::start).
+/// A server on threads of its own, from [`Server::start`](crate::Server::start). `S` is the
+/// service that was passed to that.
 ///
 /// Dropping it shuts the server down, and waits for that.
 ///
@@ -22,32 +32,41 @@ use std::{fmt, panic};
 /// }
 /// ```
 #[must_use = "dropping it shuts the server down"]
-pub struct Running<S: Service> {
+pub struct Running<S = ()> {
     addresses: Vec<Address>,
     admin: Option<Address>,
-    reloader: Arc<Reloader<S>>,
+    reloader: Arc<Reloader>,
+    routing: Routing,
+    mailboxes: Arc<[WorkerHandle]>,
+    status: Arc<ServerStatus>,
     workers: Vec<Handle<S>>,
     dispatcher: Option<JoinHandle<Result<(), Error>>>,
 }
 
-impl<S: Service> Running<S> {
-    pub(crate) fn start(
-        launch: Launch<S>,
-        make: impl Fn(&mut Worker<S>) -> Result<S> + Send + Sync + 'static,
+impl<S> Running<S> {
+    /// `main` is the service whose type is `S`.
+    pub(super) fn start(
+        config: Config,
+        services: ServiceRegistry,
+        main: Option<ServiceId>,
     ) -> Result<Self, Error> {
-        let (addresses, workers) = (launch.bound.addresses(), launch.handles());
-        let (admin, reloader) = (launch.bound.admin_address(), launch.reloader.clone());
-        let (serving, started) = mpsc::channel();
-        let run = move || launch.run(make, move || _ = serving.send(()));
-        let dispatcher = thread::Builder::new().name("dispatcher".into()).spawn(run);
-        let dispatcher = Some(dispatcher.map_err(Error::cannot("start the dispatcher"))?);
+        let routing = services.route(&config.listen)?;
+        let launch = Launch::prepare(config, Environment::real(false), &routing, None)?;
         let mut running = Self {
-            addresses,
-            admin,
-            reloader,
-            workers,
-            dispatcher,
+            addresses: launch.listeners().addresses(),
+            admin: launch.listeners().admin_address(),
+            reloader: launch.reloader(),
+            routing,
+            mailboxes: launch.workers().handles.clone(),
+            status: launch.workers().shared.status.clone(),
+            workers: Vec::new(),
+            dispatcher: None,
         };
+        running.workers = main.map(|id| running.handles_of(id)).unwrap_or_default();
+        let (serving, started) = mpsc::channel();
+        let run = move || launch.run(services, move || _ = serving.send(()));
+        let dispatcher = thread::Builder::new().name("dispatcher".into()).spawn(run);
+        running.dispatcher = Some(dispatcher.map_err(Error::cannot("start the dispatcher"))?);
         if started.recv().is_err() {
             running.wait()?;
         }
@@ -72,23 +91,33 @@ impl<S: Service> Running<S> {
 
     /// The figures that `/metrics` shows.
     pub fn metrics(&self) -> Snapshot {
-        self.workers[0].metrics()
+        self.status.metrics().snapshot()
     }
 
     /// Changes to these settings, as far as a reload can, and returns when the workers have them.
     /// After an error nothing has changed. To read the file again, pass [`Config::reload`].
     pub fn reload_with(&self, config: Config) -> Result<(), Error> {
-        self.reloader.replace(config)
+        self.reloader.replace(config, || ())
     }
 
-    /// A handle for each worker, by index.
+    /// A handle to the service `S` for each worker, by index.
     pub fn workers(&self) -> &[Handle<S>] {
         &self.workers
     }
 
+    /// A handle to the service `T` for each worker. This fails as [`Worker::service`](crate::Worker::service) does.
+    pub fn handles<T: Service>(&self) -> Result<Vec<Handle<T>>> {
+        Ok(self.handles_of(find_service::<T>(self.routing.drivers.iter().copied())?))
+    }
+
+    fn handles_of<T>(&self, service: ServiceId) -> Vec<Handle<T>> {
+        let handle = |worker| Handle::new(&self.mailboxes, &self.status, worker, service);
+        (0..self.mailboxes.len()).map(handle).collect()
+    }
+
     /// Begins a graceful shutdown, and returns at once.
     pub fn shutdown(&self) {
-        self.workers[0].shutdown();
+        self.status.report(Report::Shutdown);
     }
 
     /// Waits until the server has stopped: after a shutdown, or because a worker failed.
@@ -105,14 +134,14 @@ impl<S: Service> Running<S> {
     }
 }
 
-impl<S: Service> Drop for Running<S> {
+impl<S> Drop for Running<S> {
     fn drop(&mut self) {
         self.shutdown();
         let _ = self.dispatcher.take().map(JoinHandle::join); // A failure has been logged.
     }
 }
 
-impl<S: Service> fmt::Debug for Running<S> {
+impl<S> fmt::Debug for Running<S> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Running")
             .field("addresses", &self.addresses)

@@ -9,14 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use tracing::{error, warn};
 
-/// Most jobs that wait for a thread.
-const QUEUE_LIMIT: usize = 65_536;
+/// The most jobs that wait for a thread.
+pub(super) const QUEUE_LIMIT: usize = 65_536;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct Pool {
+pub(crate) struct BlockingPool {
     name: &'static str,
-    /// Without them, its jobs wait for `take_job`.
+    /// False in a test server, whose jobs wait for `take_job`.
     has_threads: bool,
     sender: Sender<Job>,
     receiver: Receiver<Job>,
@@ -26,12 +26,12 @@ pub(crate) struct Pool {
 struct State {
     max_threads: usize,
     threads: usize,
-    /// Waiting or running.
+    /// The jobs that are waiting or running.
     jobs: usize,
     reports: Throttle,
 }
 
-impl Pool {
+impl BlockingPool {
     pub(crate) fn new(name: &'static str, max_threads: usize, has_threads: bool) -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
         let state = State {
@@ -53,6 +53,10 @@ impl Pool {
         lock(&self.state).max_threads = max_threads;
     }
 
+    pub(super) fn panic_guard(&self) -> PanicGuard {
+        PanicGuard(self.state.clone())
+    }
+
     #[cfg(feature = "testing")]
     pub(crate) fn take_job(&self) -> Option<impl FnOnce() + use<>> {
         let job = self.receiver.try_recv().ok()?;
@@ -68,9 +72,9 @@ impl Pool {
     ) -> Result<(), T> {
         let mut state = lock(&self.state);
         if self.has_threads && state.jobs >= state.threads && state.threads < state.max_threads {
-            let (jobs, shared) = (self.receiver.clone(), self.state.clone());
+            let (jobs, guard) = (self.receiver.clone(), self.panic_guard());
             let builder = thread::Builder::new().name(format!("{}-{}", self.name, state.threads));
-            match unpinned(|| builder.spawn(move || serve(&jobs, &shared))) {
+            match unpinned(|| builder.spawn(move || serve(&jobs, &guard))) {
                 Ok(_) => state.threads += 1,
                 Err(error) if state.reports.admit(Clock::system().now()).is_some() => {
                     warn!(%error, pool = self.name, "cannot start a thread");
@@ -90,25 +94,20 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for BlockingPool {
     /// Nobody is left to take the results of the jobs that have not begun.
     fn drop(&mut self) {
         self.receiver.try_iter().for_each(drop);
     }
 }
 
-fn serve(jobs: &Receiver<Job>, state: &Mutex<State>) {
-    panics::mark_worker();
-    for job in jobs {
-        let outcome = panics::catch(job);
-        let is_surplus = {
-            let mut state = lock(state);
-            let is_surplus = state.threads > state.max_threads;
-            (state.jobs, state.threads) = (state.jobs - 1, state.threads - usize::from(is_surplus));
-            is_surplus
-        };
-        if let Err(panic) = outcome
-            && let Some(suppressed) = { lock(state).reports.admit(Clock::system().now()) }
+/// Runs a job so that a panic is logged, and ends only that job.
+pub(super) struct PanicGuard(Arc<Mutex<State>>);
+
+impl PanicGuard {
+    pub(super) fn contain(&self, job: impl FnOnce()) {
+        if let Err(panic) = panics::catch(job)
+            && let Some(suppressed) = { lock(&self.0).reports.admit(Clock::system().now()) }
         {
             error!(
                 panic = panic.message(),
@@ -117,8 +116,17 @@ fn serve(jobs: &Receiver<Job>, state: &Mutex<State>) {
                 "a blocking job panicked"
             );
         }
-        if is_surplus {
-            return;
+    }
+}
+
+fn serve(jobs: &Receiver<Job>, guard: &PanicGuard) {
+    panics::mark_worker();
+    for job in jobs {
+        guard.contain(job);
+        let mut state = lock(&guard.0);
+        state.jobs -= 1;
+        if state.threads > state.max_threads {
+            return state.threads -= 1;
         }
     }
 }

@@ -158,8 +158,13 @@ pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {
 /// Pins the calling thread.
 pub(crate) fn pin(core: usize) -> Result<(), String> {
     ORIGINAL.set(sched_getaffinity(None).ok());
-    sched_setaffinity(None, &mask_of([core]))
-        .map_err(|error| format!("cannot pin to core {core}: {error}; set pin = false"))
+    if core_affinity::set_for_current(core_affinity::CoreId { id: core }) {
+        return Ok(());
+    }
+    let error = io::Error::last_os_error();
+    Err(format!(
+        "cannot pin to core {core}: {error}; set pin = false"
+    ))
 }
 
 #[cfg(test)]

@@ -1,6 +1,12 @@
 //! What all workers of a server share.
 
 pub(crate) mod blocking;
+pub(crate) mod budget;
 pub(crate) mod cores;
 pub(crate) mod environment;
+pub(crate) mod messages;
+pub(crate) mod per_ip;
 pub(crate) mod resources;
+pub(crate) mod serial_queue;
+pub(crate) mod state;
+pub(crate) mod status;

@@ -1,7 +1,7 @@
 //! A TCP connection in memory, between the server and a test's peer.
 
 use crate::net::address::Address;
-use crate::net::socket::{Channel, MemorySocket, Readiness, Waker};
+use crate::net::socket::{MemorySocket, Readiness, Socket, Waker};
 use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::io::{IoSlice, Read};
@@ -11,16 +11,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// A peer that has this much unread stops receiving, so that an endless reply comes to rest.
 const MOST_RECEIVED: usize = 16 << 20;
 
-/// One direction.
+/// The bytes of one direction.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(super) struct Flow {
     pub(super) in_flight: VecDeque<u8>,
     pub(super) arrived: VecDeque<u8>,
     pub(super) end_is_sent: bool,
     pub(super) end_has_arrived: bool,
 }
 
-impl Lane {
+impl Flow {
     fn can_advance(&self, room: usize) -> bool {
         match self.in_flight.is_empty() {
             true => self.end_is_sent && !self.end_has_arrived,
@@ -41,8 +41,8 @@ impl Lane {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub(super) to_server: Lane,
-    pub(super) to_peer: Lane,
+    pub(super) to_server: Flow,
+    pub(super) to_peer: Flow,
     pub(super) is_reset: bool,
     pub(super) peer_is_stalled: bool,
     pub(super) peer_has_closed: bool,
@@ -72,14 +72,14 @@ impl State {
 
     /// Lets up to `most` bytes arrive. Those that come to a closed end reset the connection.
     pub(super) fn advance(&mut self, direction: Direction, most: usize) {
-        let (lane, room, is_closed) = match direction {
+        let (flow, room, is_closed) = match direction {
             Direction::ToServer => (&mut self.to_server, self.window, self.server_has_closed),
             Direction::ToPeer => (&mut self.to_peer, MOST_RECEIVED, self.peer_has_closed),
         };
-        if is_closed && !lane.in_flight.is_empty() {
+        if is_closed && !flow.in_flight.is_empty() {
             return self.reset();
         }
-        lane.advance(most, room);
+        flow.advance(most, room);
         self.wake(match direction {
             Direction::ToServer => Readiness {
                 readable: true,
@@ -103,7 +103,7 @@ impl State {
         });
     }
 
-    /// Whether nothing more can happen on it.
+    /// Whether nothing more can happen on the connection.
     pub(super) fn is_over(&self) -> bool {
         self.is_reset || self.to_server.end_has_arrived && self.to_peer.end_has_arrived
     }
@@ -114,18 +114,18 @@ impl State {
 }
 
 #[derive(Clone)]
-pub(super) struct Shared(Arc<Mutex<State>>);
+pub(super) struct MemoryConnection(Arc<Mutex<State>>);
 
-impl Shared {
-    /// With the server's end, which has the address `local`.
-    pub(super) fn new(window: usize, local: SocketAddr) -> (Self, Channel) {
+impl MemoryConnection {
+    /// A connection, and the server's end of it, which has the address `local`.
+    pub(super) fn new(window: usize, local: SocketAddr) -> (Self, Socket) {
         let shared = Self(Arc::new(Mutex::new(State {
             window,
             ..State::default()
         })));
         (
             shared.clone(),
-            Channel::MemorySocket(Box::new(ServerEnd { shared, local })),
+            Socket::Memory(Box::new(ServerEnd { shared, local })),
         )
     }
 
@@ -135,19 +135,19 @@ impl Shared {
 }
 
 struct ServerEnd {
-    shared: Shared,
+    shared: MemoryConnection,
     local: SocketAddr,
 }
 
 impl MemorySocket for ServerEnd {
     fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<usize, Errno> {
         let state = &mut *self.shared.lock();
-        let lane = &mut state.to_server;
-        match (&*lane.arrived.make_contiguous()).read(buffer).unwrap_or(0) {
+        let flow = &mut state.to_server;
+        match (&*flow.arrived.make_contiguous()).read(buffer).unwrap_or(0) {
             0 if state.is_reset => Err(Errno::CONNRESET),
-            0 if !lane.end_has_arrived => Err(Errno::AGAIN),
+            0 if !flow.end_has_arrived => Err(Errno::AGAIN),
             len => {
-                lane.arrived.drain(..if peek { 0 } else { len });
+                flow.arrived.drain(..if peek { 0 } else { len });
                 Ok(len)
             }
         }

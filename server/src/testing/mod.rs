@@ -26,10 +26,15 @@
 //! # Result::<()>::Ok(())
 //! ```
 
+mod backend;
 mod memory_socket;
+mod network;
 mod peer;
 mod server;
 mod simulation;
+mod udp_peer;
 
+pub use backend::Backend;
 pub use peer::{Peer, Status};
-pub use server::{Backend, TestServer};
+pub use server::TestServer;
+pub use udp_peer::DatagramPeer;

@@ -1,16 +1,10 @@
-use super::memory_socket::{Shared, State};
+use super::memory_socket::{MemoryConnection, State};
+use super::simulation::Simulation;
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::{fmt, mem};
-
-/// A simulation, without the type of its service.
-pub(super) trait Stepper {
-    /// Runs until nothing is left to do at the present time.
-    fn settle(&self);
-    /// The test has done something. With a seed, that waits to mingle with what it does next.
-    fn nudge(&self);
-}
 
 /// What a peer has seen of its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,12 +24,24 @@ pub enum Status {
 /// closes it, with a reset if it leaves bytes unread, as a socket does. It is also `Read` and `Write`,
 /// to put TLS or a client library on; a read that finds nothing fails with `WouldBlock`.
 pub struct Peer {
-    pub(super) cable: Shared,
-    pub(super) address: SocketAddr,
-    pub(super) stepper: Rc<dyn Stepper>,
+    connection: MemoryConnection,
+    address: SocketAddr,
+    simulation: Rc<RefCell<Simulation>>,
 }
 
 impl Peer {
+    pub(super) fn new(
+        connection: MemoryConnection,
+        address: SocketAddr,
+        simulation: &Rc<RefCell<Simulation>>,
+    ) -> Self {
+        Self {
+            connection,
+            address,
+            simulation: simulation.clone(),
+        }
+    }
+
     /// The address that the service knows it by.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -93,13 +99,13 @@ impl Peer {
     }
 
     fn act(&self, act: impl FnOnce(&mut State)) {
-        act(&mut self.cable.lock());
-        self.stepper.nudge();
+        act(&mut self.connection.lock());
+        self.simulation.borrow_mut().settle_unless_seeded();
     }
 
     fn look<R>(&self, look: impl FnOnce(&mut State) -> R) -> R {
-        self.stepper.settle();
-        look(&mut self.cable.lock())
+        self.simulation.borrow_mut().settle();
+        look(&mut self.connection.lock())
     }
 }
 
@@ -127,7 +133,7 @@ impl Write for Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let mut state = self.cable.lock();
+        let mut state = self.connection.lock();
         (
             state.to_server.end_is_sent,
             state.peer_has_closed,

@@ -1,16 +1,25 @@
-use super::peer::{Peer, Stepper};
+//! The test's view of the server.
+
+use super::backend::Backend;
+use super::peer::Peer;
 use super::simulation::Simulation;
+use super::udp_peer::DatagramPeer;
+use crate::conn::{ListenerIndex, ServiceId};
 use crate::error::{Error, Result};
-use crate::listen::Accepted;
-use crate::net::address::PackedAddress;
+use crate::net::listener_id::ListenerId;
 use crate::observe::metrics::Snapshot;
-use crate::worker::{Host, Report, Service, Worker};
-use coreloop_config::Config;
+use crate::observe::panics;
+use crate::server::builder::Server;
+use crate::service::{Handle, Service, ServiceRegistry, Worker, borrow_service, find_service};
+use crate::shared::messages::Report;
+use crate::worker::{callback, moving, sources};
+use coreloop_config::{Config, Target};
 use coreloop_loop::Time;
 use std::cell::{Cell, RefCell, RefMut};
+use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use std::{fmt, thread};
 
 /// A drain without a time limit is taken to be endless once it has outlasted this many timers.
@@ -18,16 +27,29 @@ const MOST_DEADLINES: u64 = 100_000;
 
 /// A server that runs only inside the test's calls, on a clock that moves only when told to.
 ///
-/// It binds nothing and connects to nothing real. `threads = "auto"` gives two workers, and
-/// blocking jobs run on the test's thread. It has no UDP, keepalive, admin endpoint or reload, and as
-/// its callbacks take no time, it never rebalances by itself.
+/// It binds nothing and connects to nothing real. `threads = "auto"` gives two workers, blocking
+/// jobs run on the test's thread, and the wall clock starts at 2030-01-01 00:00 UTC. It has no TCP
+/// keepalive and no admin endpoint. `S` is the service that was passed to [`new`](Self::new).
 ///
 /// A panic in a callback is contained as in a real server. It fails the test when the server is
 /// dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
-pub struct TestServer<S: Service> {
-    simulation: Rc<RefCell<Simulation<S>>>,
+pub struct TestServer<S = ()> {
+    simulation: Rc<RefCell<Simulation>>,
     seed: Option<u64>,
     panics_taken: Cell<u64>,
+    of: PhantomData<fn(&mut S)>,
+}
+
+impl TestServer {
+    /// A test server with the settings and services of `server`. A `seed` acts as in
+    /// [`with_seed`](Self::with_seed).
+    pub fn from_server(server: Server, seed: Option<u64>) -> Result<Self, Error> {
+        let (config, services) = server.into_parts();
+        Ok(Self::wrap(
+            Simulation::start(config, seed, &services)?,
+            seed,
+        ))
+    }
 }
 
 impl<S: Service> TestServer<S> {
@@ -54,89 +76,101 @@ impl<S: Service> TestServer<S> {
         config: Config,
         make: impl Fn(&mut Worker<S>) -> Result<S>,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            simulation: Rc::new(Simulation::start(config, seed, make)?.into()),
+        let services = ServiceRegistry::local(make);
+        Ok(Self::wrap(
+            Simulation::start(config, seed, &services)?,
+            seed,
+        ))
+    }
+
+    /// Sends an event to a worker, as a [`Handle`] does.
+    pub fn send(&self, worker: usize, event: S::Event) {
+        let _ = self.handle::<S>(worker).send(event);
+        self.simulation.borrow_mut().settle_unless_seeded();
+    }
+
+    /// Runs `f` on a worker, to look at its service or to act for it. Panics if that has ended.
+    #[track_caller]
+    pub fn with<R>(&self, worker: usize, f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> R {
+        self.with_service(worker, f)
+    }
+}
+
+impl<S> TestServer<S> {
+    fn wrap(simulation: Simulation, seed: Option<u64>) -> Self {
+        Self {
+            simulation: Rc::new(simulation.into()),
             seed,
             panics_taken: Cell::new(0),
-        })
+            of: PhantomData,
+        }
     }
 
     /// A client of the first listener, which the server has taken in unless it is full. Each has an
     /// IP address of its own.
     #[track_caller]
     pub fn connect(&self) -> Peer {
-        let first = self
-            .simulation
-            .borrow()
-            .crew
-            .config
-            .listen
-            .first()
-            .map(|first| first.name.clone());
-        self.connect_to(&first.unwrap_or_default(), None)
+        let config = self.simulation.borrow().shared().config.clone();
+        self.connect_to(config.listen.first().map_or("", |first| &first.name), None)
     }
 
     /// A client of the first listener with this name, from this address if you give one. Panics if
     /// there is no such listener.
     #[track_caller]
     pub fn connect_to(&self, listener: &str, from: Option<SocketAddr>) -> Peer {
-        let mut simulation = self.settled();
-        let entrance = simulation
-            .crew
-            .config
-            .listen
-            .iter()
-            .position(|entry| entry.name == listener);
-        let entrance = entrance.expect("the settings have a listener of this name") as u8;
-        let (cable, channel, unique) = simulation.network().lay_cable();
-        let address = from.unwrap_or(unique);
-        simulation.backlog.push_back(Accepted {
-            channel,
-            peer: PackedAddress::new(&address.into()),
-            entrance,
-        });
-        simulation.settle();
-        Peer {
-            cable,
-            address,
-            stepper: self.simulation.clone(),
-        }
+        let listener = self.listener(listener).first_index() as ListenerIndex;
+        let (connection, address) = self.settled().connect(listener, from);
+        Peer::new(connection, address, &self.simulation)
     }
 
     /// Stands for the server at an [`Endpoint`](crate::Endpoint)'s address, until it is dropped.
     /// All other addresses refuse. Nothing has run before the first call that looks, so this is in
     /// time for what `make` connects to.
     pub fn listen(&self, address: &str) -> Backend<S> {
-        self.simulation
-            .borrow()
-            .network()
-            .backends
-            .entry(address.into())
-            .or_default();
-        Backend {
-            simulation: self.simulation.clone(),
-            address: address.into(),
-        }
+        Backend::new(&self.simulation, address)
     }
 
-    /// Sends an event to a worker, as a [`Handle`](crate::Handle) does.
-    pub fn send(&self, worker: usize, event: S::Event) {
-        let _ = self.simulation.borrow().crew.workers[worker].post_with(event, Host::deliver_event);
-        self.simulation.nudge();
-    }
-
-    /// Runs `f` on a worker, to look at its service or to act for it. Panics if that has ended.
+    /// A client of the `udp:` listener with this name. Panics if there is none.
     #[track_caller]
-    pub fn with<R>(&self, worker: usize, f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> R {
-        let result = self
-            .settled()
-            .with(worker, f)
-            .expect("the worker is running");
-        self.simulation.nudge();
+    pub fn udp_client(&self, listener: &str) -> DatagramPeer {
+        let config = self.simulation.borrow().shared().config.clone();
+        let mut named = config.listen.iter().filter(|one| one.name == listener);
+        assert!(
+            named.any(|one| matches!(one.address.parse(), Ok(Target::Udp(_)))),
+            "the settings have no udp: listener named {listener:?}"
+        );
+        let address = self.simulation.borrow().network().new_address();
+        DatagramPeer::new(&self.simulation, address, Some(self.listener(listener)))
+    }
+
+    /// Stands for the server at an address that a service [sends to](Worker::connect_udp).
+    pub fn udp_backend(&self, address: SocketAddr) -> DatagramPeer {
+        DatagramPeer::new(&self.simulation, address, None)
+    }
+
+    /// Like [`with`](Self::with), for any service of the server. Panics unless exactly one is a `T`.
+    #[track_caller]
+    pub fn with_service<T: Service, R>(
+        &self,
+        worker: usize,
+        f: impl FnOnce(&mut T, &mut Worker<T>) -> R,
+    ) -> R {
+        let service = self.service_id::<T>();
+        let mut simulation = self.settled();
+        let result = simulation.on_worker(worker, |w| {
+            let result = borrow_service(w, service, |service, worker| {
+                panics::catch(|| f(service, worker))
+            });
+            callback::end(w);
+            result
+        });
+        let result = result.and_then(Result::ok).expect("the worker is running");
+        let result = result.unwrap_or_else(|panic| panic.resume());
+        simulation.settle_unless_seeded();
         result
     }
 
-    /// Lets time pass. Each timer fires at its own moment.
+    /// Lets time pass, on the wall clock too. Each timer fires at its own moment.
     pub fn advance(&self, time: Duration) {
         let mut simulation = self.simulation.borrow_mut();
         let end = simulation.now() + time;
@@ -148,22 +182,52 @@ impl<S: Service> TestServer<S> {
         self.simulation.borrow().now() - Time::default()
     }
 
+    /// Sets the wall clock, forward or back, as an operator or NTP would. No time passes.
+    pub fn set_wall_clock(&self, time: SystemTime) {
+        self.settled().set_wall_clock(time);
+    }
+
+    /// Runs the services' [sources for a signal](Worker::on_signal). No real signal is raised.
+    pub fn signal(&self, signal: i32) {
+        self.settled().on_each_worker(|w| sources::raise(w, signal));
+    }
+
+    /// Changes to these settings, as far as a reload can. After an error nothing has changed.
+    pub fn reload_with(&self, config: Config) -> Result<(), Error> {
+        self.settled().reload(config)
+    }
+
+    /// Moves each connection that [rebalancing](crate::Rebalance) could move to the next worker, and
+    /// returns how many those are. Callbacks take no time here, so that never happens by itself.
+    pub fn rebalance(&self) -> usize {
+        let mut moves = 0;
+        self.settled().on_each_worker(|w| {
+            let to = (w.state.index + 1) % w.state.shared.workers();
+            let ids = Vec::from_iter(w.table.iter().map(|conn| conn.id()));
+            for id in ids.into_iter().filter(|id| id.worker() != to) {
+                moves += usize::from(moving::plan_move(w, id, to));
+            }
+        });
+        moves
+    }
+
     /// The server's figures, such as why connections have closed.
     pub fn metrics(&self) -> Snapshot {
-        self.settled().crew.metrics.snapshot()
+        self.settled().shared().status.metrics().snapshot()
     }
 
     /// How many callbacks have panicked since the last call. Those no longer fail the test.
     pub fn take_panics(&self) -> u64 {
-        self.simulation.settle();
+        self.simulation.borrow_mut().settle();
         let panics = self.panics();
         panics - self.panics_taken.replace(panics)
     }
 
     /// Begins a graceful shutdown, as SIGTERM does.
     pub fn shutdown(&self) {
-        (self.settled().crew.report)(Report::Shutdown);
-        self.simulation.nudge();
+        let mut simulation = self.settled();
+        simulation.shared().status.report(Report::Shutdown);
+        simulation.settle_unless_seeded();
     }
 
     /// Whether the server has stopped.
@@ -177,7 +241,10 @@ impl<S: Service> TestServer<S> {
     pub fn stop(&self) -> Result<(), Error> {
         self.shutdown();
         let mut simulation = self.settled();
-        let (has_limit, mut deadlines) = (simulation.crew.config.timeouts.drain.is_some(), 0);
+        let (has_limit, mut deadlines) = (
+            simulation.shared().status.config().timeouts.drain.is_some(),
+            0,
+        );
         while !simulation.is_stopped() {
             let next = simulation.next_due();
             deadlines += 1;
@@ -190,20 +257,49 @@ impl<S: Service> TestServer<S> {
         simulation.take_failure().map_or(Ok(()), Err)
     }
 
+    #[track_caller]
+    fn listener(&self, name: &str) -> ListenerId {
+        let found = ListenerId::find(&self.simulation.borrow().shared().config.listen, name);
+        found.expect("the settings have a listener of this name")
+    }
+
+    #[track_caller]
+    fn service_id<T: Service>(&self) -> ServiceId {
+        let routing = self.simulation.borrow().routing().clone();
+        match find_service::<T>(routing.drivers.iter().copied()) {
+            Ok(service) => service,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    fn handle<T: Service>(&self, worker: usize) -> Handle<T> {
+        let simulation = self.simulation.borrow();
+        let (mailboxes, status) = (simulation.mailboxes(), &simulation.shared().status);
+        Handle::new(mailboxes, status, worker, self.service_id::<T>())
+    }
+
     fn panics(&self) -> u64 {
-        let figures = self.simulation.borrow().crew.metrics.snapshot();
+        let figures = self
+            .simulation
+            .borrow()
+            .shared()
+            .status
+            .metrics()
+            .snapshot();
         figures.sum("coreloop_panics_total", &[]) as u64
     }
 
-    fn settled(&self) -> RefMut<'_, Simulation<S>> {
-        self.simulation.settle();
-        self.simulation.borrow_mut()
+    fn settled(&self) -> RefMut<'_, Simulation> {
+        let mut simulation = self.simulation.borrow_mut();
+        simulation.settle();
+        simulation
     }
 }
 
-impl<S: Service> Drop for TestServer<S> {
+impl<S> Drop for TestServer<S> {
     fn drop(&mut self) {
-        // Nothing tells a `Drop` that the test returns `Err`. A test that passes shows no output.
+        // A `Drop` cannot tell that the test returns `Err`, so this always prints. The test runner
+        // hides the output of a test that passes.
         if let Some(seed) = self.seed {
             eprintln!("the test server had seed {seed}");
         }
@@ -214,68 +310,10 @@ impl<S: Service> Drop for TestServer<S> {
     }
 }
 
-impl<S: Service> fmt::Debug for TestServer<S> {
+impl<S> fmt::Debug for TestServer<S> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("TestServer")
             .field("seed", &self.seed)
             .finish_non_exhaustive()
-    }
-}
-
-impl<S: Service> Stepper for RefCell<Simulation<S>> {
-    fn settle(&self) {
-        self.borrow_mut().settle();
-    }
-
-    fn nudge(&self) {
-        if !self.borrow().has_seed() {
-            self.settle();
-        }
-    }
-}
-
-/// A server that the service can connect to, from [`TestServer::listen`].
-pub struct Backend<S: Service> {
-    simulation: Rc<RefCell<Simulation<S>>>,
-    address: String,
-}
-
-impl<S: Service> Backend<S> {
-    /// The next connection that the service has made to it.
-    pub fn accept(&self) -> Option<Peer> {
-        self.simulation.settle();
-        let (cable, address) = self
-            .simulation
-            .borrow()
-            .network()
-            .backends
-            .get_mut(&self.address)?
-            .pop_front()?;
-        Some(Peer {
-            cable,
-            address,
-            stepper: self.simulation.clone(),
-        })
-    }
-}
-
-impl<S: Service> Drop for Backend<S> {
-    fn drop(&mut self) {
-        let waiting = self
-            .simulation
-            .borrow()
-            .network()
-            .backends
-            .remove(&self.address);
-        waiting
-            .into_iter()
-            .flatten()
-            .for_each(|(cable, _)| cable.lock().reset());
-    }
-}
-
-impl<S: Service> fmt::Debug for Backend<S> {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_tuple("Backend").field(&self.address).finish()
     }
 }

@@ -1,145 +1,136 @@
-//! The scheduler that stands in for threads, the kernel and the network.
+//! The scheduler that stands in for threads and the kernel.
 
-use super::memory_socket::{Direction, Shared};
-use crate::error::{Error, Result};
-use crate::listen::{Accepted, Accepts};
+use super::memory_socket::{Direction, MemoryConnection};
+use super::network::{Network, lock};
+use crate::conn::{ListenerIndex, ServiceId};
+use crate::error::Error;
+use crate::listen::Accepted;
 use crate::net::address::PackedAddress;
 use crate::net::endpoint::Endpoint;
-use crate::net::socket::Channel;
-use crate::server::dispatcher::{Dispatcher, Launch};
+use crate::net::listener_id::ListenerId;
+use crate::net::udp::UdpPeer;
+use crate::observe::log;
+use crate::server::dispatcher::Dispatcher;
+use crate::server::launch::Launch;
+use crate::server::reload::Reloader;
+use crate::service::ServiceRegistry;
 use crate::shared::environment::Environment;
-use crate::worker::{Host, Report, ServerShared, Service, Worker};
+use crate::shared::messages::Report;
+use crate::shared::state::ServerShared;
+use crate::worker::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
+use crate::worker::thread::{self, MakeService, Routing};
+use crate::worker::{udp, wall_clock};
 use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
 use fastrand::Rng;
-use std::collections::{HashMap, VecDeque};
-use std::io::ErrorKind;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::collections::VecDeque;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-/// What a socket's buffer holds: without a seed, and with one.
-const WINDOW: usize = 256 << 10;
-const WINDOWS: [usize; 4] = [1 << 10, 8 << 10, 64 << 10, WINDOW];
 /// More turns than this without a byte moving or time passing are taken for an endless loop.
 const MOST_TURNS: usize = 1_000_000;
+/// From the Unix epoch to 2030-01-01 00:00 UTC.
+const START_DATE: Duration = Duration::from_secs(1_893_456_000);
 
-/// Connections, and what the test listens on.
-#[derive(Default)]
-pub(super) struct Network {
-    cables: Vec<Shared>,
-    pub(super) backends: HashMap<String, VecDeque<(Shared, SocketAddr)>>,
-    made: u32,
-    /// Present with a seed.
-    chance: Option<Rng>,
-}
-
-impl Network {
-    /// Returns both ends, and an address for the test's that no other has.
-    pub(super) fn lay_cable(&mut self) -> (Shared, Channel, SocketAddr) {
-        self.made += 1;
-        let window = self
-            .chance
-            .as_mut()
-            .and_then(|chance| chance.choice(WINDOWS))
-            .unwrap_or(WINDOW);
-        let (shared, channel) = Shared::new(window, (Ipv4Addr::LOCALHOST, 7000).into());
-        self.cables.push(shared.clone());
-        (
-            shared,
-            channel,
-            (Ipv4Addr::from_bits(0x0a00_0000 + self.made), 50_000).into(),
-        )
-    }
-
-    fn connect(&mut self, to: &Endpoint) -> std::io::Result<(Channel, PackedAddress)> {
-        self.backends
-            .get(&to.to_string())
-            .ok_or(ErrorKind::ConnectionRefused)?;
-        let (shared, channel, address) = self.lay_cable();
-        self.backends
-            .entry(to.to_string())
-            .or_default()
-            .push_back((shared, address));
-        Ok((channel, PackedAddress::new(&address.into())))
-    }
-}
-
+/// Something that can happen next.
 #[derive(Clone, Copy)]
 enum Step {
-    Accept,
+    /// With the client's place in the backlog.
+    Accept(usize),
     Dispatcher,
     Worker(usize),
     Job,
-    Carry(usize, Direction),
+    Transfer(usize, Direction),
 }
 
-pub(super) struct Simulation<S: Service> {
-    pub(super) crew: Arc<ServerShared<S>>,
-    pub(super) backlog: VecDeque<Accepted>,
-    dispatcher: (Loop<Dispatcher<S>>, Dispatcher<S>),
-    /// Those that have not ended.
-    workers: Vec<Option<Staff<S>>>,
+pub(super) struct Simulation {
+    shared: Arc<ServerShared>,
+    /// These have no limit, since no worker runs while the test sends.
+    mailboxes: Arc<[WorkerHandle]>,
+    routing: Routing,
+    reloader: Arc<Reloader>,
+    backlog: VecDeque<Accepted>,
+    dispatcher: (Loop<Dispatcher>, Dispatcher),
+    /// A worker that has ended is absent.
+    workers: Vec<Option<(WorkerLoop, WorkerDriver)>>,
     job: Option<Box<dyn FnOnce()>>,
     network: Arc<Mutex<Network>>,
-    chance: Option<Rng>,
+    /// Present with a seed.
+    rng: Option<Rng>,
 }
 
-type Staff<S> = (Loop<Host<S>>, Host<S>);
-
-impl<S: Service> Simulation<S> {
-    pub(super) fn start(
+impl Simulation {
+    pub(super) fn start<M: MakeService + ?Sized>(
         mut config: Config,
         seed: Option<u64>,
-        make: impl Fn(&mut Worker<S>) -> Result<S>,
+        services: &ServiceRegistry<M>,
     ) -> Result<Self, Error> {
         config.validate()?;
-        config.pin = Pin::Off;
-        if config.threads == Threads::Auto {
-            config.threads = Threads::Count(2);
-        }
-        let mut chance = seed.map(Rng::with_seed);
-        let network = Arc::new(Mutex::new(Network {
-            chance: chance.as_mut().map(Rng::fork),
-            ..Network::default()
-        }));
-        let reached = network.clone();
-        let connect = Arc::new(move |to: &Endpoint| lock(&reached).connect(to));
-        let world = Environment {
+        log::end_early_log();
+        adapt(&mut config);
+        let mut rng = seed.map(Rng::with_seed);
+        let network = Arc::new(Mutex::new(Network::new(rng.as_mut().map(Rng::fork))));
+        let (reached, date) = (network.clone(), SystemTime::UNIX_EPOCH + START_DATE);
+        let env = Environment {
             clock: Clock::manual(),
             seed: seed.unwrap_or(0),
-            network: Some(connect),
+            owns_signals: true,
+            network: Some(Arc::new(move |to: &Endpoint| lock(&reached).connect(to))),
+            virtual_udp: Some(network.clone()),
+            virtual_date: Some(Arc::new(Mutex::new((date, Time::default())))),
         };
-        crate::observe::log::end_early_log();
-        let (lp, dispatcher, recruits) = Launch::prepare(config, world, None)?.assemble(|| ())?;
-        let crew = recruits[0].crew.clone();
-        let started = recruits.into_iter().enumerate().map(|(worker, recruit)| {
-            recruit
-                .start(&make)
+        let routing = services.route(&config.listen)?;
+        let launch = Launch::prepare(config, env, &routing, None)?;
+        let (shared, mailboxes) = (
+            launch.workers().shared.clone(),
+            launch
+                .workers()
+                .handles
+                .iter()
+                .map(WorkerHandle::unlimited)
+                .collect(),
+        );
+        let reloader = launch.reloader();
+        let (lp, dispatcher, builders) = launch.assemble(None, || ())?;
+        let workers = builders.into_iter().enumerate().map(|(worker, builder)| {
+            let built = builder.build(&|w: &mut WorkerContext, id| services.make(w, id));
+            built
                 .map(Some)
                 .map_err(|cause| Error::Worker { worker, cause })
         });
         Ok(Self {
-            crew,
+            workers: workers.collect::<Result<_, _>>()?,
             backlog: VecDeque::new(),
             dispatcher: (lp, dispatcher),
-            workers: started.collect::<Result<_, _>>()?,
             job: None,
+            shared,
+            mailboxes,
+            routing,
+            reloader,
             network,
-            chance,
+            rng,
         })
+    }
+
+    pub(super) fn shared(&self) -> &ServerShared {
+        &self.shared
+    }
+
+    pub(super) fn mailboxes(&self) -> &Arc<[WorkerHandle]> {
+        &self.mailboxes
+    }
+
+    pub(super) fn routing(&self) -> &Routing {
+        &self.routing
     }
 
     pub(super) fn network(&self) -> MutexGuard<'_, Network> {
         lock(&self.network)
     }
 
-    pub(super) fn has_seed(&self) -> bool {
-        self.chance.is_some()
-    }
-
     pub(super) fn now(&self) -> Time {
-        self.crew.world.clock.now()
+        self.shared.env.clock.now()
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -150,17 +141,82 @@ impl<S: Service> Simulation<S> {
         self.dispatcher.1.take_failure()
     }
 
+    /// Returns a new client's connection and its address.
+    pub(super) fn connect(
+        &mut self,
+        listener: ListenerIndex,
+        from: Option<SocketAddr>,
+    ) -> (MemoryConnection, SocketAddr) {
+        let (connection, socket, unique) = self.network().new_connection();
+        let address = from.unwrap_or(unique);
+        self.backlog.push_back(Accepted {
+            socket,
+            peer: PackedAddress::new(&address.into()),
+            listener,
+        });
+        self.settle();
+        (connection, address)
+    }
+
+    /// The worker and the service that get a UDP client's datagrams.
+    pub(super) fn udp_reader(
+        &self,
+        client: SocketAddr,
+        listener: ListenerId,
+    ) -> (usize, ServiceId) {
+        let number = match client.ip() {
+            IpAddr::V4(ip) => ip.to_bits() as usize,
+            IpAddr::V6(ip) => ip.to_bits() as usize,
+        };
+        let service = self.routing.by_listener[usize::from(listener.first_index())];
+        (number % self.workers.len(), service)
+    }
+
+    pub(super) fn deliver_datagram(
+        &self,
+        worker: usize,
+        service: ServiceId,
+        from: UdpPeer,
+        datagram: Vec<u8>,
+    ) {
+        let _ = self.mailboxes[worker].post(move |driver, lp| {
+            let w = &mut driver.context(lp);
+            // A drain stops reading the listeners, but not the outbound sockets.
+            if from.listener() == ListenerId::NONE || !w.table.cx().is_draining {
+                udp::deliver(w, service, from, &datagram);
+            }
+        });
+    }
+
+    pub(super) fn reload(&mut self, mut config: Config) -> Result<(), Error> {
+        adapt(&mut config);
+        self.reloader.clone().replace(config, || self.settle())
+    }
+
+    pub(super) fn set_wall_clock(&mut self, time: SystemTime) {
+        if let Some(date) = &self.shared.env.virtual_date {
+            *date.lock().unwrap_or_else(PoisonError::into_inner) = (time, self.now());
+        }
+        self.on_each_worker(|w| wall_clock::update(w, true));
+    }
+
     /// `None` if that worker has ended.
-    pub(super) fn with<R>(
+    pub(super) fn on_worker<R>(
         &mut self,
         worker: usize,
-        f: impl FnOnce(&mut S, &mut Worker<S>) -> R,
+        f: impl FnOnce(&mut WorkerContext) -> R,
     ) -> Option<R> {
-        let (lp, host) = self.workers[worker].as_mut()?;
-        turn(lp, host); // Its own time is that of its last turn.
+        let (lp, driver) = self.workers[worker].as_mut()?;
+        turn(lp, driver); // This brings the worker's time up to date.
         lp.stay_awake();
-        let (service, mut worker) = host.split(lp);
-        Some(f(service, &mut worker))
+        Some(f(&mut driver.context(lp)))
+    }
+
+    pub(super) fn on_each_worker(&mut self, mut f: impl FnMut(&mut WorkerContext)) {
+        for worker in 0..self.workers.len() {
+            self.on_worker(worker, &mut f);
+        }
+        self.settle_unless_seeded();
     }
 
     /// The next deadline of any loop.
@@ -173,8 +229,8 @@ impl<S: Service> Simulation<S> {
     pub(super) fn run_until(&mut self, end: Time) {
         self.settle();
         while self.now() < end {
-            let (before, clock) = (self.now(), &self.crew.world.clock);
-            clock.advance(self.next_due().min(end) - before);
+            let before = self.now();
+            (self.shared.env.clock).advance(self.next_due().min(end) - before);
             if self.now() == before {
                 break; // The clock is at its very end.
             }
@@ -182,60 +238,70 @@ impl<S: Service> Simulation<S> {
         }
     }
 
+    /// For after the test has acted. With a seed, the effects wait, to interleave with its next actions.
+    pub(super) fn settle_unless_seeded(&mut self) {
+        if self.rng.is_none() {
+            self.settle();
+        }
+    }
+
+    /// Runs until nothing is left to do at the present time.
     pub(super) fn settle(&mut self) {
         let (mut steps, mut turns) = (Vec::new(), 0);
         loop {
             self.list_steps(&mut steps);
-            let choice = self
-                .chance
-                .as_mut()
-                .map_or(steps.first(), |chance| chance.choice(&steps));
-            let Some(&step) = choice else { return };
-            turns = if let Step::Carry(..) = step {
-                0
-            } else {
-                turns + 1
+            let choice = (self.rng.as_mut()).map_or(steps.first(), |rng| rng.choice(&steps));
+            turns = match choice {
+                Some(Step::Transfer(..)) => 0,
+                _ => turns + 1,
             };
             assert!(
                 turns < MOST_TURNS,
                 "the server never comes to rest: has a timer or an idle entry no pause?"
             );
-            self.take(step);
+            match choice {
+                Some(&step) => self.take(step),
+                None if self.poll_descriptors() => {}
+                None => return,
+            }
         }
+    }
+
+    /// Gives a turn to each worker that watches real descriptors. True if one of those was ready.
+    fn poll_descriptors(&mut self) -> bool {
+        let mut was_ready = false;
+        for (lp, driver) in self.workers.iter_mut().flatten() {
+            let state = driver.context(lp).state;
+            if state.sources.has_fds() {
+                let (stats, runs) = (state.stats.clone(), state.stats.source_runs.get());
+                turn(lp, driver);
+                was_ready |= stats.source_runs.get() > runs;
+            }
+        }
+        was_ready
     }
 
     fn list_steps(&mut self, steps: &mut Vec<Step>) {
         let (now, is_serving) = (self.now(), self.dispatcher.1.is_serving());
         steps.clear();
-        let mut network = lock(&self.network);
-        network.cables.retain(|cable| !cable.lock().is_over());
-        for (index, cable) in network.cables.iter().enumerate() {
-            let ways = [Direction::ToServer, Direction::ToPeer].into_iter();
-            steps.extend(
-                ways.filter(|&way| cable.lock().can_advance(way))
-                    .map(|way| Step::Carry(index, way)),
-            );
+        steps.extend((self.network().transfers()).map(|(index, way)| Step::Transfer(index, way)));
+        if self.job.is_none() {
+            self.job = self
+                .shared
+                .blocking
+                .take_job()
+                .map(|job| Box::new(job) as _);
         }
-        self.job = self
-            .job
-            .take()
-            .or_else(|| Some(Box::new(self.crew.blocking.take_job()?)));
         steps.extend(self.job.as_ref().map(|_| Step::Job));
         steps.extend((self.dispatcher.0.next_due() <= now).then_some(Step::Dispatcher));
-        steps.extend(
-            (!self.backlog.is_empty() && (!is_serving || self.crew.seats.has_room()))
-                .then_some(Step::Accept),
-        );
-        let has_work = |staff: &Option<Staff<S>>| {
-            staff
-                .as_ref()
-                .is_some_and(|(lp, _)| lp.next_due() <= now || lp.is_stopped())
+        let is_next =
+            |client: &Accepted| !is_serving || self.shared.limiter.has_room(client.listener);
+        steps.extend(self.backlog.iter().position(is_next).map(Step::Accept));
+        let has_work = |&index: &usize| {
+            let worker = self.workers[index].as_ref();
+            worker.is_some_and(|(lp, _)| lp.next_due() <= now || lp.is_stopped())
         };
-        steps.extend(
-            (0..self.workers.len())
-                .filter(|&index| has_work(&self.workers[index]))
-                .map(Step::Worker),
-        );
+        steps.extend((0..self.workers.len()).filter(has_work).map(Step::Worker));
     }
 
     fn take(&mut self, step: Step) {
@@ -244,44 +310,48 @@ impl<S: Service> Simulation<S> {
             Step::Dispatcher => turn(lp, dispatcher),
             Step::Worker(index) => self.turn_worker(index),
             Step::Job => self.job.take().into_iter().for_each(|job| job()),
-            Step::Accept => match self.backlog.pop_front() {
-                Some(client) if dispatcher.is_serving() && self.crew.seats.take() => {
-                    dispatcher.on_accept(lp, client)
+            Step::Accept(place) => match self.backlog.remove(place) {
+                Some(client)
+                    if dispatcher.is_serving() && self.shared.limiter.admit(client.listener) =>
+                {
+                    dispatcher.dispatch(client)
                 }
                 refused => refused
                     .iter()
-                    .for_each(|client| client.channel.reset_on_close()),
+                    .for_each(|client| client.socket.reset_on_close()),
             },
-            Step::Carry(index, direction) => {
-                let piece = |chance: &mut Rng| {
-                    let most = chance.choice([1, 4, 64, 4096, usize::MAX]).unwrap_or(1);
-                    chance.usize(1..=most)
+            Step::Transfer(index, direction) => {
+                let piece = |rng: &mut Rng| {
+                    let most = rng.choice([1, 4, 64, 4096, usize::MAX]).unwrap_or(1);
+                    rng.usize(1..=most)
                 };
-                let most = self.chance.as_mut().map_or(usize::MAX, piece);
-                lock(&self.network).cables[index]
-                    .lock()
-                    .advance(direction, most);
+                let most = self.rng.as_mut().map_or(usize::MAX, piece);
+                self.network().transfer(index, direction, most);
             }
         }
     }
 
     fn turn_worker(&mut self, worker: usize) {
-        if let Some((mut lp, host)) = self.workers[worker].take_if(|(lp, _)| lp.is_stopped()) {
-            let result = host
-                .finish(&mut lp)
-                .map_err(|cause| Error::Worker { worker, cause });
-            (self.crew.report)(Report::Exited(worker, result));
-        } else if let Some((lp, host)) = &mut self.workers[worker] {
-            turn(lp, host);
+        if let Some((mut lp, mut driver)) = self.workers[worker].take_if(|(lp, _)| lp.is_stopped())
+        {
+            let result = thread::finish(&mut driver.context(&mut lp));
+            let result = result.map_err(|cause| Error::Worker { worker, cause });
+            self.shared.status.report(Report::Exited(worker, result));
+        } else if let Some((lp, driver)) = &mut self.workers[worker] {
+            turn(lp, driver);
         }
+    }
+}
+
+/// Makes settings independent of the machine.
+fn adapt(config: &mut Config) {
+    config.pin = Pin::Off;
+    if config.threads == Threads::Auto {
+        config.threads = Threads::Count(2);
     }
 }
 
 fn turn<H: Handler>(lp: &mut Loop<H>, handler: &mut H) {
     lp.turn(handler, Duration::ZERO)
         .expect("a turn that doesn't wait cannot fail");
-}
-
-fn lock(network: &Mutex<Network>) -> MutexGuard<'_, Network> {
-    network.lock().unwrap_or_else(PoisonError::into_inner)
 }

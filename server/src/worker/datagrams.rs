@@ -1,217 +1,243 @@
-//! A worker's UDP sockets: from a readable one to `on_datagram`, and back.
+//! A worker's UDP sockets: those of the listeners, and those that its services have opened.
 
-use super::{Host, Service, Worker};
+use super::token::Token;
+use crate::conn::ServiceId;
 use crate::net::listener_id::ListenerId;
-use crate::net::udp::{UdpPeer, UdpSocket};
+use crate::net::udp::{Reads, UdpPeer, UdpSocket};
 use crate::observe::log::Throttle;
-use crate::observe::metrics::Activity;
-use crate::sys::{Ends, Inbox};
+use crate::sys::Inbox;
 use coreloop_loop::{Handler, Interest, Loop, Time};
-use std::io;
+use rustc_hash::FxHashMap;
+use socket2::{Domain, Socket, Type};
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{io, mem};
 use tracing::warn;
 
-/// The token of the first socket. Listeners have those below, and connections those far above.
-pub(super) const FIRST_TOKEN: u64 = 1 << 20;
-/// What one socket may read before the others get their turn, and when the server shuts down.
-const BATCHES_AT_ONCE: usize = 4;
-const BATCHES_AT_CLOSE: usize = 1024;
+/// Set in the keys of outbound sockets. A listener's socket has its index as its key.
+const OUTBOUND: u32 = 1 << 31;
 
-pub(super) struct Datagrams {
-    sockets: Vec<Watched>,
-    /// Made on first use, and out while it is being delivered.
+pub(crate) struct Datagrams {
+    listeners: Vec<Watched>,
+    outbound: FxHashMap<u32, (Watched, ServiceId)>,
+    /// The keys of the sockets that the end of the turn must flush, or watch anew.
+    dirty: Vec<u32>,
+    /// Allocated on first use, and absent while its datagrams are being delivered.
     inbox: Option<Inbox>,
-    is_reading: bool,
+    /// False before the server has started, and once it drains.
+    reads_listeners: bool,
     warnings: Throttle,
 }
 
 struct Watched {
     udp: UdpSocket,
     interest: Option<Interest>,
+    is_dirty: bool,
+}
+
+impl From<UdpSocket> for Watched {
+    fn from(udp: UdpSocket) -> Self {
+        Self {
+            udp,
+            interest: None,
+            is_dirty: false,
+        }
+    }
 }
 
 impl Datagrams {
+    /// A service's factory can send through `sockets`, before the worker has its own.
     pub(super) fn new(sockets: Vec<UdpSocket>) -> Self {
         Self {
-            sockets: sockets
-                .into_iter()
-                .map(|udp| Watched {
-                    udp,
-                    interest: None,
-                })
-                .collect(),
+            listeners: sockets.into_iter().map(Watched::from).collect(),
+            outbound: FxHashMap::default(),
+            dirty: Vec::new(),
             inbox: None,
-            is_reading: false,
+            reads_listeners: false,
             warnings: Throttle::new(10),
         }
     }
 
-    /// `sockets` take the place of those that the factory could send through.
+    /// Replaces the sockets from [`new`](Self::new) by the worker's own, and begins to read them.
     pub(super) fn start_reading<H: Handler>(&mut self, lp: &mut Loop<H>, sockets: Vec<UdpSocket>) {
-        for (udp, index) in sockets.into_iter().zip(0..) {
-            match self.sockets.get_mut(index) {
+        for (udp, key) in sockets.into_iter().zip(0..) {
+            match self.listeners.get_mut(key as usize) {
                 Some(early) => {
-                    let _ = lp.unwatch(early.udp.socket(), FIRST_TOKEN + index as u64);
+                    early.unwatch(lp, key);
                     early.udp.switch_to(udp);
-                    early.interest = None;
                 }
-                None => self.sockets.push(Watched {
-                    udp,
-                    interest: None,
-                }),
+                None => self.listeners.push(udp.into()),
             }
         }
-        self.is_reading = true;
+        self.set_reads_listeners(true);
     }
 
-    pub(super) fn has_output(&self) -> bool {
-        self.sockets.iter().any(|socket| socket.udp.has_output())
+    pub(super) fn set_reads_listeners(&mut self, reads: bool) {
+        self.reads_listeners = reads;
+        self.listener_keys().for_each(|key| self.mark_dirty(key));
     }
 
-    /// Ends a turn. A socket whose output has to wait is not read meanwhile.
-    #[inline(always)]
-    pub(super) fn flush<H: Handler>(&mut self, lp: &mut Loop<H>) {
-        if !self.sockets.is_empty() {
-            self.flush_each(lp);
+    pub(super) fn listener_keys(&self) -> impl Iterator<Item = u32> + use<> {
+        0..self.listeners.len() as u32
+    }
+
+    /// A peer that has not spoken first.
+    pub(crate) fn peer(&self, listener: ListenerId, address: SocketAddr) -> Option<UdpPeer> {
+        let suits = |one: &Watched| one.udp.listener() == listener && one.udp.can_reach(address);
+        let key = self.listeners.iter().position(suits)?;
+        Some(UdpPeer::new(address, listener, key as u32))
+    }
+
+    /// Opens a socket on a free port, which exchanges datagrams with `address` alone.
+    pub(super) fn connect(&mut self, address: SocketAddr, owner: ServiceId) -> io::Result<UdpPeer> {
+        // Keys are counted for the whole process, so that a peer finds nothing on another worker.
+        static KEYS: AtomicU32 = AtomicU32::new(0);
+        let socket = Socket::new(
+            Domain::for_address(address),
+            Type::DGRAM.nonblocking(),
+            None,
+        )?;
+        socket.connect(&address.into())?;
+        let name = |name: socket2::SockAddr| name.as_socket().unwrap_or(address);
+        let (local, address) = (name(socket.local_addr()?), name(socket.peer_addr()?));
+        let key = std::iter::repeat_with(|| KEYS.fetch_add(1, Relaxed) | OUTBOUND)
+            .find(|key| !self.outbound.contains_key(key))
+            .unwrap_or(OUTBOUND);
+        let udp = UdpSocket::new(socket.into(), ListenerId::NONE, local, key, Reads::All);
+        self.outbound.insert(key, (udp.into(), owner));
+        self.mark_dirty(key);
+        Ok(UdpPeer::new(address, ListenerId::NONE, key))
+    }
+
+    /// Sends what it can of an outbound socket's queue, and closes the socket. False if there is none.
+    pub(super) fn close<H: Handler>(&mut self, lp: &mut Loop<H>, peer: &UdpPeer) -> bool {
+        let is_open = self.outbound.contains_key(&peer.socket);
+        if is_open {
+            self.send(peer.socket, lp.now());
         }
-    }
-
-    fn flush_each<H: Handler>(&mut self, lp: &mut Loop<H>) {
-        for index in 0..self.sockets.len() {
-            self.send(index, lp.now());
-            let (Watched { udp, interest }, token) =
-                (&mut self.sockets[index], FIRST_TOKEN + index as u64);
-            let wanted = udp
-                .has_output()
-                .then_some(Interest::WRITE)
-                .or((self.is_reading && udp.is_read_here()).then_some(Interest::READ));
-            let changed = match wanted {
-                _ if wanted == *interest => continue,
-                Some(wanted) => lp.watch(udp.socket(), token, wanted),
-                None => lp.unwatch(udp.socket(), token),
-            };
-            match changed {
-                Ok(()) => *interest = wanted,
-                Err(error) => complain(
-                    &mut self.warnings,
-                    lp.now(),
-                    udp.address(),
-                    &error,
-                    "cannot watch a UDP socket",
-                ),
-            }
+        if let Some((mut socket, _)) = self.outbound.remove(&peer.socket) {
+            socket.unwatch(lp, peer.socket);
         }
+        is_open
     }
 
-    fn send(&mut self, index: usize, now: Time) {
-        let refused = |peer, error| {
-            complain(
-                &mut self.warnings,
-                now,
-                peer,
-                &error,
-                "cannot send a datagram",
+    #[inline]
+    pub(super) fn queue(&mut self, peer: &UdpPeer, datagram: &[u8], now: Time) -> io::Result<()> {
+        let gone = || {
+            io::Error::new(
+                io::ErrorKind::NotFound,
+                "this worker has no such UDP socket",
             )
         };
-        self.sockets[index].udp.flush(refused);
-    }
-}
-
-#[cold]
-fn complain(
-    warnings: &mut Throttle,
-    now: Time,
-    address: SocketAddr,
-    error: &dyn std::error::Error,
-    what: &str,
-) {
-    if let Some(suppressed) = warnings.admit(now) {
-        warn!(%address, %error, suppressed, "{what}");
-    }
-}
-
-/// # UDP
-impl<S: Service> Worker<'_, S> {
-    /// Queues a datagram. A turn's datagrams leave together, each from the address that its peer
-    /// had sent to. One that the network refuses is logged.
-    ///
-    /// It fails if the datagram is too large for UDP, or if 16 MiB wait for room in the kernel.
-    #[inline]
-    pub fn send_to(&mut self, peer: &UdpPeer, datagram: impl AsRef<[u8]>) -> io::Result<()> {
-        let (datagrams, index) = (&mut self.core.datagrams, usize::from(peer.socket));
-        let socket = datagrams
-            .sockets
-            .get_mut(index)
-            .ok_or(io::ErrorKind::NotFound)?;
-        socket.udp.queue(peer.ends, datagram.as_ref())?;
-        self.table.common.sent += datagram.as_ref().len() as u64;
+        let socket = self.get_mut(peer.socket).ok_or_else(gone)?;
+        socket.udp.queue(peer.ends, datagram)?;
         if socket.udp.has_batch() && socket.interest != Some(Interest::WRITE) {
-            datagrams.send(index, self.lp.now());
+            self.send(peer.socket, now);
         }
+        self.mark_dirty(peer.socket);
         Ok(())
     }
 
-    /// A peer that has not spoken first. `None` if `listener` has no UDP address of its IP version.
-    pub fn udp_peer(&self, listener: ListenerId, address: SocketAddr) -> Option<UdpPeer> {
-        let suits =
-            |Watched { udp, .. }: &Watched| udp.listener() == listener && udp.can_reach(address);
-        let socket = self.core.datagrams.sockets.iter().position(suits)? as u16;
-        Some(UdpPeer {
-            ends: Ends {
-                peer: address,
-                local: None,
-            },
-            listener,
-            socket,
-        })
+    pub(super) fn has_output(&self) -> bool {
+        let outbound = self.outbound.values().map(|(socket, _)| socket);
+        (self.listeners.iter().chain(outbound)).any(|socket| socket.udp.has_output())
+    }
+
+    /// A socket to read, and its service if it is outbound. One that is ready but has output
+    /// waiting is flushed at the end of the turn instead.
+    pub(super) fn readable(&mut self, key: u32) -> Option<(&UdpSocket, Option<ServiceId>)> {
+        if self.get_mut(key)?.interest == Some(Interest::WRITE) && self.reads_listeners {
+            self.mark_dirty(key);
+            return None;
+        }
+        self.mark_dirty(key);
+        let owner = self.outbound.get(&key).map(|&(_, owner)| owner);
+        let udp = &self.get_mut(key)?.udp;
+        udp.is_read_here().then_some((udp, owner))
+    }
+
+    pub(super) fn take_inbox(&mut self) -> Inbox {
+        self.inbox.take().unwrap_or_else(Inbox::new)
+    }
+
+    pub(super) fn put_inbox(&mut self, inbox: Inbox) {
+        self.inbox = Some(inbox);
+    }
+
+    /// Sends the turn's datagrams.
+    #[inline(always)]
+    pub(super) fn flush<H: Handler>(&mut self, lp: &mut Loop<H>) {
+        while let Some(key) = self.dirty.pop() {
+            self.flush_one(lp, key);
+        }
+    }
+
+    /// A socket whose output has to wait is not read meanwhile.
+    #[inline(never)]
+    fn flush_one<H: Handler>(&mut self, lp: &mut Loop<H>, key: u32) {
+        self.send(key, lp.now());
+        let reads = self.reads_listeners || key & OUTBOUND != 0;
+        let Some(socket) = self.get_mut(key) else {
+            return;
+        };
+        socket.is_dirty = false;
+        let wanted = match socket.udp.has_output() {
+            true => Interest::WRITE,
+            false if reads && socket.udp.is_read_here() => Interest::READ,
+            false => return socket.unwatch(lp, key),
+        };
+        if socket.interest != Some(wanted) {
+            let address = socket.udp.address();
+            match lp.watch(socket.udp.socket(), Token::Udp(key).into(), wanted) {
+                Ok(()) => socket.interest = Some(wanted),
+                Err(error) => self.warn(lp.now(), address, &error, "cannot watch a UDP socket"),
+            }
+        }
+    }
+
+    fn send(&mut self, key: u32, now: Time) {
+        let mut refusals = Vec::new();
+        if let Some(socket) = self.get_mut(key) {
+            socket.udp.flush(|peer, error| refusals.push((peer, error)));
+        }
+        for (peer, error) in refusals {
+            self.warn(now, peer, &error, "cannot send a datagram");
+        }
+    }
+
+    #[cold]
+    pub(super) fn warn(
+        &mut self,
+        now: Time,
+        address: SocketAddr,
+        error: &dyn std::error::Error,
+        what: &str,
+    ) {
+        if let Some(suppressed) = self.warnings.admit(now) {
+            warn!(%address, %error, suppressed, "{what}");
+        }
+    }
+
+    #[inline]
+    fn mark_dirty(&mut self, key: u32) {
+        if (self.get_mut(key)).is_some_and(|socket| !mem::replace(&mut socket.is_dirty, true)) {
+            self.dirty.push(key);
+        }
+    }
+
+    #[inline]
+    fn get_mut(&mut self, key: u32) -> Option<&mut Watched> {
+        match key & OUTBOUND {
+            0 => self.listeners.get_mut(key as usize),
+            _ => self.outbound.get_mut(&key).map(|(socket, _)| socket),
+        }
     }
 }
 
-impl<S: Service> Host<S> {
-    #[inline(never)]
-    pub(super) fn on_datagrams(&mut self, lp: &mut Loop<Self>, token: u64) {
-        let index = (token - FIRST_TOKEN) as usize;
-        if self.core.datagrams.sockets[index].interest == Some(Interest::READ) {
-            self.read_datagrams(lp, index, BATCHES_AT_ONCE);
+impl Watched {
+    fn unwatch<H: Handler>(&mut self, lp: &mut Loop<H>, key: u32) {
+        if self.interest.take().is_some() {
+            let _ = lp.unwatch(self.udp.socket(), Token::Udp(key).into()); // It is watched.
         }
-    }
-
-    /// Delivers what has arrived, and no more. Answers can still be sent.
-    pub(super) fn stop_reading_datagrams(&mut self, lp: &mut Loop<Self>) {
-        for index in 0..self.core.datagrams.sockets.len() {
-            if self.core.datagrams.sockets[index].udp.is_read_here() {
-                self.read_datagrams(lp, index, BATCHES_AT_CLOSE);
-            }
-        }
-        self.core.datagrams.is_reading = false;
-    }
-
-    fn read_datagrams(&mut self, lp: &mut Loop<Self>, index: usize, batches: usize) {
-        let mut inbox = self.core.datagrams.inbox.take().unwrap_or_else(Inbox::new);
-        for _ in 0..batches {
-            // Any error but "nothing there" belongs to one datagram, and epoll reports the next.
-            let Ok(batch) = self.core.datagrams.sockets[index].udp.receive(&mut inbox) else {
-                break;
-            };
-            for (peer, bytes) in batch {
-                self.core.vitals.datagrams.add(1);
-                self.table.common.received += bytes.len() as u64;
-                if let Some(Err(error)) = self.call(lp, Activity::Datagram, |service, worker| {
-                    service.on_datagram(worker, peer, bytes)
-                }) {
-                    complain(
-                        &mut self.core.datagrams.warnings,
-                        lp.now(),
-                        peer.address(),
-                        &*error,
-                        "dropped a datagram",
-                    );
-                }
-            }
-            if !inbox.was_filled() {
-                break;
-            }
-        }
-        self.core.datagrams.inbox = Some(inbox);
     }
 }

@@ -1,38 +1,34 @@
-//! A worker: one loop, its connections and its service.
+//! A worker: one event loop, its connections, and the drivers of their services.
 //!
-//! `Service`, `Worker`, `Conn` and `Handle` are what users see. `Host` is the loop's handler, which
-//! drives them; its methods are spread over the other files by job.
+//! Nothing here knows a service's type. [`state`] composes the worker from its parts, [`turn`] is
+//! where events enter and how a turn ends, and each file between them has one kind of work.
 
-mod calling;
-mod conn;
-mod context;
-mod crew;
+mod balancer;
+pub(crate) mod callback;
+mod conn_timers;
 mod datagrams;
-mod handle;
-mod host;
-mod moving;
-mod opening;
+mod deadlines;
+pub(crate) mod drain;
+pub(crate) mod frames;
+pub(crate) mod handover;
+mod memory;
+pub(crate) mod moving;
+pub(crate) mod opening;
 mod outbox;
-mod promise;
+mod per_ip;
 mod reading;
-mod rebalancing;
-mod reloading;
+mod reload;
+mod review;
 #[cfg(feature = "calendar")]
 pub(crate) mod schedule;
-mod service;
-mod shedding;
-mod stopping;
-mod thread;
-mod timeouts;
-
-pub use conn::Conn;
-pub use context::Worker;
-pub(crate) use crew::{Mailboxes, Report, ServerShared};
-pub use handle::Handle;
-pub(crate) use host::{Host, Mail};
-pub use moving::CannotMove;
-pub use promise::{Dropped, Promise};
-pub use rebalancing::Rebalance;
-pub use service::Service;
-pub(crate) use service::Stateless;
-pub(crate) use thread::WorkerBuilder;
+pub(crate) mod services;
+pub(crate) mod signal;
+pub(crate) mod source_table;
+pub(crate) mod sources;
+pub(crate) mod state;
+pub(crate) mod thread;
+mod token;
+mod turn;
+pub(crate) mod udp;
+pub(crate) mod wall_clock;
+mod watch;

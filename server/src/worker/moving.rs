@@ -1,164 +1,215 @@
-//! Moving a connection to another worker.
+//! Moving a connection to another worker, because its service asks or to even out the load.
 
-use super::{Conn, Host, Service};
-use crate::conn::{CloseReason, Connection, Pause};
-use crate::observe::metrics::Activity;
-use coreloop_loop::Loop;
+use super::conn_timers::ConnTimers;
+use super::state::WorkerLoop;
+use super::state::{Carrier, Transfer, Work, WorkerContext, WorkerHandle};
+use super::{callback, drain, per_ip, watch};
+use crate::conn::{ConnId, Connection, Flags, Pause, Table, relay};
+use std::sync::{Arc, mpsc};
 use tracing::debug;
 
 /// Why a connection stays where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CannotMove {
-    /// It is [linked](crate::Stream::throttle_by) to another, or has been another's sink.
+    /// The connection is [linked](crate::Stream::throttle_by) to another, or has been another's sink.
     #[error("a linked connection cannot move")]
     Linked,
-    /// It is closing.
+    /// The connection is closing.
     #[error("the connection is closing")]
     Closing,
+    /// The connection is being [handed](crate::Conn::hand_to) to another service, which can move it.
+    #[error("the connection is being handed to another service")]
+    HandedOver,
     /// The other worker takes no posts: it is far behind, or has stopped.
     #[error("the other worker takes no posts")]
     Refused,
 }
 
-/// Takes a connection from its slot to a worker. One can be had only where sessions are `Send`.
-pub(super) type Carrier<S> = fn(&mut Host<S>, &mut Loop<Host<S>>, usize, usize);
-
-pub(super) struct Departure<S: Service> {
-    pub(super) to: usize,
-    pub(super) carrier: Carrier<S>,
-}
-
-impl<S: Service<Session: Send>> Conn<'_, S> {
-    /// Moves the connection to another worker, with its session, its input and output, its TLS and
-    /// its timeouts. The peer notices nothing. Input that this call leaves is offered there.
-    ///
-    /// It goes at the end of the turn, or once its deferred replies have come. Then
-    /// [`on_leave`](Service::on_leave) runs here, its [timers](Self::after) are cancelled, and its
-    /// id ends. [`on_arrive`](Service::on_arrive) runs there, with a new id. If it is closed or
-    /// linked before it goes, it stays. Naming its present worker calls a move off. Either way,
-    /// [rebalancing](crate::Rebalance) leaves it alone from now on.
-    ///
-    /// Panics if `worker` is not below [`count`](crate::Worker::count).
-    ///
-    /// ```compile_fail
-    /// # use coreloop::{Conn, Service};
-    /// fn shift<S: Service<Session = std::rc::Rc<u8>>>(conn: &mut Conn<S>) {
-    ///     conn.move_to(1); // An `Rc` cannot change threads.
-    /// }
-    /// ```
-    pub fn move_to(&mut self, worker: usize) -> Result<(), CannotMove> {
-        let (index, this) = (self.index, self.worker());
-        this.table.heed_sink(index); // A sink that has ended is no link.
-        let (conn, _) = this.table.edit(index);
-        if worker == this.core.index {
-            if this.core.departures.remove(&conn.id).is_some() {
-                conn.resume(Pause::Moving);
-            }
-        } else {
-            obstacle(conn, this.core.outboxes.has_room(worker)).map_or(Ok(()), Err)?;
-            this.core.departures.insert(
-                conn.id,
-                Departure {
-                    to: worker,
-                    carrier: carry,
-                },
-            );
-            conn.pause(Pause::Moving);
-        }
-        conn.placed = true;
-        Ok(())
+/// Has a connection moved at the end of the turn, or calls that off if `to` is this worker.
+pub(crate) fn request(
+    w: &mut WorkerContext,
+    index: usize,
+    to: usize,
+    carrier: Carrier,
+) -> Result<(), CannotMove> {
+    relay::pause_for_sink(w.table, index); // This also undoes a link whose sink has ended.
+    let (conn, _) = w.table.mark_dirty(index);
+    if to != w.state.index {
+        check(conn, w.state.outboxes.has_room(to))?;
+        (w.state.transfers).insert(conn.id(), Transfer::Move { to, carrier });
+        conn.pause(Pause::MOVING);
+    } else if conn.is_paused(Pause::MOVING) {
+        w.state.transfers.remove(&conn.id());
+        conn.resume(Pause::MOVING);
     }
+    conn.set(Flags::PLACED, true);
+    Ok(())
 }
 
-fn obstacle(conn: &Connection, has_room: bool) -> Option<CannotMove> {
+fn check(conn: &Connection, has_room: bool) -> Result<(), CannotMove> {
     let obstacles = [
         (!conn.is_open(), CannotMove::Closing),
+        (conn.is_paused(Pause::HANDOVER), CannotMove::HandedOver),
         (conn.is_linked(), CannotMove::Linked),
         (!has_room, CannotMove::Refused),
     ];
-    obstacles
-        .into_iter()
-        .find_map(|(holds, why)| holds.then_some(why))
+    let found = obstacles.into_iter().find(|&(holds, _)| holds);
+    found.map_or(Ok(()), |(_, why)| Err(why))
 }
 
-impl<S: Service> Host<S> {
-    /// For a connection that is to move, at the end of a turn. True if it has gone.
-    #[cold]
-    pub(super) fn depart(&mut self, lp: &mut Loop<Self>, index: usize) -> bool {
-        // What the service has done since the last turn may rule out a move that it didn't ask for.
-        let is_wanted = self.table[index].placed || self.may_move(lp, self.table[index].id);
-        let (conn, _) = self.table.edit(index);
-        if is_wanted && conn.is_open() && (conn.pending() > 0 || conn.is_opening()) {
-            return false;
-        }
-        conn.resume(Pause::Moving);
-        let departure = self.core.departures.remove(&conn.id).filter(|_| is_wanted);
-        let Some(Departure { to, carrier }) = departure.filter(|departure| {
-            obstacle(conn, self.core.outboxes.has_room(departure.to)).is_none()
-        }) else {
-            return false;
-        };
-        carrier(self, lp, index, to);
-        true
+/// Plans moves to another worker, if a window of measuring has ended and this worker is overloaded.
+#[inline]
+pub(super) fn rebalance(w: &mut WorkerContext) {
+    let state = &mut *w.state;
+    if !state.turn.rebalances {
+        return;
     }
-
-    /// Returns its slot.
-    fn arrive(&mut self, lp: &mut Loop<Self>, conn: Connection, session: S::Session) -> usize {
-        let (old, is_placed) = (conn.id, conn.placed);
-        let id = self.table.insert_moved(conn);
-        debug!(conn = %id, was = %old, "moved");
-        self.core.sessions.resize_with(self.table.slots(), || None);
-        self.core.sessions[id.index()] = Some(session);
-        if !is_placed {
-            self.core.balance.note_arrival(id, lp.now());
-        }
-        self.publish_connections();
-        self.watch(lp, id.index());
-        self.call_conn(lp, id.index(), Activity::Move, |service, conn, session| {
-            service.on_arrive(conn, session, old)
-        });
-        if self.table.common.draining {
-            self.drain_one(lp, id.index());
-        }
-        id.index()
+    state.balancer.charge(None, &state.shared.env.clock);
+    if state.balancer.is_window_over(w.lp.now()) {
+        plan_moves(w);
     }
 }
 
-/// It travels as a post, and so keeps its order with them, and a shutdown waits for it.
-pub(super) fn carry<S: Service<Session: Send>>(
-    host: &mut Host<S>,
-    lp: &mut Loop<Host<S>>,
-    index: usize,
-    to: usize,
-) {
-    let (mut conn, rules) = (host.table.remove(index), host.table.common.rules);
-    let mut session = host.core.sessions[index]
-        .take()
-        .expect("an open connection has a session");
-    if let Some(socket) = conn.transport.channel.socket() {
-        let _ = lp.unwatch(socket, conn.id.token()); // Its old id finds nothing in any case.
+#[cold]
+fn plan_moves(w: &mut WorkerContext) {
+    let (state, now) = (&mut *w.state, w.lp.now());
+    let workers = state.shared.status.metrics().workers();
+    let may_move = |id| {
+        let conn = w.table.find(id);
+        conn.is_some_and(|conn| {
+            state
+                .services
+                .driver(conn.service())
+                .rebalancing()
+                .is_some()
+        }) && is_untied(w.table, &state.conn_timers, w.lp, id)
+    };
+    if let Some((to, chosen)) = state.balancer.end_window(workers, now, may_move) {
+        chosen.into_iter().for_each(|id| _ = plan_move(w, id, to));
     }
-    conn.resume(Pause::Outbox);
-    host.core.conn_timers.cancel_all(lp, index);
-    host.core.crew.seats.reassign(host.core.index, to);
-    host.core.vitals.moves[usize::from(conn.placed)].add(1);
-    host.publish_connections();
-    let left = host.call(lp, Activity::Move, |service, worker| {
-        service.on_leave(worker, conn.id, &mut session)
+}
+
+/// Plans a move for rebalancing. False if the connection or its service rules that out.
+pub(crate) fn plan_move(w: &mut WorkerContext, id: ConnId, to: usize) -> bool {
+    let carrier = w.driver_of(id.index()).rebalancing();
+    let Some(carrier) = carrier.filter(|_| is_untied(w.table, &w.state.conn_timers, w.lp, id))
+    else {
+        return false;
+    };
+    w.state.transfers.insert(id, Transfer::Move { to, carrier });
+    w.table.mark_dirty(id.index()).0.pause(Pause::MOVING);
+    true
+}
+
+/// Whether rebalancing can move a connection without its service losing track of it.
+fn is_untied(table: &Table, timers: &ConnTimers, lp: &mut WorkerLoop, id: ConnId) -> bool {
+    let conn = &table[id.index()];
+    let is_held = conn.is_paused(Pause::SERVICE | Pause::HANDSHAKE | Pause::HANDOVER);
+    let is_tied = conn.has(Flags::PLACED) || conn.is_outbound() || conn.is_linked();
+    conn.is_open()
+        && !(is_held || is_tied || conn.pending() > 0 || table.cx().is_draining)
+        && !timers.any(lp, id.index())
+}
+
+/// Sends a connection that is to move on its way, if it is ready for that. True if it has gone.
+#[cold]
+pub(super) fn depart(w: &mut WorkerContext, index: usize) -> bool {
+    // What the service has done since the last turn may rule out a move that it didn't ask for.
+    let id = w.table[index].id();
+    let is_wanted =
+        w.table[index].has(Flags::PLACED) || is_untied(w.table, &w.state.conn_timers, w.lp, id);
+    let (conn, _) = w.table.mark_dirty(index);
+    if is_wanted && conn.is_open() && (conn.pending() > 0 || conn.is_opening()) {
+        return false;
+    }
+    conn.resume(Pause::MOVING);
+    match w.state.transfers.remove(&id) {
+        Some(Transfer::Move { to, carrier })
+            if is_wanted && check(conn, w.state.outboxes.has_room(to)).is_ok() =>
+        {
+            send(w, index, to, carrier);
+            true
+        }
+        _ => false,
+    }
+}
+
+/// The connection travels as a post, so it keeps its order with other posts, and a shutdown waits for it.
+fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
+    let (mut conn, from) = (w.table.remove(index), w.state.index);
+    watch::unwatch(w, &conn);
+    conn.resume(Pause::OUTBOX);
+    w.state.conn_timers.cancel_all(w.lp, index);
+    w.state.shared.limiter.reassign(from, to);
+    w.state.stats.moves[usize::from(conn.has(Flags::PLACED))].add(1);
+    w.publish_connections();
+    let give_session = carrier(w, conn.service(), conn.id());
+    callback::end(w);
+
+    let arrive = move |w: &mut WorkerContext| {
+        if w.state.index != to {
+            w.state.shared.limiter.reassign(to, from);
+        }
+        let index = insert(w, conn);
+        give_session(w, index);
+        callback::end(w);
+        drain::tell(w, index);
+    };
+    let mut in_transit = InTransit {
+        arrive: Some(Box::new(arrive)),
+        returned: w.state.returned.0.clone(),
+        home: w.state.home.clone(),
+    };
+    w.state.outboxes.push(to, move |driver, lp| {
+        if let Some(arrive) = in_transit.arrive() {
+            arrive(&mut driver.context(lp));
+        }
     });
-    host.core
-        .outboxes
-        .push(&host.core.crew, to, move |host, lp| {
-            // A reload may have reached one of the two workers and not the other.
-            if rules != host.table.common.rules {
-                conn.change_rules(&rules, &host.table.common.rules, lp.now());
-            }
-            let index = host.arrive(lp, conn, session);
-            // Not sooner, so that `on_close` gets an id that the service has heard of.
-            if left.is_none() {
-                let (conn, common) = host.table.edit(index);
-                conn.fail(CloseReason::Panicked, common);
-            }
-        });
+}
+
+fn insert(w: &mut WorkerContext, mut conn: Connection) -> usize {
+    // A reload may have reached one of the two workers and not the other.
+    conn.apply_settings(w.table.cx_mut(), w.lp.now());
+    per_ip::recount(&mut conn, w.table.cx(), &w.state.shared.per_ip);
+    let (old, is_placed) = (conn.id(), conn.has(Flags::PLACED));
+    let id = w.table.insert(conn);
+    debug!(conn = %id, was = %old, "moved");
+    if !is_placed {
+        w.state.balancer.note_arrival(id, w.lp.now());
+    }
+    w.publish_connections();
+    watch::watch(w, id.index());
+    id.index()
+}
+
+/// Takes back the connections that were sent to a worker which had stopped.
+pub(super) fn take_returned(w: &mut WorkerContext) {
+    while let Ok(arrive) = w.state.returned.1.try_recv() {
+        arrive(w);
+    }
+}
+
+/// A connection between two workers. If its post is dropped, it goes back to the worker that sent
+/// it, so that its session still gets `on_close`.
+struct InTransit {
+    arrive: Option<Work>,
+    returned: mpsc::Sender<Work>,
+    home: Arc<WorkerHandle>,
+}
+
+impl InTransit {
+    fn arrive(&mut self) -> Option<Work> {
+        self.arrive.take()
+    }
+}
+
+impl Drop for InTransit {
+    fn drop(&mut self) {
+        if let Some(arrive) = self.arrive() {
+            // A sender whose own mailbox has closed looks for returned connections as it ends.
+            let _ = self.returned.send(arrive);
+            let _ = (self.home).post(|driver, lp| take_returned(&mut driver.context(lp)));
+        }
+    }
 }

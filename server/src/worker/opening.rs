@@ -1,146 +1,114 @@
-//! From a socket or an endpoint to a connection that the service hears of.
+//! From a socket or an endpoint to a connection that its service hears of.
 
-use super::{Host, Service, Worker};
-use crate::conn::{CloseReason, Need, Stream};
+use super::state::{ConnEvent, WorkerContext, WorkerHandle};
+use super::{callback, drain, per_ip, reading, watch};
+use crate::conn::{CloseReason, ConnId, Connection, Flags, HandshakeEvent, ServiceId};
+use crate::conn::{failure, opening};
 use crate::listen::Accepted;
-use crate::net::endpoint::Endpoint;
-use crate::observe::metrics::Activity;
+use crate::net::endpoint::{Attempt, Endpoint};
 use crate::observe::panics;
-use coreloop_loop::{Loop, Refusal, Refused, Time};
+use coreloop_loop::Time;
 use std::io;
 use std::sync::Weak;
 use tracing::debug;
 
-/// # Outbound connections
-impl<S: Service> Worker<'_, S> {
-    /// Opens a connection on this worker, with `session` in place of one from `on_open`.
-    ///
-    /// What you write waits until it is connected. A name is resolved off the loop, and each of its
-    /// addresses is tried for `timeouts.connect`. Then [`on_ready`](Service::on_ready) runs, or
-    /// else [`on_close`](Service::on_close) with the reason.
-    pub fn connect(&mut self, to: &Endpoint, session: S::Session) -> Stream<'_> {
-        self.connect_at(self.now(), to, session)
-    }
-
-    /// Like [`connect`](Self::connect), after a wait: for calling from `on_close`.
-    ///
-    /// The wait doubles from one call to the next, as [`Endpoint::backoff`] says, until a connection
-    /// has lasted five seconds. Up to half of it is taken off at random, so that clients don't
-    /// return in step. Once the server is shutting down, `session` is handed back.
-    pub fn reconnect(
-        &mut self,
-        to: &Endpoint,
-        session: S::Session,
-    ) -> Result<Stream<'_>, Refused<S::Session>> {
-        if self.table.common.draining {
-            return Err(Refused {
-                value: session,
-                why: Refusal::Stopped,
-            });
-        }
-        let delay = to.next_delay(self.now(), self.core.chance.f64());
-        Ok(self.connect_at(self.now() + delay, to, session))
-    }
-
-    fn connect_at(&mut self, at: Time, to: &Endpoint, session: S::Session) -> Stream<'_> {
-        self.core.crew.seats.squeeze_in(self.core.index);
-        let index = self.table.insert_outbound(to.clone(), at).index();
-        self.core.sessions.resize_with(self.table.slots(), || None);
-        self.core.sessions[index] = Some(session);
-        self.table.edit(index);
-        self.core.vitals.outbound.add(1);
-        Stream {
-            table: self.table,
-            index,
-            now: self.lp.now(),
-        }
+/// Takes on a client that has been accepted for this worker.
+pub(super) fn adopt(w: &mut WorkerContext, client: Accepted) {
+    let (listener, now) = (client.listener, w.lp.now());
+    let (socket, service) = (
+        (client.socket, client.peer),
+        w.state.services.of_listener(listener),
+    );
+    let mut conn = Connection::inbound(socket, listener, service, w.table.cx_mut(), now);
+    conn.set(Flags::RESERVES_FD, true);
+    let index = w.table.insert(conn).index();
+    w.state.stats.accepts.add(1);
+    w.publish_connections();
+    if watch::watch(w, index) && !w.table[index].is_opening() {
+        admit(w, index);
     }
 }
 
-impl<S: Service> Host<S> {
-    pub(super) fn adopt(&mut self, lp: &mut Loop<Self>, accepted: Accepted) {
-        let index = self.table.insert_inbound(accepted, lp.now()).index();
-        self.core.sessions.resize_with(self.table.slots(), || None);
-        self.core.vitals.accepts.add(1);
-        self.publish_connections();
-        let (conn, common) = self.table.edit(index);
-        let is_proxied = conn.await_header(common, lp.now());
-        if self.watch(lp, index) && !is_proxied {
-            self.admit(lp, index);
-        }
-    }
+/// Makes a connection that begins to connect at the end of this turn, and returns its slot.
+pub(crate) fn connect(w: &mut WorkerContext, service: ServiceId, to: &Endpoint) -> usize {
+    insert_outbound(w, service, Attempt::first(to), w.lp.now())
+}
 
-    /// For a client whose address is known.
-    fn admit(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let (conn, common) = self.table.edit(index);
-        if let Some((max, ip)) = common.rules.max_per_ip.zip(conn.peer.ip()) {
-            conn.counted = self.core.crew.census.admit(ip, max);
-            if !conn.counted {
-                return conn.kill(CloseReason::AddressLimit, common);
+/// Like [`connect`], after the endpoint's backoff.
+pub(crate) fn reconnect(w: &mut WorkerContext, service: ServiceId, to: &Endpoint) -> usize {
+    let (attempt, wait) = Attempt::retry(to, w.state.rng.f64());
+    insert_outbound(w, service, attempt, w.lp.now() + wait)
+}
+
+fn insert_outbound(w: &mut WorkerContext, service: ServiceId, attempt: Attempt, at: Time) -> usize {
+    w.state.shared.limiter.add_outbound(w.state.index);
+    let conn = Connection::outbound(attempt, at, service, w.table.cx_mut());
+    let id = w.table.insert(conn);
+    w.publish_connections();
+    id.index()
+}
+
+/// Takes the next step of a connection that is opening.
+#[inline(never)]
+pub(super) fn advance(w: &mut WorkerContext, index: usize) {
+    let (conn, cx) = w.table.mark_dirty(index);
+    let id = conn.id();
+    match opening::advance(conn, cx, w.lp.now()) {
+        None => {}
+        Some(HandshakeEvent::Resolve(endpoint, wanted)) => resolve(w, id, endpoint, wanted),
+        Some(HandshakeEvent::NewSocket) => _ = watch::watch(w, index),
+        Some(HandshakeEvent::PeerKnown) => admit(w, index),
+        Some(HandshakeEvent::Established) => announce(w, index),
+    }
+    // This sends the first bytes of a handshake, or those that have waited for its end.
+    reading::read_and_flush(w, index);
+}
+
+/// For a client whose address is known.
+fn admit(w: &mut WorkerContext, index: usize) {
+    let (conn, cx) = w.table.mark_dirty(index);
+    if !per_ip::admit(conn, cx, &w.state.shared.per_ip) {
+        failure::abort(conn, CloseReason::AddressLimit, cx);
+    } else if opening::begin_implicit_tls(conn, cx, w.lp.now()) {
+        drain::tell(w, index);
+    } else {
+        announce(w, index);
+    }
+}
+
+fn announce(w: &mut WorkerContext, index: usize) {
+    let conn = &w.table[index];
+    debug!(conn = %conn.id(), peer = %conn.peer_address(), "opened");
+    callback::notify(w, index, ConnEvent::Established);
+    release_reserved_fd(w, index);
+    drain::tell(w, index);
+}
+
+pub(super) fn release_reserved_fd(w: &mut WorkerContext, index: usize) {
+    if w.table.mark_dirty(index).0.set(Flags::RESERVES_FD, false) {
+        w.state.shared.limiter.release_reserved_fd();
+    }
+}
+
+fn resolve(w: &WorkerContext, id: ConnId, endpoint: Endpoint, wanted: Weak<()>) {
+    let answer = move |home: &WorkerHandle, addresses| {
+        let _ = home.post(move |driver, _| {
+            if let Ok(index) = driver.table.locate(id) {
+                opening::resolved(driver.table.mark_dirty(index).0, addresses);
             }
+        });
+    };
+    let queued = (w.state.shared.resolvers).run(w.state.home.clone(), move |home| {
+        if wanted.strong_count() > 0 {
+            let addresses = panics::catch(|| endpoint.resolve());
+            let failed = |panic: panics::Panic| Err(io::Error::other(panic.into_error()));
+            answer(&home, addresses.unwrap_or_else(failed));
         }
-        if !conn.greet_client(common, lp.now()) {
-            self.announce(lp, index);
-        } else if common.draining {
-            conn.hurry(common, lp.now());
-        }
-    }
-
-    /// For a connection that is opening.
-    #[inline(never)]
-    pub(super) fn proceed(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let (conn, common) = self.table.edit(index);
-        match conn.proceed(common, lp.now()) {
-            Need::Nothing => {}
-            Need::Resolve(endpoint, wanted) => self.resolve(lp, index, endpoint, wanted),
-            Need::Watch => _ = self.watch(lp, index),
-            Need::Admit => self.admit(lp, index),
-            Need::Announce => self.announce(lp, index),
-        }
-        // The first words of a handshake, or those that waited for its end.
-        self.read_on(lp, index);
-    }
-
-    fn announce(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let (conn, is_new) = (&self.table[index], self.core.sessions[index].is_none());
-        debug!(conn = %conn.id, peer = %conn.peer_address(), "opened");
-        match is_new {
-            true => self.open(lp, index),
-            false => self.call_conn(lp, index, Activity::Ready, S::on_ready),
-        }
-        self.free_spare(index);
-        if self.table.common.draining {
-            self.drain_one(lp, index);
-        }
-    }
-
-    fn resolve(&mut self, lp: &Loop<Self>, index: usize, endpoint: Endpoint, wanted: Weak<()>) {
-        let id = self.table[index].id;
-        let answer = move |home: coreloop_loop::Handle<Self>, addresses| {
-            let _ = home.post(move |host, _| {
-                if let Ok(index) = host.table.locate(id) {
-                    host.table.edit(index).0.resolved(addresses);
-                }
-            });
-        };
-        let queued = self
-            .core
-            .crew
-            .resolvers
-            .run(lp.handle().unlimited(), move |home| {
-                if wanted.strong_count() > 0 {
-                    let addresses = panics::catch(|| endpoint.resolve());
-                    answer(
-                        home,
-                        addresses.unwrap_or_else(|panic| Err(io::Error::other(panic.into_error()))),
-                    );
-                }
-            });
-        if let Err(home) = queued {
-            answer(
-                home,
-                Err(io::Error::other("too many names wait to be resolved")),
-            );
-        }
+    });
+    if let Err(home) = queued {
+        answer(
+            &home,
+            Err(io::Error::other("too many names wait to be resolved")),
+        );
     }
 }

@@ -1,85 +1,87 @@
 //! Posts between workers: batching and flow control.
 //!
-//! A sender counts what it has posted to each worker until that acknowledges it, which rides on
-//! a batch going the other way. So the two share no counter, and neither ever waits for the other.
+//! A sender counts the load that it has posted to each worker until that worker acknowledges it,
+//! in a [`Receipt`] at the end of a batch that goes the other way. So the two share no counter,
+//! and neither ever waits for the other.
 
-use super::{Host, ServerShared, Service};
-use crate::conn::{ConnId, Pause};
-use coreloop_loop::{Batch, Handle, Loop, Refusal, Refused};
+use crate::conn::ConnId;
+use crate::shared::messages::{Command, Receipt};
+use coreloop_loop::{Batch, Handle, Handler, Loop, Refusal, Refused};
 use std::mem;
+use std::sync::Arc;
 
 /// From this load on, connections that add to it are paused, until it has halved.
 const PAUSE_AT: usize = 8192;
 const REFUSE_AT: usize = 1 << 20;
-/// A receiver that owes this much says so even if it has nothing to send.
+/// A receiver that has this much to acknowledge does so even if it has nothing to send.
 const ACKNOWLEDGE_AT: usize = PAUSE_AT / 4;
 /// A batch this long leaves at once, so that its receiver can start on it.
 const BATCH: usize = 1023;
-/// A post is taken to hold the frame that caused it, which adds one to the load per this many bytes.
+/// A post may hold the frame that caused it, so each this many bytes of the frame add one to the load.
 const BYTES_PER_LOAD: usize = 4096;
 
-/// The last post of each batch.
-struct Tally {
-    from: usize,
-    load: usize,
-    acknowledges: usize,
-}
-
 /// The traffic with one worker.
-struct Outbox<S: Service> {
-    letters: Batch<Host<S>>,
-    /// Posted and not acknowledged.
+struct Outbox<H: Handler> {
+    posts: Batch<H>,
+    /// The load that has been posted and not acknowledged.
     load: usize,
-    /// The part of `load` that has left.
+    /// The part of `load` that has been sent.
     in_flight: usize,
-    /// Received and not acknowledged.
-    owed: usize,
+    /// The load that has been received and not acknowledged.
+    to_acknowledge: usize,
+    /// The connections that wait until `load` has fallen.
     paused: Vec<ConnId>,
 }
 
-pub(super) struct Outboxes<S: Service> {
+pub(crate) struct Outboxes<H: Handler> {
     owner: usize,
-    to: Vec<Outbox<S>>,
+    /// These ignore the mailboxes' limit, as the load bounds what is sent.
+    workers: Arc<[Handle<H>]>,
+    to: Vec<Outbox<H>>,
     limit: usize,
     /// Whether a flush may find something to send.
-    dirty: bool,
+    is_dirty: bool,
     /// The fullest outbox that the present frame has posted to.
-    fed: Option<usize>,
+    fullest: Option<usize>,
 }
 
-impl<S: Service> Outboxes<S> {
-    pub(super) fn new(owner: usize, workers: usize) -> Self {
+impl<H: Handler<Event = Command>> Outboxes<H> {
+    pub(super) fn new(owner: usize, workers: Arc<[Handle<H>]>) -> Self {
         let empty = |_| Outbox {
-            letters: Batch::default(),
+            posts: Batch::default(),
             load: 0,
             in_flight: 0,
-            owed: 0,
+            to_acknowledge: 0,
             paused: Vec::new(),
         };
         Self {
             owner,
-            to: (0..workers).map(empty).collect(),
+            to: workers.iter().map(empty).collect(),
+            workers,
             limit: REFUSE_AT,
-            dirty: false,
-            fed: None,
+            is_dirty: false,
+            fullest: None,
         }
     }
 
     #[inline]
-    pub(super) fn offer<T: Send + 'static>(
+    pub(crate) fn workers(&self) -> usize {
+        self.to.len()
+    }
+
+    /// Posts `value`, or hands it back if the worker is too far behind or the server has stopped.
+    #[inline]
+    pub(crate) fn offer<T: Send + 'static>(
         &mut self,
-        crew: &ServerShared<S>,
         worker: usize,
         value: T,
-        deliver: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>, T) + Send + 'static,
+        deliver: impl FnOnce(&mut H, &mut Loop<H>, T) + Send + 'static,
     ) -> Result<(), Refused<T>> {
         if !self.has_room(worker) {
-            return Err(Refused {
-                value,
-                why: self.refusal(),
-            });
+            let why = self.refusal();
+            return Err(Refused { value, why });
         }
-        self.push(crew, worker, |host, lp| deliver(host, lp, value));
+        self.push(worker, |handler, lp| deliver(handler, lp, value));
         Ok(())
     }
 
@@ -88,33 +90,34 @@ impl<S: Service> Outboxes<S> {
         self.to[worker].load < self.limit
     }
 
+    pub(crate) fn all_have_room(&self) -> Result<(), Refusal> {
+        match (0..self.to.len()).all(|worker| self.has_room(worker)) {
+            true => Ok(()),
+            false => Err(self.refusal()),
+        }
+    }
+
     #[inline]
     pub(super) fn push(
         &mut self,
-        crew: &ServerShared<S>,
         worker: usize,
-        letter: impl FnOnce(&mut Host<S>, &mut Loop<Host<S>>) + Send + 'static,
+        post: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
     ) {
         let outbox = &mut self.to[worker];
-        outbox.letters.push(letter);
+        outbox.posts.push(post);
         outbox.load += 1;
         let load = outbox.load;
-        if outbox.letters.len() == BATCH {
+        if outbox.posts.len() == BATCH {
             // A drain counts on nothing being acknowledged before the end of a turn.
-            outbox.ship(&crew.workers[worker], self.owner, 0);
+            self.send(worker, 0);
         }
-        if self.fed.is_none_or(|fed| self.to[fed].load < load) {
-            self.fed = Some(worker);
+        if self
+            .fullest
+            .is_none_or(|fullest| self.to[fullest].load < load)
+        {
+            self.fullest = Some(worker);
         }
-        self.dirty = true;
-    }
-
-    pub(super) fn all_have_room(&self) -> Result<(), Refusal> {
-        if (0..self.to.len()).all(|worker| self.has_room(worker)) {
-            Ok(())
-        } else {
-            Err(self.refusal())
-        }
+        self.is_dirty = true;
     }
 
     /// Refuses all later posts, since no turn will send them.
@@ -123,96 +126,88 @@ impl<S: Service> Outboxes<S> {
     }
 
     fn refusal(&self) -> Refusal {
-        if self.limit == 0 {
-            Refusal::Stopped
-        } else {
-            Refusal::Full
+        match self.limit {
+            0 => Refusal::Stopped,
+            _ => Refusal::Full,
         }
     }
 
-    /// Forgets the posts made so far, which the coming frames did not cause.
+    /// Forgets the posts made so far, because the coming frames did not cause them.
     #[inline]
     pub(super) fn begin_frames(&mut self) {
-        self.fed = None;
+        self.fullest = None;
     }
 
-    #[inline]
-    pub(super) fn was_fed(&self) -> bool {
-        self.fed.is_some()
+    /// Whether the present frame has caused a post.
+    #[inline(always)]
+    pub(super) fn has_posted(&self) -> bool {
+        self.fullest.is_some()
     }
 
-    /// After a frame of `bytes`: whether `conn` fed a full outbox, which will then resume it.
+    /// Ends a frame of this many bytes. True if it has posted to a full outbox. Its connection
+    /// must then pause, until [`receive`](Self::receive) returns it.
     #[inline]
-    pub(super) fn holds_back(&mut self, conn: ConnId, bytes: usize) -> bool {
-        let Some(fed) = self.fed.take() else {
+    pub(super) fn end_frame(&mut self, conn: ConnId, bytes: usize) -> bool {
+        let Some(fullest) = self.fullest.take() else {
             return false;
         };
         if bytes >= BYTES_PER_LOAD {
             let weight = (bytes / BYTES_PER_LOAD).min(PAUSE_AT);
-            self.to
-                .iter_mut()
-                .filter(|outbox| !outbox.letters.is_empty())
-                .for_each(|outbox| outbox.load += weight);
+            let used = self.to.iter_mut().filter(|outbox| !outbox.posts.is_empty());
+            used.for_each(|outbox| outbox.load += weight);
         }
-        let full = self.to[fed].load >= PAUSE_AT;
-        if full {
-            self.to[fed].paused.push(conn);
+        let is_full = self.to[fullest].load >= PAUSE_AT;
+        if is_full {
+            self.to[fullest].paused.push(conn);
         }
-        full
+        is_full
     }
 
     /// Returns the connections to resume.
-    fn receive(&mut self, tally: Tally) -> Vec<ConnId> {
-        let outbox = &mut self.to[tally.from];
-        outbox.load -= tally.acknowledges;
-        outbox.in_flight -= tally.acknowledges;
-        outbox.owed += tally.load;
-        self.dirty = true;
-        if outbox.load < PAUSE_AT / 2 {
-            mem::take(&mut outbox.paused)
-        } else {
-            Vec::new()
+    pub(super) fn receive(&mut self, receipt: Receipt) -> Vec<ConnId> {
+        let outbox = &mut self.to[receipt.from];
+        outbox.load -= receipt.acknowledges;
+        outbox.in_flight -= receipt.acknowledges;
+        outbox.to_acknowledge += receipt.load;
+        self.is_dirty = true;
+        match outbox.load < PAUSE_AT / 2 {
+            true => mem::take(&mut outbox.paused),
+            false => Vec::new(),
         }
     }
 
-    /// Ends a turn. While `draining`, all is acknowledged, so that workers can tell when they're done.
+    /// Sends the turn's posts. During a drain all load is acknowledged, so that each worker can
+    /// tell when it is done.
     #[inline]
-    pub(super) fn flush(&mut self, crew: &ServerShared<S>, draining: bool) {
-        if !mem::take(&mut self.dirty) && !draining {
+    pub(super) fn flush(&mut self, is_draining: bool) {
+        if !mem::take(&mut self.is_dirty) && !is_draining {
             return;
         }
-        let acknowledge_at = if draining { 1 } else { ACKNOWLEDGE_AT };
-        for (worker, outbox) in self.to.iter_mut().enumerate() {
-            if !outbox.letters.is_empty() || outbox.owed >= acknowledge_at {
-                outbox.ship(&crew.workers[worker], self.owner, outbox.owed);
+        let acknowledge_at = if is_draining { 1 } else { ACKNOWLEDGE_AT };
+        for worker in 0..self.to.len() {
+            let outbox = &self.to[worker];
+            if !outbox.posts.is_empty() || outbox.to_acknowledge >= acknowledge_at {
+                self.send(worker, outbox.to_acknowledge);
             }
         }
     }
 
     /// Whether all that was posted is known to have been delivered.
-    pub(super) fn are_settled(&self) -> bool {
+    pub(super) fn are_delivered(&self) -> bool {
         self.to.iter().all(|outbox| outbox.load == 0)
     }
-}
 
-impl<S: Service> Outbox<S> {
-    fn ship(&mut self, to: &Handle<Host<S>>, from: usize, acknowledges: usize) {
-        let load = self.load - mem::replace(&mut self.in_flight, self.load);
-        self.owed -= acknowledges;
-        let tally = Tally {
-            from,
-            load,
+    fn send(&mut self, worker: usize, acknowledges: usize) {
+        let outbox = &mut self.to[worker];
+        outbox.to_acknowledge -= acknowledges;
+        let receipt = Receipt {
+            from: self.owner,
+            load: outbox.load - mem::replace(&mut outbox.in_flight, outbox.load),
             acknowledges,
         };
-        self.letters.push(|host, _| {
-            for id in host.core.outboxes.receive(tally) {
-                if let Ok(index) = host.table.locate(id) {
-                    host.table.edit(index).0.resume(Pause::Outbox);
-                }
-            }
-        });
-        if to.post_batch(&mut self.letters).is_err() {
-            self.letters = Batch::default(); // The whole server is stopping.
+        (outbox.posts).push(|handler, lp| handler.on_event(lp, Command::Receipt(receipt)));
+        if self.workers[worker].post_batch(&mut outbox.posts).is_err() {
+            outbox.posts = Batch::default(); // The whole server is stopping.
         }
     }
 }

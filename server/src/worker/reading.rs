@@ -1,145 +1,119 @@
-//! The frame loop: from a readable socket to calls of `on_data`.
+//! From a readable socket to calls of `on_data` and `on_eof`.
 
-use super::{Host, Service};
-use crate::conn::{CloseReason, FrameTooLarge, Input, Progress, Search, Stream};
-use crate::observe::metrics::Activity;
-use coreloop_loop::Loop;
-use std::mem;
+use super::callback;
+use super::frames::FrameLoop;
+use super::state::WorkerContext;
+use crate::conn::{ConnId, Flags, Input, Progress, Search, Stream, receive, relay, send};
+use crate::net::socket::Readiness;
 
 /// What one connection may do before the others get their turn.
 const READS_AT_ONCE: usize = 2;
 const FRAMES_AT_ONCE: usize = 1024;
 
-/// Aligned, as the kernel copies faster into that.
-#[repr(align(4096))]
-pub(super) struct ReadBuffer([u8; 64 << 10]);
-
-impl ReadBuffer {
-    pub(super) fn new() -> Box<Self> {
-        Box::new(Self([0; 64 << 10]))
+#[inline(always)]
+pub(super) fn on_ready(w: &mut WorkerContext, id: ConnId, ready: Readiness) {
+    if w.table.find(id).is_some() {
+        w.table.mark_dirty(id.index()).0.note(ready);
+        read(w, id.index());
     }
 }
 
-impl<S: Service> Host<S> {
-    /// Reads and delivers within the budget. What that leaves is found at the end of the turn.
-    #[inline(always)]
-    pub(super) fn read(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let mut buffer = self.read_buffer.take().expect("reads don't nest");
-        let mut frames = FRAMES_AT_ONCE;
-        for _ in 0..READS_AT_ONCE {
-            if self.table[index].wants_to_splice() && self.table.splice(index, lp.now()) {
-                continue;
-            }
-            let (conn, common) = self.table.edit(index);
-            let direct = if conn.can_receive() {
-                conn.receive(&mut buffer.0, common, lp.now())
-            } else {
-                0
-            };
-            if direct > 0 {
-                self.deliver_direct(lp, index, &buffer.0[..direct], &mut frames);
-            } else if conn.has_fresh_input() {
-                self.deliver_unread(lp, index, &mut frames);
-            }
-            if frames == 0 || !self.table[index].can_receive() {
-                break;
-            }
+#[inline(never)]
+pub(super) fn read_and_flush(w: &mut WorkerContext, index: usize) {
+    read(w, index);
+    let (conn, cx) = w.table.mark_dirty(index);
+    send::flush(conn, &[], cx, w.lp.now());
+}
+
+/// Reads and delivers within the connection's share. The end of the turn finds what that leaves.
+#[inline(always)]
+fn read(w: &mut WorkerContext, index: usize) {
+    let mut buffer = w.state.turn.read_buffer.take().expect("reads don't nest");
+    let mut calls = FRAMES_AT_ONCE;
+    for _ in 0..READS_AT_ONCE {
+        if receive::can_splice(&w.table[index]) && relay::splice(w.table, index, w.lp.now()) {
+            continue;
         }
-        self.read_buffer = Some(buffer);
-        if self.table.edit(index).0.take_end_of_input() {
-            self.deliver_end(lp, index);
+        let (conn, cx) = w.table.mark_dirty(index);
+        let direct = match conn.can_receive() {
+            true => receive::read(conn, &mut buffer.0, cx, w.lp.now()),
+            false => 0,
+        };
+        if direct > 0 {
+            deliver_direct(w, index, &buffer.0[..direct], &mut calls);
+        } else if conn.needs_on_data() {
+            deliver_unread(w, index, &mut calls);
+        }
+        if calls == 0 || !w.table[index].can_receive() {
+            break;
         }
     }
-
-    #[inline(always)]
-    fn deliver_direct(
-        &mut self,
-        lp: &mut Loop<Self>,
-        index: usize,
-        bytes: &[u8],
-        frames: &mut usize,
-    ) {
-        self.table.lend(index, bytes);
-        let progress = self.offer(lp, index, bytes, Search::default(), frames);
-        self.table.lend(index, &[]);
-        let (conn, common) = self.table.edit(index);
-        conn.keep_rest(bytes, progress, common);
-        if conn.has_loan() || conn.backlog() >= Stream::LARGE {
-            conn.flush(bytes, common, lp.now());
-        }
+    w.state.turn.read_buffer = Some(buffer);
+    if receive::take_end(w.table.mark_dirty(index).0) {
+        deliver_end(w, index);
     }
+}
 
-    #[inline(never)]
-    fn deliver_unread(&mut self, lp: &mut Loop<Self>, index: usize, frames: &mut usize) {
-        let unread = self.table.edit(index).0.lend_unread();
-        let progress = self.offer(lp, index, unread.bytes(), unread.search(), frames);
-        let (conn, common) = self.table.edit(index);
-        conn.return_unread(unread, progress, common);
+/// Offers bytes that still lie in the read buffer.
+#[inline(always)]
+fn deliver_direct(w: &mut WorkerContext, index: usize, bytes: &[u8], calls: &mut usize) {
+    w.table.lend(index, bytes);
+    let progress = offer(w, index, bytes, Search::default(), calls);
+    w.table.lend(index, &[]);
+    let (conn, cx) = w.table.mark_dirty(index);
+    receive::keep_rest(conn, bytes, progress, cx);
+    if conn.has_borrowed_output() || conn.queued() >= Stream::LARGE {
+        send::flush(conn, bytes, cx, w.lp.now());
     }
+}
 
-    #[inline(never)]
-    fn deliver_end(&mut self, lp: &mut Loop<Self>, index: usize) {
-        let (conn, common) = self.table.edit(index);
-        if conn.is_cut_short() {
-            return conn.close(CloseReason::Truncated, common);
-        }
-        let unread = conn.take_unread(common);
-        let mut rest = Input::new(unread.bytes());
-        self.call_conn(lp, index, Activity::Eof, |service, conn, session| {
-            service.on_eof(conn, session, &mut rest)
-        });
-        if !rest.peek().is_empty() {
-            self.table.edit(index).0.blame_truncation();
-        }
+#[inline(never)]
+fn deliver_unread(w: &mut WorkerContext, index: usize, calls: &mut usize) {
+    let unread = receive::take_unread(w.table.mark_dirty(index).0);
+    let progress = offer(w, index, unread.bytes(), unread.search(), calls);
+    receive::put_back_unread(w.table.mark_dirty(index).0, unread, progress);
+}
+
+#[inline(never)]
+fn deliver_end(w: &mut WorkerContext, index: usize) {
+    let unread = receive::take_unread(w.table.mark_dirty(index).0);
+    let mut rest = Input::new(unread.bytes());
+    w.driver_of(index).on_eof(w, index, &mut rest);
+    callback::end(w);
+    if !rest.peek().is_empty() {
+        receive::note_truncation(w.table.mark_dirty(index).0);
     }
+}
 
-    /// Calls `on_data` for as long as it takes something and nothing speaks against it.
-    #[inline]
-    fn offer(
-        &mut self,
-        lp: &mut Loop<Self>,
-        index: usize,
-        bytes: &[u8],
-        search: Search,
-        frames: &mut usize,
-    ) -> Progress {
-        if self.table[index].relays() {
-            self.table.relay(index, bytes, lp.now());
-            return Progress {
-                taken: bytes.len(),
-                ..Progress::default()
-            };
-        }
-        let max = self.table.common.rules.max_frame;
-        let mut progress = Progress {
-            search,
+/// Has `on_data` called for as long as it takes something and nothing speaks against it.
+#[inline(always)]
+fn offer(
+    w: &mut WorkerContext,
+    index: usize,
+    bytes: &[u8],
+    search: Search,
+    calls: &mut usize,
+) -> Progress {
+    let (conn, cx) = w.table.mark_dirty(index);
+    conn.set(Flags::WANTS_ON_DATA, false);
+    if conn.relays() {
+        relay::forward(w.table, index, bytes, w.lp.now());
+        return Progress {
+            taken: bytes.len(),
             ..Progress::default()
         };
-        self.core.outboxes.begin_frames();
-        self.call_conn(lp, index, Activity::Data, |service, conn, session| {
-            loop {
-                // Showing no more than the limit makes it exact, however the bytes arrived.
-                let rest = &bytes[progress.taken..];
-                let shown = &rest[..rest.len().min(max)];
-                let mut input = Input::resume(shown, max, mem::take(&mut progress.search));
-                service.on_data(conn, session, &mut input)?;
-                let taken = shown.len().saturating_sub(input.peek().len());
-                progress.taken += taken;
-                if taken == 0 {
-                    progress.search = input.search;
-                }
-                *frames -= 1;
-
-                let goes_on = conn.commit(taken);
-                if goes_on && taken == 0 && shown.len() == max {
-                    return Err(FrameTooLarge { max }.into());
-                }
-                progress.wants_more = goes_on && taken == 0;
-                if !goes_on || taken == 0 || taken == rest.len() || *frames == 0 {
-                    return Ok(());
-                }
-            }
-        });
-        progress
     }
+    let mut frames = FrameLoop::new(bytes, search, conn.limits(cx).max_frame, *calls);
+    loop {
+        w.state.outboxes.begin_frames();
+        w.driver_of(index).on_data(w, index, &mut frames);
+        callback::end_in_read(w, bytes);
+        // The driver also returns early if a call has left something for `end_in_read`.
+        if !(frames.take_has_more() && w.table[index].delivers() && !w.table[index].relays()) {
+            break;
+        }
+    }
+    let progress;
+    (progress, *calls) = frames.finish();
+    progress
 }

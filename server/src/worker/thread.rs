@@ -1,68 +1,200 @@
-//! The life of a worker's thread.
+//! The life of a worker: building its services, running its loop, and ending.
 
-use super::{Host, Report, ServerShared, Service, Worker};
+use super::services::Services;
+use super::state::{Driver, WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop, WorkerState};
+use super::{callback, moving, review};
+use crate::conn::{CloseReason, ConnContext, ListenerConfig, ServiceId, Table};
 use crate::error::{Error, Result};
 use crate::net::udp::UdpSocket;
-use crate::observe::log;
-use crate::observe::panics;
+use crate::observe::metrics::{Registry, WorkerStats};
+use crate::observe::{log, panics};
 use crate::shared::cores;
+use crate::shared::environment::Environment;
+use crate::shared::messages::Report;
+use crate::shared::state::ServerShared;
+use crate::shared::status::ServerStatus;
+use coreloop_config::Config;
 use coreloop_loop::{Loop, Mailbox};
+use std::any::Any;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
+use std::{io, mem};
+use tracing::warn;
 
+/// The most posts from other threads that wait for one worker.
+pub(crate) const MAILBOX: usize = 65_536;
 /// As much as a main thread gets. Only what is used takes memory.
 const STACK: usize = 8 << 20;
 
-/// A worker that has yet to get its thread.
-pub(crate) struct WorkerBuilder<S: Service> {
-    pub(crate) index: usize,
-    pub(crate) crew: Arc<ServerShared<S>>,
-    pub(crate) mailbox: Mailbox<Host<S>>,
-    pub(crate) udp: Vec<UdpSocket>,
-    pub(crate) core: Option<usize>,
+/// Builds the service with an id, on the worker's own thread.
+pub(crate) trait MakeService:
+    Fn(&mut WorkerContext, ServiceId) -> Result<Box<dyn Any>>
+{
 }
 
-impl<S: Service> WorkerBuilder<S> {
+impl<F: Fn(&mut WorkerContext, ServiceId) -> Result<Box<dyn Any>>> MakeService for F {}
+
+/// A server's services, and the one for each listener.
+#[derive(Clone)]
+pub(crate) struct Routing {
+    pub(crate) drivers: Arc<[&'static dyn Driver]>,
+    pub(crate) by_listener: Arc<[ServiceId]>,
+}
+
+/// A worker that has a mailbox, and no thread yet.
+pub(crate) struct WorkerBuilder {
+    index: usize,
+    shared: Arc<ServerShared>,
+    mailbox: Mailbox<WorkerDriver>,
+    workers: Arc<[WorkerHandle]>,
+    listeners: Arc<[ListenerConfig]>,
+    routing: Routing,
+    udp: Vec<UdpSocket>,
+    core: Option<usize>,
+}
+
+/// A server's workers before they start.
+pub(crate) struct PreparedWorkers {
+    pub(crate) shared: Arc<ServerShared>,
+    pub(crate) handles: Arc<[WorkerHandle]>,
+    pub(crate) builders: Vec<WorkerBuilder>,
+}
+
+/// Prepares one worker for each of `cores`, and what they share.
+pub(crate) fn prepare(
+    config: Config,
+    env: Environment,
+    routing: &Routing,
+    cores: &[Option<usize>],
+    to_dispatcher: impl Fn(Report) + Send + Sync + 'static,
+) -> Result<PreparedWorkers, Error> {
+    let listeners = ListenerConfig::all(&config)?;
+    let mailboxes = (cores
+        .iter()
+        .map(|_| Mailbox::new(MAILBOX, env.clock.clone())))
+    .collect::<io::Result<Vec<_>>>()
+    .map_err(Error::cannot("create the workers' mailboxes"))?;
+    let handles: Arc<[WorkerHandle]> = mailboxes.iter().map(Mailbox::handle).collect();
+    let stats = (handles.iter().cloned())
+        .map(|handle| WorkerStats::new(&CloseReason::LABELS, move || handle.queued()).into());
+    let status = ServerStatus::new(config.into(), Registry::new(stats.collect()), to_dispatcher);
+    // The number of commands is bounded otherwise, so they ignore the mailboxes' limit.
+    let unlimited: Vec<_> = handles.iter().map(WorkerHandle::unlimited).collect();
+    let commander = Arc::new(move |worker: usize, command| _ = unlimited[worker].send(command));
+    let shared = Arc::new(ServerShared::new(status.into(), env, commander));
+    let builder = |(index, mailbox)| WorkerBuilder {
+        index,
+        shared: shared.clone(),
+        mailbox,
+        workers: handles.clone(),
+        listeners: listeners.clone(),
+        routing: routing.clone(),
+        udp: Vec::new(),
+        core: cores[index],
+    };
+    Ok(PreparedWorkers {
+        builders: mailboxes.into_iter().enumerate().map(builder).collect(),
+        shared,
+        handles,
+    })
+}
+
+impl WorkerBuilder {
+    /// Gives the worker sockets to send through, until it is told to serve with its own.
+    pub(crate) fn set_udp(&mut self, udp: Vec<UdpSocket>) {
+        self.udp = udp;
+    }
+
     pub(crate) fn spawn(
         self,
         name: String,
-        make: impl FnOnce(&mut Worker<S>) -> Result<S> + Send + 'static,
+        make: impl MakeService + Send + 'static,
     ) -> Result<JoinHandle<()>, Error> {
-        let (worker, report) = (self.index, self.crew.report.clone());
-        let live = move || {
+        let (worker, status) = (self.index, self.shared.status.clone());
+        let run = move || {
             panics::mark_worker();
             log::mark_loop_thread();
-            let result =
-                panics::catch(|| self.work(make)).unwrap_or_else(|panic| Err(panic.into_error()));
-            report(Report::Exited(
-                worker,
-                result.map_err(|cause| Error::Worker { worker, cause }),
-            ));
+            let result = panics::catch(|| self.run(&make));
+            let result = result.unwrap_or_else(|panic| Err(panic.into_error()));
+            let result = result.map_err(|cause| Error::Worker { worker, cause });
+            status.report(Report::Exited(worker, result));
         };
-        Builder::new()
-            .name(name.clone())
-            .stack_size(STACK)
-            .spawn(live)
-            .map_err(Error::cannot(format_args!("start {name}")))
+        let thread = Builder::new().name(name.clone()).stack_size(STACK);
+        (thread.spawn(run)).map_err(Error::cannot(format_args!("start {name}")))
     }
 
-    /// Builds its loop and its service, on the calling thread.
-    pub(crate) fn start(
-        self,
-        make: impl FnOnce(&mut Worker<S>) -> Result<S>,
-    ) -> Result<(Loop<Host<S>>, Host<S>)> {
+    fn run(self, make: &dyn MakeService) -> Result {
+        let (mut lp, mut driver) = self.build(make)?;
+        let ran = lp
+            .run(&mut driver)
+            .map_err(Error::cannot("wait for events"));
+        let finished = finish(&mut driver.context(&mut lp));
+        ran.map_err(Into::into).and(finished)
+    }
+
+    /// Builds the worker's loop and its services, on the calling thread.
+    pub(crate) fn build(self, make: &dyn MakeService) -> Result<(WorkerLoop, WorkerDriver)> {
         let mut lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
-        let host = Host::new(&mut lp, self.index, self.crew.clone(), self.udp, make)?;
-        // Only now, so that threads which the factory started keep the whole mask.
-        self.core.map(cores::pin).transpose()?;
-        (self.crew.report)(Report::Started);
-        Ok((lp, host))
-    }
+        let cx = ConnContext::new(self.listeners, self.shared.env.network.clone());
+        let drivers = (self.routing.drivers.iter()).map(|&driver| (driver, driver.new_sessions()));
+        let services = Services::new(drivers, self.routing.by_listener);
+        let state = WorkerState::new(self.index, self.shared, self.workers, services, self.udp);
+        let table = Table::new(self.index, cx, state.home.clone());
+        let mut driver = WorkerDriver { state, table };
 
-    fn work(self, make: impl FnOnce(&mut Worker<S>) -> Result<S>) -> Result {
-        let (mut lp, mut host) = self.start(make)?;
-        lp.run(&mut host)
-            .map_err(Error::cannot("wait for events"))?;
-        host.finish(&mut lp)
+        let w = &mut driver.context(&mut lp);
+        for id in w.state.services.ids() {
+            let service = make(w, id)?;
+            w.state.services.put(id, service);
+            callback::end(w);
+        }
+        w.lp.stay_awake(); // A factory may have posted or logged.
+
+        // Pinning comes last, so that threads which a factory has started keep all cores.
+        self.core.map(cores::pin).transpose()?;
+        w.state.shared.status.report(Report::Started);
+        Ok((lp, driver))
+    }
+}
+
+/// After the loop has stopped: ends the promises and connections that are left, and then the services.
+pub(crate) fn finish(w: &mut WorkerContext) -> Result {
+    w.state.outboxes.close();
+    w.state.outboxes.flush(true);
+    w.table.cx_mut().is_draining = true;
+    moving::take_returned(w);
+    for (_, then) in mem::take(&mut w.state.continuations) {
+        then(w, None);
+        callback::end(w);
+    }
+    abandon_connections(w);
+
+    let failure = w.state.failure.take();
+    let mut result = Ok(());
+    // In reverse, since a service may need those that were added before it.
+    for id in w.state.services.ids().rev().filter(|_| failure.is_none()) {
+        if let Some(service) = w.state.services.remove(id) {
+            result = result.and(w.driver(id).on_stop(w, id, service));
+        }
+    }
+    w.state.datagrams.flush(w.lp);
+    failure.map_or(result, Err)
+}
+
+fn abandon_connections(w: &mut WorkerContext) {
+    let mut cut_off = 0;
+    // An `on_close` may connect again. Those connections get a second pass, but no endless series.
+    for _ in 0..2 {
+        for index in 0..w.table.slots() {
+            if w.table.get(index).is_some() {
+                cut_off += usize::from(review::abandon(w, index));
+            }
+        }
+    }
+    if cut_off > 0 {
+        warn!(
+            connections = cut_off,
+            "stopped before all connections were done"
+        );
     }
 }

@@ -148,6 +148,18 @@ impl Embedded {
         .unwrap()
     }
 
+    /// Blocks the first worker until the result is dropped. Then `f` runs, before any socket is read.
+    pub(crate) fn block(&self, f: impl FnOnce(&mut Worker<Probe>) + Send + 'static) -> impl Sized {
+        let ((resume, wait), (blocked, is_blocked)) = (mpsc::channel::<()>(), mpsc::channel());
+        let block = move |_: &mut Probe, worker: &mut Worker<Probe>| {
+            let _ = (blocked.send(()), wait.recv());
+            f(worker);
+        };
+        self.running.workers()[0].post(block).unwrap();
+        is_blocked.recv().unwrap();
+        resume
+    }
+
     /// Waits until a worker has `count` events, and takes them.
     #[track_caller]
     pub(crate) fn events(&self, index: usize, count: usize) -> Vec<u64> {

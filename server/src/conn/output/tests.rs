@@ -1,8 +1,7 @@
 use super::*;
-use crate::conn::wire::Wire;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use std::io::{IoSlice, Write};
+use std::io::Write;
 use std::sync::LazyLock;
 
 static SOURCE: LazyLock<Bytes> =
@@ -19,7 +18,7 @@ struct Recorder {
     sent: Vec<u8>,
 }
 
-impl Wire for Recorder {
+impl Transmit for Recorder {
     fn send(&mut self, slices: &[IoSlice], _: bool) -> io::Result<usize> {
         let before = self.sent.len();
         assert!(!slices.is_empty());
@@ -57,12 +56,12 @@ proptest! {
                     places.retain(|&(at, _)| at <= n);
                     model.truncate(n);
                 }
-                4 => output.settle(&SOURCE),
+                4 => output.copy_borrowed(&SOURCE),
                 5 => places.push((model.len(), output.reserve(true))),
                 6 | 7 if !places.is_empty() => {
                     let which = start % places.len();
                     let (at, ticket) = places.remove(which);
-                    prop_assert!(output.redeem(ticket, (step == 6).then(|| SOURCE.slice(range.clone()))));
+                    prop_assert!(output.fill(ticket, (step == 6).then(|| SOURCE.slice(range.clone()))));
                     model.splice(at..at, SOURCE[range.clone()].iter().copied());
                     places[which..].iter_mut().for_each(|(at, _)| *at += n);
                     if step == 7 {
@@ -70,11 +69,11 @@ proptest! {
                         places.truncate(which);
                     }
                 }
-                _ if output.can_leave() => {
-                    let mut wire = Recorder { room: n, sent: Vec::new() };
-                    let sent = output.send(&SOURCE, &mut wire).unwrap();
+                _ if output.can_send() => {
+                    let mut socket = Recorder { room: n, sent: Vec::new() };
+                    let sent = output.send(&SOURCE, &mut socket).unwrap();
                     prop_assert_eq!(sent, n.min(places.first().map_or(model.len(), |place| place.0)));
-                    prop_assert!(model.drain(..sent).eq(wire.sent));
+                    prop_assert!(model.drain(..sent).eq(socket.sent));
                     places.iter_mut().for_each(|(at, _)| *at -= sent);
                 }
                 _ => prop_assert!(model.is_empty() || places[0].0 == 0),

@@ -13,8 +13,31 @@ const SERIES_PER_WORKER: usize = 10_000;
 const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_sum", "_count"];
 
 pub(crate) struct Registry {
-    pub(crate) vitals: Vec<Arc<WorkerStats>>,
+    workers: Vec<Arc<WorkerStats>>,
+    reloads: Outcomes,
+    upgrades: Outcomes,
     added: Mutex<Added>,
+}
+
+/// How often something has succeeded, and how often it has failed.
+#[derive(Default)]
+pub(crate) struct Outcomes([Counter; 2]);
+
+impl Outcomes {
+    pub(crate) fn count(&self, is_ok: bool) {
+        self.0[usize::from(!is_ok)].add(1);
+    }
+
+    fn report(&self, name: &str, help: &str, snapshot: &mut Snapshot) {
+        snapshot.describe(name, "counter", help);
+        for (counter, outcome) in self.0.iter().zip(["ok", "failed"]) {
+            let labels = [("outcome", outcome), ("worker", "none")];
+            let labels = labels
+                .map(|(name, value)| (name.into(), value.into()))
+                .into();
+            snapshot.add(labels, counter.0.load(Relaxed) as f64);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -46,21 +69,45 @@ impl Instrument {
 }
 
 impl Registry {
-    pub(crate) fn new(vitals: Vec<Arc<WorkerStats>>) -> Self {
+    pub(crate) fn new(workers: Vec<Arc<WorkerStats>>) -> Self {
         Self {
-            vitals,
+            workers,
+            reloads: Outcomes::default(),
+            upgrades: Outcomes::default(),
             added: Mutex::default(),
         }
     }
 
+    pub(crate) fn workers(&self) -> &[Arc<WorkerStats>] {
+        &self.workers
+    }
+
+    pub(crate) fn reloads(&self) -> &Outcomes {
+        &self.reloads
+    }
+
+    pub(crate) fn upgrades(&self) -> &Outcomes {
+        &self.upgrades
+    }
+
     /// The workers that are in a callback for longer than `timeouts.stall`.
     pub(crate) fn stuck(&self) -> impl Iterator<Item = usize> {
-        (0..self.vitals.len()).filter(|&worker| self.vitals[worker].stuck.load(Relaxed))
+        (0..self.workers.len()).filter(|&worker| self.workers[worker].stuck.load(Relaxed))
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
-        worker_stats::report(&self.vitals, &mut snapshot);
+        worker_stats::report(&self.workers, &mut snapshot);
+        (self.reloads).report(
+            "coreloop_reloads_total",
+            "Reloads of the settings.",
+            &mut snapshot,
+        );
+        (self.upgrades).report(
+            "coreloop_upgrades_total",
+            "Upgrades to or from this process.",
+            &mut snapshot,
+        );
         for (name, Family { help, series }) in &self
             .added
             .lock()
@@ -101,11 +148,15 @@ pub struct RegistrationError {
 /// instrument again, but take a lock, so keep it. A worker can add 10,000 series.
 #[derive(Clone, Copy)]
 pub struct Registrar<'a> {
-    pub(crate) registry: &'a Registry,
-    pub(crate) worker: usize,
+    registry: &'a Registry,
+    worker: usize,
 }
 
-impl Registrar<'_> {
+impl<'a> Registrar<'a> {
+    pub(crate) fn new(registry: &'a Registry, worker: usize) -> Self {
+        Self { registry, worker }
+    }
+
     /// A counter, whose name ends in `_total`.
     pub fn counter(
         self,
@@ -189,7 +240,7 @@ impl Registrar<'_> {
         if let Some(same) = known.and_then(|series| series.get(&labels)) {
             return Ok(same.clone());
         }
-        if added.series >= SERIES_PER_WORKER * self.registry.vitals.len() {
+        if added.series >= SERIES_PER_WORKER * self.registry.workers.len() {
             return refuse("the service has 10,000 series per worker");
         }
         added.series += 1;

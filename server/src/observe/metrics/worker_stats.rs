@@ -1,14 +1,13 @@
-//! What each worker says about itself. Only it writes the figures, so they need no locked instruction.
+//! The figures that each worker publishes. Only that worker writes them, so they need no locked instruction.
 
 use super::snapshot::Snapshot;
-use crate::conn::{CloseReason, ConnId};
 use crate::observe::log;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-/// In seconds, and in nanoseconds.
+/// The buckets of `loop_lag_seconds`, each in seconds and in nanoseconds.
 const LAG_BOUNDS: [(f64, u64); 5] = [
     (1e-4, 100_000),
     (1e-3, 1_000_000),
@@ -29,12 +28,12 @@ macro_rules! activities {
 
 activities! {
     Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
-    Drain: "on_drain", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
+    Drain: "on_drain", DrainStart: "on_drain_start", Source: "source", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
     Move: "on_leave or on_arrive", Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
     Output: "output",
 }
 
-/// The low byte of a beat between turns.
+/// The low byte of the heartbeat between turns.
 const AT_REST: u64 = 0xff;
 
 #[derive(Default)]
@@ -57,22 +56,22 @@ impl Counter {
     }
 }
 
-/// In the order of how often they change, which keeps a turn's figures together.
+/// The fields are ordered by how often they change, so that a turn touches few cache lines.
 #[derive(Default)]
 #[repr(C, align(128))]
 pub(crate) struct WorkerStats {
-    /// A count of activities, over a byte that names the present one.
-    beat: Counter,
-    /// The connection that it is about, or zero.
-    subject: Counter,
-    /// The dispatcher will look at the beat again.
+    /// Counts activities in its high bytes, and names the present one in its low byte.
+    heartbeat: Counter,
+    /// The id of the connection that the present activity is about, or zero.
+    conn: Counter,
+    /// The dispatcher is watching the heartbeat, and need not be told of new activity.
     pub(crate) watched: AtomicBool,
     pub(crate) stuck: AtomicBool,
     pub(crate) received: Counter,
     pub(crate) sent: Counter,
     pub(crate) buffered: Counter,
     pub(crate) timers: Counter,
-    /// In nanoseconds.
+    /// The time spent in turns, in nanoseconds.
     pub(crate) busy: Counter,
     turns: [AtomicU64; LAG_BOUNDS.len() + 1],
     pub(crate) inbound: Counter,
@@ -80,32 +79,40 @@ pub(crate) struct WorkerStats {
     pub(crate) accepts: Counter,
     pub(crate) datagrams: Counter,
     pub(crate) idle_runs: Counter,
+    pub(crate) source_runs: Counter,
     pub(crate) panics: Counter,
     pub(crate) stalls: Counter,
     pub(crate) dropped_lines: Counter,
-    /// Connections sent away: to rebalance, and by the service.
+    /// Connections sent to other workers: first by rebalancing, then by the service.
     pub(crate) moves: [Counter; 2],
-    /// The last window of time in which some worker has given it connections.
-    pub(crate) given_in: AtomicU64,
-    closes: [Counter; CloseReason::LABELS.len()],
+    /// The last window of rebalancing in which another worker has given this one connections.
+    pub(crate) last_given: AtomicU64,
+    /// One count for each of `close_reasons`.
+    pub(crate) closes: Box<[Counter]>,
+    close_reasons: &'static [&'static str],
     mailbox_depth: Option<Box<dyn Fn() -> usize + Send + Sync>>,
 }
 
 impl WorkerStats {
-    pub(crate) fn new(mailbox_depth: impl Fn() -> usize + Send + Sync + 'static) -> Self {
+    pub(crate) fn new(
+        close_reasons: &'static [&'static str],
+        mailbox_depth: impl Fn() -> usize + Send + Sync + 'static,
+    ) -> Self {
         Self {
-            beat: Counter(AT_REST.into()),
+            heartbeat: Counter(AT_REST.into()),
             mailbox_depth: Some(Box::new(mailbox_depth)),
+            closes: close_reasons.iter().map(|_| Counter::default()).collect(),
+            close_reasons,
             ..Self::default()
         }
     }
 
     /// True if the dispatcher must be told to watch again.
     #[inline(always)]
-    pub(crate) fn begin(&self, activity: Activity, subject: Option<ConnId>) -> bool {
-        self.beat
-            .set((self.beat.get() | AT_REST) + 1 + activity as u64);
-        self.subject.set(subject.map_or(0, u64::from));
+    pub(crate) fn begin(&self, activity: Activity, conn: u64) -> bool {
+        self.heartbeat
+            .set((self.heartbeat.get() | AT_REST) + 1 + activity as u64);
+        self.conn.set(conn);
         !self.watched.load(Relaxed) && !self.watched.swap(true, Relaxed)
     }
 
@@ -118,23 +125,19 @@ impl WorkerStats {
             .count()];
         turns.store(turns.load(Relaxed) + 1, Relaxed);
         self.busy.add(nanos);
-        self.beat.set(self.beat.get() | AT_REST);
+        self.heartbeat.set(self.heartbeat.get() | AT_REST);
     }
 
-    pub(crate) fn count_close(&self, why: &CloseReason) {
-        self.closes[why.label()].add(1);
+    /// A value that changes with each activity.
+    pub(crate) fn heartbeat(&self) -> u64 {
+        self.heartbeat.get()
     }
 
-    /// It changes with each activity.
-    pub(crate) fn beat(&self) -> u64 {
-        self.beat.get()
-    }
-
-    /// What `beat` stands for, unless that is rest.
-    pub(crate) fn activity(&self, beat: u64) -> Option<(&'static str, Option<ConnId>)> {
+    /// The activity that a heartbeat stands for, with its connection's id or zero. `None` between turns.
+    pub(crate) fn activity(&self, heartbeat: u64) -> Option<(&'static str, u64)> {
         Some((
-            ACTIVITIES.get((beat & AT_REST) as usize)?,
-            ConnId::from_token(self.subject.get()),
+            ACTIVITIES.get((heartbeat & AT_REST) as usize)?,
+            self.conn.get(),
         ))
     }
 }
@@ -145,7 +148,7 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         workers
             .iter()
             .zip(0u16..)
-            .map(|(vitals, index)| (vitals, label("worker", &index.to_string())))
+            .map(|(stats, index)| (stats, label("worker", &index.to_string())))
     };
     let mut family =
         |name: &str, help: &str, labels: &[(&str, &str)], value: &dyn Fn(&WorkerStats) -> f64| {
@@ -158,9 +161,9 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
                 },
                 help,
             );
-            for (vitals, worker) in each() {
+            for (stats, worker) in each() {
                 let own = labels.iter().map(|(name, value)| label(name, value));
-                snapshot.add(own.chain([worker]).collect(), value(vitals));
+                snapshot.add(own.chain([worker]).collect(), value(stats));
             }
         };
     family(
@@ -175,7 +178,7 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
     family("accepts_total", "Clients accepted.", &[], &|v| {
         v.accepts.get() as f64
     });
-    for (index, reason) in CloseReason::LABELS.iter().enumerate() {
+    for (index, reason) in workers[0].close_reasons.iter().enumerate() {
         family(
             "closes_total",
             "Connections ended.",
@@ -230,6 +233,12 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         &[],
         &|v| v.idle_runs.get() as f64,
     );
+    family(
+        "source_runs_total",
+        "Runs of the services' sources.",
+        &[],
+        &|v| v.source_runs.get() as f64,
+    );
     family("panics_total", "Callbacks that panicked.", &[], &|v| {
         v.panics.get() as f64
     });
@@ -251,10 +260,7 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         &[],
         &|v| v.dropped_lines.get() as f64,
     );
-    let of_workers = workers
-        .iter()
-        .map(|vitals| vitals.dropped_lines.get())
-        .sum();
+    let of_workers = workers.iter().map(|stats| stats.dropped_lines.get()).sum();
     snapshot.add(
         vec![label("worker", "none")],
         log::dropped_lines().saturating_sub(of_workers) as f64,
@@ -265,12 +271,12 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         "histogram",
         "Length of a turn: how long a new event may wait.",
     );
-    for (vitals, worker) in each() {
+    for (stats, worker) in each() {
         snapshot.add_histogram(
             &vec![worker],
             &LAG_BOUNDS.map(|bound| bound.0),
-            &vitals.turns,
-            vitals.busy.get() as f64 / 1e9,
+            &stats.turns,
+            stats.busy.get() as f64 / 1e9,
         );
     }
 }

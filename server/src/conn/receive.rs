@@ -1,0 +1,157 @@
+//! A connection's input: reading it, and keeping what the service leaves.
+
+use super::close_reason::CloseReason;
+use super::connection::Connection;
+use super::context::ConnContext;
+use super::failure;
+use super::flags::Flags;
+use super::life_cycle::Phase;
+use super::link::Link;
+use super::pipe::Pipe;
+use super::reader::{Progress, Unread};
+use super::tls_filter::Received;
+use super::transport::Side;
+use coreloop_loop::Time;
+use std::io::{self, ErrorKind};
+
+/// Reads once. Returns how many bytes at the start of `buffer` are for the service, which is
+/// none if they were discarded or had to queue behind unread input.
+#[inline(always)]
+pub(crate) fn read(
+    conn: &mut Connection,
+    buffer: &mut [u8],
+    cx: &mut ConnContext,
+    now: Time,
+) -> usize {
+    let received = match conn.is_transparent() {
+        true => conn.transport.receive(buffer).map(Received::unfiltered),
+        false => read_filtered(conn, buffer, now),
+    };
+    match received {
+        Ok(Received::Bytes { plain, .. }) if plain > 0 && conn.is_open() => {
+            conn.flags |= Flags::HAS_RECEIVED;
+            cx.received += plain as u64;
+            conn.idle.touch(now);
+            if conn.reader.is_empty() && !conn.is_opening() {
+                return plain;
+            }
+            conn.reader
+                .append(&buffer[..plain], &mut cx.input_pool, now);
+        }
+        Ok(Received::Nothing) => {}
+        other => handle_other(conn, other, cx, now),
+    }
+    0
+}
+
+#[inline(never)]
+fn read_filtered(conn: &mut Connection, buffer: &mut [u8], now: Time) -> io::Result<Received> {
+    let (is_open, is_lingering) = (conn.is_open(), conn.life.is_lingering());
+    let Some(extras) = conn.extras.as_mut().filter(|_| !is_lingering) else {
+        return conn.transport.receive(buffer).map(Received::unfiltered);
+    };
+    let received = (extras.filters).receive(buffer, &mut conn.transport, is_open, now);
+    conn.follow_read_rate();
+    received
+}
+
+/// For a read that gave nothing to deliver.
+#[inline(never)]
+fn handle_other(
+    conn: &mut Connection,
+    received: io::Result<Received>,
+    cx: &mut ConnContext,
+    now: Time,
+) {
+    match (received, conn.life.phase()) {
+        (Ok(Received::Nothing), _) => {}
+        (Ok(Received::Bytes { .. }), &Phase::Lingering { until, .. }) => {
+            conn.idle.touch(now.min(until));
+        }
+        (Ok(Received::Bytes { .. }), _) => conn.idle.touch(now),
+        // Once a write has consumed the socket's error, a reset reads like a clean end. Only
+        // EPIPE, or `close_notify`, shows that the peer had ended its output before.
+        (Ok(Received::End), Phase::Broken { error, .. })
+            if (conn.tls()).map_or(error.kind() != ErrorKind::BrokenPipe, |session| {
+                !session.peer_has_closed()
+            }) =>
+        {
+            conn.transport.set_input(Side::Ended);
+        }
+        (Ok(Received::End), _) => conn.transport.set_input(Side::Ending),
+        (Ok(Received::TlsError(error)), _) => failure::tls_failed(conn, error, cx),
+        (Err(error), _) => failure::read_failed(conn, error, cx),
+    }
+}
+
+/// Keeps what the service has left of `bytes`, which came straight from the socket.
+#[inline(always)]
+pub(crate) fn keep_rest(
+    conn: &mut Connection,
+    bytes: &[u8],
+    progress: Progress,
+    cx: &mut ConnContext,
+) {
+    if progress.taken < bytes.len() && conn.is_open() {
+        conn.reader.keep_rest(bytes, progress, &mut cx.input_pool);
+    }
+}
+
+pub(crate) fn take_unread(conn: &mut Connection) -> Unread {
+    conn.reader.take()
+}
+
+pub(crate) fn put_back_unread(conn: &mut Connection, unread: Unread, progress: Progress) {
+    if conn.is_open() {
+        conn.reader.put_back(unread, progress);
+    }
+}
+
+/// True once, when the service should hear that input has ended. If TLS has ended without
+/// `close_notify`, anybody may have cut the input short, and the connection closes instead.
+#[inline(always)]
+pub(crate) fn take_end(conn: &mut Connection) -> bool {
+    if !conn.has_end_to_report() {
+        return false;
+    }
+    conn.transport.set_input(Side::Ended);
+    if conn.tls().is_some_and(|session| !session.peer_has_closed()) {
+        conn.close_for(CloseReason::Truncated);
+    }
+    conn.is_open()
+}
+
+/// Notes that `on_eof` has left input untaken.
+pub(crate) fn note_truncation(conn: &mut Connection) {
+    if conn.life.is_closing() {
+        conn.close_for(CloseReason::Truncated);
+    }
+}
+
+/// Whether input can go from the socket into a pipe.
+#[inline(always)]
+pub(crate) fn can_splice(conn: &Connection) -> bool {
+    conn.link().is_some_and(Link::splices)
+        && conn.can_receive()
+        && conn.delivers()
+        && conn.is_transparent()
+        && conn.reader.is_empty()
+}
+
+/// Returns how many bytes went into the pipe.
+pub(super) fn splice(
+    conn: &mut Connection,
+    pipe: &mut Pipe,
+    cx: &mut ConnContext,
+    now: Time,
+) -> usize {
+    let len = pipe.fill(&conn.transport).unwrap_or_else(|error| {
+        failure::read_failed(conn, error, cx);
+        0
+    });
+    if len > 0 {
+        conn.idle.touch(now);
+        cx.received += len as u64;
+    }
+    len
+}

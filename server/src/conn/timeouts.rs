@@ -1,0 +1,88 @@
+//! A connection's deadlines: when the next one is, and what happens then.
+
+use super::close_reason::CloseReason;
+use super::connection::Connection;
+use super::context::ConnContext;
+use super::extras::Extras;
+use super::failure;
+use super::flags::Flags;
+use super::life_cycle::Phase;
+use super::link::Link;
+use super::transport::Side;
+use coreloop_loop::Time;
+use std::time::Duration;
+
+pub(super) fn set_idle(conn: &mut Connection, timeout: Duration) {
+    if conn.is_open() {
+        conn.flags -= Flags::STEADY;
+        conn.idle.set_timeout(timeout);
+    }
+}
+
+/// Starts or stops each clock, as the connection's state now requires.
+#[inline]
+pub(super) fn run_clocks(conn: &mut Connection, now: Time) {
+    let is_reading = conn.reads_for_service();
+    let awaits_input = is_reading && conn.transport.input() == Side::Open;
+    conn.reader.run_clock(awaits_input, now);
+    let is_sending = conn.writer.is_stalled() || conn.owes_output();
+    let is_idle = !is_sending && (is_reading || conn.life.is_lingering());
+    conn.idle.run(is_idle, now);
+}
+
+/// Moves the time of the last traffic from the start of a turn to its end.
+pub(crate) fn restamp(conn: &mut Connection, start: Time, end: Time) {
+    if conn.idle.last() == start {
+        conn.idle.touch(end);
+    }
+}
+
+/// When [`expire`] next has something to judge.
+#[inline]
+pub(crate) fn deadline(conn: &Connection, cx: &ConnContext) -> Time {
+    if conn.life.is_closed() {
+        return conn.link().map_or(Time::NEVER, Link::deadline);
+    }
+    let limits = conn.limits(cx);
+    (conn.extras.as_deref().map_or(Time::NEVER, Extras::deadline))
+        .min(conn.life.deadline())
+        .min(conn.idle.deadline(limits.idle))
+        .min(conn.reader.deadline(limits.frame))
+        .min(conn.writer.deadline(limits.write))
+}
+
+/// Acts on the deadlines that have passed. Try reading and writing once more before this.
+pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
+    conn.flags -= Flags::STEADY;
+    run_clocks(conn, now);
+    let limits = *conn.limits(cx);
+    match conn.life.phase() {
+        Phase::Closed { .. } => return,
+        _ if conn.life.deadline() > now => {}
+        Phase::Finishing { .. } => conn.life.finish(None),
+        // The connection is broken, and its error stays the reason.
+        _ => return failure::abort(conn, CloseReason::WriteTimeout, cx),
+    }
+    if conn.reader.deadline(limits.frame) <= now {
+        return conn.close_for(CloseReason::FrameTimeout);
+    }
+    let is_idle = conn.idle.deadline(limits.idle) <= now;
+    if !is_idle && conn.writer.deadline(limits.write) > now {
+        return;
+    }
+    // A peer that is still taking a reply from the kernel is not idle.
+    let unacknowledged = conn.transport.socket().unacknowledged();
+    if unacknowledged > 0 || conn.has_output_to_send() {
+        conn.acquire_output(cx);
+        let stall = conn.writer.stall(now);
+        if stall.is_some_and(|stall| stall.sample(unacknowledged, now) >= limits.write) {
+            failure::abort(conn, CloseReason::WriteTimeout, cx);
+        }
+    } else if !is_idle {
+        conn.writer.end_stall();
+    } else if conn.life.is_lingering() {
+        conn.life.end();
+    } else {
+        conn.close_for(CloseReason::IdleTimeout);
+    }
+}

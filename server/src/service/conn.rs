@@ -1,0 +1,169 @@
+//! What a callback can do with its connection, beyond the connection's `Stream`.
+
+use super::callbacks::Service;
+use super::context::{Conn, Worker};
+use super::driver::{self, call_conn};
+use crate::conn::{Encoder, Stream};
+use crate::error::Result;
+use crate::observe::metrics::Activity;
+use crate::worker::moving::{self, CannotMove};
+use crate::worker::state::WorkerContext;
+use crate::worker::{callback, handover};
+use bytes::Bytes;
+use coreloop_loop::{Interval, TimerId, When};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+impl<S: Service> Conn<'_, S> {
+    /// The worker that owns the connection.
+    #[inline]
+    pub fn worker(&mut self) -> Worker<'_, S> {
+        Worker {
+            service: self.stream.conn().service(),
+            w: self.context().0,
+            of: PhantomData,
+        }
+    }
+
+    /// The worker, and the connection's slot.
+    #[inline(always)]
+    fn context(&mut self) -> (WorkerContext<'_>, usize) {
+        let (table, index) = self.stream.slot();
+        let (lp, state) = (&mut *self.lp, &mut *self.state);
+        (WorkerContext { lp, state, table }, index)
+    }
+
+    /// Like [`Worker::after`], but `f` gets this connection, and the timer ends with it.
+    pub fn after(
+        &mut self,
+        when: impl Into<When>,
+        f: impl FnOnce(&mut S, &mut Conn<S>, &mut S::Session) -> Result + 'static,
+    ) -> TimerId {
+        let (w, index) = self.context();
+        let slot = index as u32; // Leaves room in the same word for a small capture.
+        let timer = w.lp.after(when, move |worker, lp| {
+            let w = &mut worker.context(lp);
+            call_conn(w, slot as usize, Activity::Timer, f);
+            callback::end(w);
+        });
+        w.state.conn_timers.add(w.lp, index, timer);
+        timer
+    }
+
+    /// Like [`Worker::every`], but `f` gets this connection, and the timer ends with it.
+    pub fn every(
+        &mut self,
+        interval: impl Into<Interval>,
+        mut f: impl FnMut(&mut S, &mut Conn<S>, &mut S::Session) -> Result + 'static,
+    ) -> TimerId {
+        let (w, index) = self.context();
+        let timer = w.lp.every(interval, move |worker, lp| {
+            let w = &mut worker.context(lp);
+            call_conn(w, index, Activity::Timer, &mut f);
+            callback::end(w);
+        });
+        w.state.conn_timers.add(w.lp, index, timer);
+        timer
+    }
+
+    /// Hands the connection to the service `T` on this worker, with `session` as its session there.
+    /// It keeps its id, unread input, unsent output, deferred replies, TLS and limits, and the peer
+    /// notices nothing. Input that this call leaves is offered to `T`.
+    ///
+    /// At the end of the turn the connection's timers are cancelled and a pause is ended. This
+    /// service gets [`on_close`](Service::on_close) with
+    /// [`HandedOver`](crate::CloseReason::HandedOver), and `T` gets [`on_ready`](Service::on_ready).
+    ///
+    /// This fails as [`Worker::service`] does, and if the connection is closing, moving or being
+    /// handed over already.
+    ///
+    /// ```
+    /// # use coreloop::{Conn, Input, Result, Service};
+    /// /// The body of a login service's `on_data`. The lobby's session is the player's name.
+    /// fn log_in<Login: Service, Lobby>(conn: &mut Conn<Login>, input: &mut Input) -> Result
+    /// where
+    ///     Lobby: Service<Session = String>,
+    /// {
+    ///     let Some(name) = input.line(32)? else { return Ok(()) };
+    ///     conn.hand_to::<Lobby>(str::from_utf8(name)?.into())
+    /// }
+    /// ```
+    pub fn hand_to<T: Service>(&mut self, session: T::Session) -> Result {
+        let to = self.worker().service::<T>()?.service;
+        let (mut w, index) = self.context();
+        let put =
+            move |w: &mut WorkerContext, index| driver::sessions::<T>(w, to).put(index, session);
+        handover::request(&mut w, index, to, Box::new(put))
+    }
+
+    // The methods below repeat those of `Stream`, so that an argument can use the connection, which `Deref` forbids.
+
+    /// See [`Stream::write`].
+    #[inline(always)]
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) {
+        self.stream.write(bytes);
+    }
+
+    /// See [`Stream::write_bytes`].
+    pub fn write_bytes(&mut self, bytes: impl Into<Bytes>) {
+        self.stream.write_bytes(bytes);
+    }
+
+    /// See [`Stream::write_fmt`].
+    pub fn write_fmt(&mut self, text: fmt::Arguments) {
+        self.stream.write_fmt(text);
+    }
+
+    /// See [`Stream::write_frame`].
+    #[inline]
+    pub fn write_frame<E: Encoder>(&mut self, encoder: E, frame: E::Frame<'_>) -> Result {
+        self.stream.write_frame(encoder, frame)
+    }
+}
+
+impl<S: Service<Session: Send>> Conn<'_, S> {
+    /// Moves the connection to another worker, with its session, its input and output, its TLS and
+    /// its timeouts. The peer notices nothing. Input that this call leaves is offered there.
+    ///
+    /// It goes at the end of the turn, or once its deferred replies have come. Then
+    /// [`on_leave`](Service::on_leave) runs here, its [timers](Self::after) are cancelled, and its
+    /// id ends. [`on_arrive`](Service::on_arrive) runs there, with a new id. If it is closed or
+    /// linked before it goes, it stays. Naming its present worker calls a move off. Either way,
+    /// [rebalancing](crate::Rebalance) leaves it alone from now on.
+    ///
+    /// Panics if `worker` is not below [`count`](crate::Worker::count).
+    ///
+    /// ```compile_fail
+    /// # use coreloop::{Conn, Service};
+    /// fn shift<S: Service<Session = std::rc::Rc<u8>>>(conn: &mut Conn<S>) {
+    ///     conn.move_to(1); // An `Rc` cannot change threads.
+    /// }
+    /// ```
+    pub fn move_to(&mut self, worker: usize) -> Result<(), CannotMove> {
+        let (mut w, index) = self.context();
+        moving::request(&mut w, index, worker, driver::carry::<S>)
+    }
+}
+
+impl<'a, S: Service> Deref for Conn<'a, S> {
+    type Target = Stream<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Stream<'a> {
+        &self.stream
+    }
+}
+
+impl<S: Service> DerefMut for Conn<'_, S> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.stream
+    }
+}
+
+impl<S: Service> fmt::Debug for Conn<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Conn").field(&self.stream).finish()
+    }
+}

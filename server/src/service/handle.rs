@@ -1,0 +1,202 @@
+//! Reaching a worker from other threads.
+
+use super::callbacks::Service;
+use super::context::Worker;
+use super::driver::{deliver_event, run, with_small_id};
+use crate::conn::ServiceId;
+use crate::observe::metrics::{Activity, Snapshot};
+use crate::shared::messages::Report;
+use crate::shared::status::ServerStatus;
+use crate::worker::state::WorkerHandle;
+use crate::worker::thread::MAILBOX;
+use coreloop_config::Config;
+use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+/// Reaches a service on one worker from any thread.
+///
+/// What one thread posts arrives in order, and a post that is accepted is delivered. When the
+/// worker has 65,536 waiting, or has stopped, a post is handed back.
+///
+/// ```
+/// # use coreloop::{Handle, Service};
+/// /// Runs on a thread of its own, until the server stops.
+/// fn feed<S: Service<Event = String>>(handle: Handle<S>, lines: impl Iterator<Item = String>) {
+///     let handle = handle.waiting();
+///     for line in lines {
+///         if handle.send(line).is_err() {
+///             break;
+///         }
+///     }
+/// }
+/// ```
+pub struct Handle<S> {
+    inner: WorkerHandle,
+    worker: usize,
+    service: ServiceId,
+    is_waiting: bool,
+    workers: Arc<[WorkerHandle]>,
+    status: Arc<ServerStatus>,
+    of: PhantomData<fn(&mut S)>,
+}
+
+impl<S> Handle<S> {
+    pub(crate) fn new(
+        workers: &Arc<[WorkerHandle]>,
+        status: &Arc<ServerStatus>,
+        worker: usize,
+        service: ServiceId,
+    ) -> Self {
+        Self {
+            inner: workers[worker].clone(),
+            worker,
+            service,
+            is_waiting: false,
+            workers: workers.clone(),
+            status: status.clone(),
+            of: PhantomData,
+        }
+    }
+}
+
+impl<S: Service> Handle<S> {
+    /// A handle whose calls wait for room instead of failing.
+    ///
+    /// Inside a worker's callback they still fail, as waiting there could deadlock.
+    #[must_use]
+    pub fn waiting(&self) -> Self {
+        Self {
+            inner: self.inner.waiting(),
+            is_waiting: true,
+            ..self.clone()
+        }
+    }
+
+    /// Sends an event to [`Service::on_event`].
+    #[inline]
+    pub fn send(&self, event: S::Event) -> Result<(), Refused<S::Event>> {
+        self.send_through(&self.inner, event)
+    }
+
+    #[inline(always)]
+    fn send_through(
+        &self,
+        worker: &WorkerHandle,
+        event: S::Event,
+    ) -> Result<(), Refused<S::Event>> {
+        with_small_id!(self.service, id => worker.post_with(event, move |worker, lp, event| {
+            deliver_event::<S>(worker, lp, id(), event)
+        }))
+    }
+
+    /// Sends an event to the service on every worker. If one has no room, none gets it.
+    pub fn broadcast(&self, mut make: impl FnMut() -> S::Event) -> Result<(), Refusal> {
+        for full in self.workers.iter().filter(|one| one.queued() >= MAILBOX) {
+            let full = if self.is_waiting {
+                &full.waiting()
+            } else {
+                full
+            };
+            // An empty post finds out whether there is room, and waits for it if it may.
+            full.post(|_, _| ()).map_err(|refused| refused.why)?;
+        }
+        self.workers.iter().try_for_each(|worker| {
+            let sent = self.send_through(&worker.unlimited(), make());
+            sent.map_err(|refused| refused.why)
+        })
+    }
+
+    /// Runs `f` on the worker.
+    #[inline]
+    pub fn post<F>(&self, f: F) -> Result<(), Refused<F>>
+    where
+        F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        with_small_id!(self.service, id => self.inner.post_with(f, move |worker, lp, f| {
+            run(worker, lp, id(), Activity::Post, f);
+        }))
+    }
+
+    /// Like [`Worker::after`]. A delay counts from this call, and the id works at once.
+    pub fn after<F>(&self, when: impl Into<When>, f: F) -> Result<TimerId, Refused<F>>
+    where
+        F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        with_small_id!(self.service, id => self.inner.after_with(when, f, move |worker, lp, f| {
+            run(worker, lp, id(), Activity::Timer, f);
+        }))
+    }
+
+    /// Like [`Worker::every`].
+    pub fn every<F>(&self, interval: impl Into<Interval>, f: F) -> Result<TimerId, Refused<F>>
+    where
+        F: FnMut(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        let id = self.service;
+        self.inner.every_with(interval, f, move |worker, lp, f| {
+            run(worker, lp, id, Activity::Timer, f);
+        })
+    }
+
+    /// Like [`Worker::reset`]. The timer may fire before the worker reads this.
+    pub fn reset(&self, timer: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
+        self.inner.reset(timer, when)
+    }
+
+    /// Like [`Worker::cancel`]. The timer may fire before the worker reads this. Needs no room.
+    pub fn cancel(&self, timer: TimerId) {
+        self.inner.cancel(timer);
+    }
+
+    /// The whole server's figures, as of each worker's last turn. This waits for no worker.
+    pub fn metrics(&self) -> Snapshot {
+        self.status.metrics().snapshot()
+    }
+
+    /// How many connections the worker has, of all its services and in both directions.
+    pub fn connections(&self) -> usize {
+        let stats = &self.status.metrics().workers()[self.worker];
+        (stats.inbound.get() + stats.outbound.get()) as usize
+    }
+
+    /// The settings that the server started with, or that it has last reloaded.
+    pub fn config(&self) -> Arc<Config> {
+        self.status.config()
+    }
+
+    /// Whether the server has begun to shut down, or has stopped.
+    pub fn is_draining(&self) -> bool {
+        self.status.is_draining()
+    }
+
+    /// Has the server load its settings again, as SIGHUP does. The result is logged.
+    pub fn reload(&self) {
+        self.status.report(Report::Reload);
+    }
+
+    /// Shuts the whole server down gracefully, as SIGTERM does. This needs no room in the mailbox.
+    pub fn shutdown(&self) {
+        self.status.report(Report::Shutdown);
+    }
+}
+
+impl<S> Clone for Handle<S> {
+    fn clone(&self) -> Self {
+        Self {
+            inner: self.inner.clone(),
+            workers: self.workers.clone(),
+            status: self.status.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<S> fmt::Debug for Handle<S> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("worker", &self.worker)
+            .finish_non_exhaustive()
+    }
+}

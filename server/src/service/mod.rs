@@ -1,0 +1,24 @@
+//! What a service sees of the engine: the `Service` trait, and the typed views of a worker.
+//!
+//! The trait's callbacks take a `Worker` or a `Conn`, whose methods need the trait in turn. So
+//! `context` declares those types, below `callbacks`, and `worker` and `conn` implement them above it.
+
+mod callbacks;
+mod conn;
+mod context;
+mod driver;
+mod handle;
+mod promise;
+mod registry;
+mod sources;
+mod worker;
+
+pub use callbacks::Service;
+pub(crate) use callbacks::Stateless;
+pub use context::{Conn, Rebalance, Worker};
+#[cfg(feature = "testing")]
+pub(crate) use driver::borrow_service;
+pub(crate) use driver::find_service;
+pub use handle::Handle;
+pub use promise::{Dropped, Promise};
+pub(crate) use registry::{Listeners, ServiceRegistry};

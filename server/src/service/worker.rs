@@ -1,0 +1,546 @@
+//! What a callback can do with its worker. Each method adds the service's type to a call into the engine.
+
+use super::callbacks::Service;
+use super::context::{Conn, Worker, worker};
+use super::driver::{self, deliver_event, run, with_small_id};
+use super::handle::Handle;
+use super::promise::{Dropped, Gathering, Promise};
+use super::sources as typed;
+use crate::conn::{ConnId, Missing, Stream};
+use crate::error::{Error, Result};
+use crate::net::endpoint::Endpoint;
+use crate::net::listener_id::ListenerId;
+use crate::net::udp::UdpPeer;
+use crate::observe::metrics::{Activity, Registrar};
+use crate::shared::messages::Report;
+use crate::shared::serial_queue::SerialQueue;
+use crate::worker::source_table::SourceId;
+use crate::worker::{opening, signal, sources, udp, wall_clock};
+use coreloop_config::Config;
+use coreloop_loop::{
+    Idle, IdleId, Interest, Interval, Ready, Refusal, Refused, Time, TimerId, When,
+};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+use std::process::{Child, ExitStatus};
+use std::sync::Arc;
+use std::time::SystemTime;
+use std::{fmt, io};
+
+/// # The server
+impl<S: Service> Worker<'_, S> {
+    /// Which worker this is, from zero.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.w.state.index
+    }
+
+    /// How many workers there are.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.w.state.outboxes.workers()
+    }
+
+    /// The worker that owns `key`. All workers of a process agree on it.
+    pub fn shard(&self, key: impl Hash) -> usize {
+        match self.count() {
+            1 => 0,
+            count => BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize % count,
+        }
+    }
+
+    /// The listeners of this name, or an error if the settings have none.
+    pub fn listener(&self, name: &str) -> Result<ListenerId> {
+        let found = ListenerId::find(&self.w.state.shared.config.listen, name);
+        found.ok_or_else(|| format!("the settings have no [[listen]] with name = {name:?}").into())
+    }
+
+    /// The settings that the server started with, or that it has last reloaded.
+    pub fn config(&self) -> Arc<Config> {
+        self.w.state.shared.status.config()
+    }
+
+    /// A handle through which other threads reach this service on this worker.
+    pub fn handle(&self) -> Handle<S> {
+        let state = &self.w.state;
+        Handle::new(
+            &state.workers,
+            &state.shared.status,
+            state.index,
+            self.service,
+        )
+    }
+
+    /// For adding metrics of the service's own.
+    pub fn registrar(&self) -> Registrar<'_> {
+        Registrar::new(self.w.state.shared.status.metrics(), self.index())
+    }
+
+    /// Shuts the whole server down gracefully, as SIGTERM does.
+    pub fn shutdown(&self) {
+        self.w.state.shared.status.report(Report::Shutdown);
+    }
+
+    /// Whether this worker has begun to shut down.
+    pub fn is_draining(&self) -> bool {
+        self.w.table.cx().is_draining
+    }
+}
+
+/// # Other services
+impl<S: Service> Worker<'_, S> {
+    /// This worker as the service `T` sees it. Through that, [`call`](Self::call) reaches `T` on
+    /// this worker, and [`post`](Self::post), [`send`](Self::send) and [`handle`](Self::handle) on any.
+    ///
+    /// This fails, and names the type, if the server has no service `T`, or several.
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, Worker};
+    /// fn audit<S: Service, Audit: Service<Event = String>>(worker: &mut Worker<S>) -> Result {
+    ///     Ok(worker.service::<Audit>()?.broadcast(|| "a user has logged in".into())?)
+    /// }
+    /// ```
+    pub fn service<T: Service>(&mut self) -> Result<Worker<'_, T>> {
+        let services = &self.w.state.services;
+        let id = match std::any::TypeId::of::<T>() == std::any::TypeId::of::<S>() {
+            true => self.service,
+            false => driver::find_service::<T>(services.ids().map(|id| services.driver(id)))?,
+        };
+        Ok(worker(&mut self.w, id))
+    }
+
+    /// Runs `f` on the service at once. That is for one from [`service`](Self::service): a service
+    /// is [`Busy`](Missing::Busy) while one of its own callbacks runs, so to answer a caller, post.
+    ///
+    /// If `f` panics, that service gets [`on_panic`](Service::on_panic), and this returns an error.
+    pub fn call<R>(&mut self, f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R, Missing> {
+        driver::call_nested(&mut self.w, self.service, f)
+    }
+}
+
+/// # Connections
+impl<S: Service> Worker<'_, S> {
+    /// One of this worker's connections, to write to or control. It may belong to any service.
+    #[inline]
+    pub fn stream(&mut self, id: ConnId) -> Result<Stream<'_>, Missing> {
+        let index = self.w.table.locate(id)?;
+        Ok(Stream::new(self.w.table, index, self.w.lp.now()))
+    }
+
+    /// Runs `f` on one of the service's connections on this worker, and on its session.
+    ///
+    /// If `f` panics, only that connection closes, and this returns an error.
+    /// [`on_panic`](Service::on_panic) runs when the present callback has returned.
+    pub fn with<R>(
+        &mut self,
+        id: ConnId,
+        f: impl FnOnce(&mut Conn<S>, &mut S::Session) -> R,
+    ) -> Result<R, Missing> {
+        let index = self.w.table.locate(id)?;
+        let absent = match &self.w.table[index] {
+            conn if conn.service() != self.service => return Err(Missing::OtherService),
+            conn if conn.is_served() => Missing::Busy,
+            _ => Missing::Gone,
+        };
+        let session = driver::sessions::<S>(&mut self.w, self.service).take(index);
+        let mut session = session.ok_or(absent)?;
+        let result = driver::enter(&mut self.w, index, |conn| f(conn, &mut session));
+        driver::sessions::<S>(&mut self.w, self.service).put(index, session);
+        result
+    }
+
+    /// The service's open connections on this worker, outbound ones included. This looks at all the
+    /// worker's connections, so keep a set of your own for what is done often.
+    pub fn connections(&self) -> Vec<ConnId> {
+        let own = self
+            .w
+            .table
+            .iter()
+            .filter(|conn| conn.service() == self.service);
+        let open = own.filter(|conn| conn.is_open() && conn.is_known_to_service());
+        open.map(|conn| conn.id()).collect()
+    }
+
+    /// Opens a connection on this worker, with `session` in place of one from `on_open`.
+    ///
+    /// What you write waits until it is connected. A name is resolved off the loop, and each of its
+    /// addresses is tried for `timeouts.connect`. Then [`on_ready`](Service::on_ready) runs, or
+    /// else [`on_close`](Service::on_close) with the reason.
+    pub fn connect(&mut self, to: &Endpoint, session: S::Session) -> Stream<'_> {
+        let index = opening::connect(&mut self.w, self.service, to);
+        self.begin_session(index, session)
+    }
+
+    /// Like [`connect`](Self::connect), after a wait: for calling from `on_close`.
+    ///
+    /// The wait doubles, as [`Endpoint::backoff`] says, each time that the new connection fails or
+    /// ends within five seconds. Up to half of it is taken off at random, so that clients don't
+    /// return in step. Once the server is shutting down, `session` is handed back.
+    pub fn reconnect(
+        &mut self,
+        to: &Endpoint,
+        session: S::Session,
+    ) -> Result<Stream<'_>, Refused<S::Session>> {
+        if self.is_draining() {
+            return Err(Refused {
+                value: session,
+                why: Refusal::Stopped,
+            });
+        }
+        let index = opening::reconnect(&mut self.w, self.service, to);
+        Ok(self.begin_session(index, session))
+    }
+
+    fn begin_session(&mut self, index: usize, session: S::Session) -> Stream<'_> {
+        driver::sessions::<S>(&mut self.w, self.service).put(index, session);
+        Stream::new(self.w.table, index, self.w.lp.now())
+    }
+}
+
+/// # UDP
+impl<S: Service> Worker<'_, S> {
+    /// Queues a datagram. A turn's datagrams leave together, each from the address that its peer
+    /// had sent to. One that the network refuses is logged.
+    ///
+    /// This fails if the datagram is too large for UDP, or if 16 MiB wait for room in the kernel.
+    #[inline]
+    pub fn send_to(&mut self, peer: &UdpPeer, datagram: impl AsRef<[u8]>) -> io::Result<()> {
+        udp::send_to(&mut self.w, peer, datagram.as_ref())
+    }
+
+    /// A peer that has not spoken first. `None` if `listener` has no UDP address of its IP version.
+    pub fn udp_peer(&self, listener: ListenerId, address: SocketAddr) -> Option<UdpPeer> {
+        udp::peer(&self.w, listener, address)
+    }
+
+    /// Opens a UDP socket on a free port, for talking to `address` alone, as to a DNS or statsd
+    /// server. Its answers come to [`on_datagram`](Service::on_datagram) from the peer that this
+    /// returns. That peer works only on this worker, until [`close_udp`](Self::close_udp).
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, Worker};
+    /// fn count_start<S: Service>(worker: &mut Worker<S>) -> Result {
+    ///     let statsd = worker.connect_udp("127.0.0.1:8125".parse()?)?;
+    ///     Ok(worker.send_to(&statsd, "starts:1|c")?)
+    /// }
+    /// ```
+    pub fn connect_udp(&mut self, address: SocketAddr) -> io::Result<UdpPeer> {
+        udp::connect(&mut self.w, self.service, address)
+    }
+
+    /// Closes a socket from [`connect_udp`](Self::connect_udp), after sending what the kernel has
+    /// room for. False if this worker has no such socket.
+    pub fn close_udp(&mut self, peer: &UdpPeer) -> bool {
+        udp::close(&mut self.w, peer)
+    }
+}
+
+/// # Timers and idle work
+impl<S: Service> Worker<'_, S> {
+    /// The time at which this turn of the loop began.
+    #[inline]
+    pub fn now(&self) -> Time {
+        self.w.lp.now()
+    }
+
+    /// Runs `f` once, never before `when`. Equal deadlines fire in the order set or reset.
+    #[inline]
+    pub fn after(
+        &mut self,
+        when: impl Into<When>,
+        f: impl FnOnce(&mut S, &mut Worker<S>) + 'static,
+    ) -> TimerId {
+        with_small_id!(self.service, id => self.w.lp.after(when, move |worker, lp| {
+            run(worker, lp, id(), Activity::Timer, f);
+        }))
+    }
+
+    /// Runs `f` repeatedly: forever for a `Duration`, or as an [`Interval`] says.
+    /// A panic costs one tick.
+    pub fn every(
+        &mut self,
+        interval: impl Into<Interval>,
+        mut f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
+    ) -> TimerId {
+        let id = self.service;
+        self.w.lp.every(interval, move |worker, lp| {
+            run(worker, lp, id, Activity::Timer, &mut f);
+        })
+    }
+
+    /// Moves the next run of one of this worker's timers to `when`. False if it is gone.
+    #[inline]
+    pub fn reset(&mut self, timer: TimerId, when: impl Into<When>) -> bool {
+        self.w.lp.reset(timer, when)
+    }
+
+    /// Cancels one of this worker's timers, even if it is due in this turn. False if it is gone.
+    #[inline]
+    pub fn cancel(&mut self, timer: TimerId) -> bool {
+        self.w.lp.cancel(timer)
+    }
+
+    /// Runs `work` when the worker has nothing else to do, until it breaks or panics, or `how`
+    /// ends it.
+    pub fn idle(
+        &mut self,
+        how: Idle,
+        mut work: impl FnMut(&mut S, &mut Worker<S>) -> ControlFlow<()> + 'static,
+    ) -> IdleId {
+        let id = self.service;
+        self.w.lp.idle(how, move |worker, lp| {
+            worker.context(lp).state.stats.idle_runs.add(1);
+            run(worker, lp, id, Activity::Idle, &mut work).unwrap_or(ControlFlow::Break(()))
+        })
+    }
+
+    /// Removes an idle entry. False if it is gone.
+    pub fn cancel_idle(&mut self, id: IdleId) -> bool {
+        self.w.lp.cancel_idle(id)
+    }
+}
+
+/// # Sources
+///
+/// Other things that a worker can wait for, with no further thread. A source belongs to the worker
+/// that added it, so add one that the server needs only once where [`index`](Self::index) is 0.
+impl<S: Service> Worker<'_, S> {
+    /// Runs `f` in each turn in which `fd` is ready, such as an inotify instance, a pipe or a device.
+    /// The worker owns `fd` from now on, and lends it to `f`. One read of a ready descriptor does
+    /// not block, but for more than one, and for writing, make it non-blocking.
+    ///
+    /// The source ends, and `fd` is dropped, when `f` returns an error or panics, and after `f` has
+    /// been called for a descriptor whose input has ended and that has nothing left to read.
+    ///
+    /// This fails for a regular file, which is always ready, and for a descriptor that is watched already.
+    ///
+    /// ```
+    /// # use coreloop::{Interest, Result, Service, Worker};
+    /// use std::io::{PipeReader, Read};
+    ///
+    /// fn log_pipe<S: Service>(worker: &mut Worker<S>, pipe: PipeReader) -> Result {
+    ///     worker.watch(pipe, Interest::READ, |_, _, pipe, _| {
+    ///         let bytes = pipe.read(&mut [0; 4096])?;
+    ///         Ok(tracing::info!(bytes, "read from the pipe"))
+    ///     })?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn watch<F: AsFd + 'static>(
+        &mut self,
+        fd: F,
+        interest: Interest,
+        f: impl FnMut(&mut S, &mut Worker<S>, &mut F, Ready) -> Result + 'static,
+    ) -> Result<SourceId, Error> {
+        sources::watch(
+            &mut self.w,
+            typed::descriptor(self.service, fd, f),
+            interest,
+        )
+    }
+
+    /// Changes what a descriptor from [`watch`](Self::watch) is watched for. False if it is gone.
+    pub fn set_interest(&mut self, id: SourceId, interest: Interest) -> bool {
+        sources::set_interest(&mut self.w, id, interest)
+    }
+
+    /// Runs `f` after the process has got a [`signal`](crate::signal). Several that come before `f`
+    /// runs count as one. From now on the signal no longer has its default action, even after the
+    /// source is cancelled. While there is a source for SIGUSR1, that signal does not reopen the log.
+    ///
+    /// This fails for a signal that cannot be caught, and under [`Server::run`](crate::Server::run)
+    /// for those that the server acts on: SIGTERM, SIGINT, SIGHUP and SIGUSR2.
+    pub fn on_signal(
+        &mut self,
+        signal: i32,
+        mut f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
+    ) -> Result<SourceId, Error> {
+        let id = self.service;
+        signal::watch(&mut self.w, signal, move |w| {
+            driver::call(w, id, Activity::Source, &mut f);
+        })
+    }
+
+    /// Runs `f` once `child` has ended, with its status. Take the pipes that you need out of `child`
+    /// first. If the source is cancelled, the child is still waited for. This needs Linux 5.3.
+    ///
+    /// ```no_run
+    /// # use coreloop::{Result, Service, Worker};
+    /// fn compress<S: Service>(worker: &mut Worker<S>) -> Result {
+    ///     let child = coreloop::unpinned(|| std::process::Command::new("gzip").arg("old.log").spawn())?;
+    ///     worker.on_exit(child, |_, _, status| tracing::info!(?status, "gzip has ended"))?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn on_exit(
+        &mut self,
+        child: Child,
+        f: impl FnOnce(&mut S, &mut Worker<S>, io::Result<ExitStatus>) + 'static,
+    ) -> Result<SourceId, Error> {
+        let source = typed::child_exit(self.service, child, f)?;
+        sources::watch(&mut self.w, source, Interest::READ)
+    }
+
+    /// The time on the wall clock. Unlike `SystemTime::now`, this follows a test server's clock.
+    pub fn wall_clock(&self) -> SystemTime {
+        self.w.state.shared.env.wall_clock()
+    }
+
+    /// Runs `f` once, when the wall clock has reached `time`. Unlike [`after`](Self::after), this
+    /// follows the clock when that is set, forward or back.
+    pub fn at(
+        &mut self,
+        time: SystemTime,
+        f: impl FnOnce(&mut S, &mut Worker<S>) + 'static,
+    ) -> Result<SourceId, Error> {
+        wall_clock::add(&mut self.w, time, typed::date(self.service, f))
+    }
+
+    /// Runs `f` at each time of a [`Schedule`](crate::Schedule). If the clock jumps over several of
+    /// those times, `f` runs once. A panic costs one run. This needs the feature `calendar`.
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, Worker};
+    /// fn report_daily<S: Service>(worker: &mut Worker<S>) -> Result {
+    ///     worker.schedule(&"0 3 * * * Europe/Berlin".parse()?, |_, _| tracing::info!("03:00"))?;
+    ///     Ok(())
+    /// }
+    /// ```
+    #[cfg(feature = "calendar")]
+    pub fn schedule(
+        &mut self,
+        schedule: &crate::worker::schedule::Schedule,
+        f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
+    ) -> Result<SourceId, Error> {
+        let first = schedule.next_after(self.wall_clock()).ok_or_else(|| {
+            let cause = io::Error::other("all its times have passed");
+            Error::cannot(format_args!("follow the schedule \"{schedule}\""))(cause)
+        })?;
+        wall_clock::add(
+            &mut self.w,
+            first,
+            typed::scheduled(self.service, schedule.clone(), f),
+        )
+    }
+
+    /// Ends a source, also from its own callback. False if it is gone.
+    pub fn cancel_source(&mut self, id: SourceId) -> bool {
+        sources::cancel(&mut self.w, id)
+    }
+}
+
+/// # Other workers
+///
+/// Posts leave in batches, and arrive in the order in which this worker made them, in a later turn
+/// even if it posts to itself. None that is accepted is lost while its target runs, and a shutdown
+/// waits for those under way.
+///
+/// When a worker is 8,192 posts behind, connections whose `on_data` posts to it are paused until
+/// it catches up. Other callbacks cannot be paused: at 1,048,576, posts are refused.
+///
+/// These calls panic if `worker` is not below [`count`](Self::count).
+impl<S: Service> Worker<'_, S> {
+    /// Sends an event to the service's [`on_event`](Service::on_event) on a worker.
+    #[inline]
+    pub fn send(&mut self, worker: usize, event: S::Event) -> Result<(), Refused<S::Event>> {
+        with_small_id!(self.service, id => self.w.state.outboxes.offer(worker, event, move |worker, lp, event| {
+            deliver_event::<S>(worker, lp, id(), event)
+        }))
+    }
+
+    /// Sends an event to every worker, this one included, or to none.
+    pub fn broadcast(&mut self, mut make: impl FnMut() -> S::Event) -> Result<(), Refusal> {
+        self.w.state.outboxes.all_have_room()?;
+        (0..self.count())
+            .try_for_each(|worker| self.send(worker, make()).map_err(|refused| refused.why))
+    }
+
+    /// Runs `f` on a worker.
+    #[inline]
+    pub fn post<F>(&mut self, worker: usize, f: F) -> Result<(), Refused<F>>
+    where
+        F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
+    {
+        with_small_id!(self.service, id => self.w.state.outboxes.offer(worker, f, move |worker, lp, f| {
+            run(worker, lp, id(), Activity::Post, f);
+        }))
+    }
+}
+
+/// # Results from elsewhere
+///
+/// Each `then` runs exactly once, on this worker and in a later turn, so it need not be `Send`.
+/// A shutdown waits for it, and passes it an error once `timeouts.drain` is over. Only one that is
+/// set up after that never runs.
+impl<S: Service> Worker<'_, S> {
+    /// Makes a promise, to hand to another thread or worker. `then` gets its value.
+    pub fn promise<T: Send + 'static>(
+        &mut self,
+        then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
+    ) -> Promise<T> {
+        let id = self.service;
+        Promise::new(&mut self.w, move |w, value| {
+            driver::call(w, id, Activity::Continuation, |service, worker| {
+                then(service, worker, value)
+            });
+        })
+    }
+
+    /// Runs `ask` on every worker, this one included, and passes their answers to `then`, by
+    /// index. It keeps its order with this worker's other posts.
+    pub fn gather<T: Send + 'static>(
+        &mut self,
+        ask: impl FnOnce(&mut S, &mut Worker<S>) -> T + Clone + Send + 'static,
+        then: impl FnOnce(&mut S, &mut Worker<S>, Result<Vec<T>, Dropped>) + 'static,
+    ) {
+        let gathering = Arc::new(Gathering::new(self.count(), self.promise(then)));
+        for index in 0..self.count() {
+            let (ask, gathering) = (ask.clone(), gathering.clone());
+            // A post that is refused leaves its answer missing.
+            let _ = self.post(index, move |service, worker| {
+                gathering.answer(index, || ask(service, worker));
+            });
+        }
+    }
+
+    /// Runs `work` on an unpinned thread where it may block, and passes its result to `then`.
+    ///
+    /// The server has up to `limits.blocking_threads` of them, and lets 65,536 jobs wait.
+    pub fn spawn_blocking<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce() -> T + Send + 'static,
+        then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
+    ) {
+        let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
+        if let Err(mut promise) = pool.run(promise, |promise| promise.send(work())) {
+            promise.settle(Err(Dropped::Refused));
+        }
+    }
+
+    /// Like [`spawn_blocking`](Self::spawn_blocking), but `work` begins only when the earlier jobs of
+    /// `queue` have ended, and gets the queue's value. The continuations run in that order too.
+    /// A queue lets 65,536 jobs wait.
+    pub fn spawn_serial<V: Send + 'static, T: Send + 'static>(
+        &mut self,
+        queue: &SerialQueue<V>,
+        work: impl FnOnce(&mut V) -> T + Send + 'static,
+        then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
+    ) {
+        let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
+        if let Err(mut promise) =
+            queue.push(pool, promise, |value, promise| promise.send(work(value)))
+        {
+            promise.settle(Err(Dropped::Refused));
+        }
+    }
+}
+
+impl<S: Service> fmt::Debug for Worker<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("index", &self.index())
+            .finish_non_exhaustive()
+    }
+}

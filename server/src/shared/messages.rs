@@ -1,0 +1,89 @@
+//! What the dispatcher and the workers tell one another.
+
+use crate::conn::ListenerConfig;
+use crate::error::{Error, Result};
+use crate::listen::{Accepted, Listener};
+use crate::net::udp::UdpSocket;
+use coreloop_config::Config;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, mpsc};
+
+/// Why a server is shutting down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DrainReason {
+    /// The server stops, and no other process takes its place.
+    Stop,
+    /// A new process has taken over the listeners, and is serving already.
+    Upgrade,
+}
+
+/// What a worker is told.
+pub(crate) enum Command {
+    /// Serve this client.
+    Adopt(Accepted),
+    /// All workers have started. Read these UDP sockets, and with `reuseport`, accept from these listeners.
+    Serve(Box<(Vec<Listener>, Vec<UdpSocket>)>),
+    /// There is room for connections again.
+    ResumeAccepting,
+    /// The server is above `max_buffered`, and this worker has the connection that holds the most.
+    ShedMemory,
+    /// Ends a batch of posts from another worker.
+    Receipt(Receipt),
+    /// Ask the services whether they accept new settings.
+    ProposeSettings(Box<Proposal>),
+    ApplySettings(Box<NewSettings>),
+    /// Begin the shutdown with the clients.
+    Drain(DrainReason),
+    /// No worker has a client left, so the outbound connections can close.
+    DrainOutbound,
+    /// Post no more to other workers, as they are about to stop.
+    StopPosting,
+}
+
+/// The flow control between two workers.
+pub(crate) struct Receipt {
+    pub(crate) from: usize,
+    /// The load of the batch that this ends.
+    pub(crate) load: usize,
+    /// The load that `from` has received from this worker since its last receipt.
+    pub(crate) acknowledges: usize,
+}
+
+pub(crate) struct Proposal {
+    pub(crate) config: Arc<Config>,
+    /// Set by the worker when it begins, or by the reload when it gives up, whichever is first.
+    pub(crate) is_claimed: Arc<AtomicBool>,
+    pub(crate) answer: mpsc::Sender<Result>,
+}
+
+pub(crate) struct NewSettings {
+    pub(crate) config: Arc<Config>,
+    pub(crate) listeners: Arc<[ListenerConfig]>,
+    /// Dropped when the worker is done.
+    pub(crate) _done: mpsc::Sender<()>,
+}
+
+/// What the dispatcher is told.
+pub(crate) enum Report {
+    /// A worker has built its services.
+    Started,
+    /// This worker, which was not being watched for stalls, has begun a callback.
+    Active(usize),
+    /// Somebody asks for a reload.
+    Reload,
+    /// New settings are in force.
+    SettingsChanged,
+    /// A reload that the dispatcher began is over, whatever its outcome.
+    ReloadEnded,
+    /// There is room for connections again.
+    ResumeAccepting,
+    /// Somebody asks for a graceful shutdown.
+    Shutdown,
+    /// No worker has a connection or an undelivered post left.
+    Drained,
+    /// This worker has sent its last post to the others.
+    StoppedPosting(usize),
+    /// This worker's thread is ending.
+    Exited(usize, Result<(), Error>),
+}

@@ -1,0 +1,55 @@
+//! The part of a server that any thread can look at, and that may outlive it.
+
+use super::messages::Report;
+use crate::observe::metrics::Registry;
+use coreloop_config::Config;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub(crate) struct ServerStatus {
+    metrics: Registry,
+    /// The settings that were last accepted.
+    config: Mutex<Arc<Config>>,
+    is_draining: AtomicBool,
+    to_dispatcher: Box<dyn Fn(Report) + Send + Sync>,
+}
+
+impl ServerStatus {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        metrics: Registry,
+        to_dispatcher: impl Fn(Report) + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            metrics,
+            config: Mutex::new(config),
+            is_draining: AtomicBool::new(false),
+            to_dispatcher: Box::new(to_dispatcher),
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> &Registry {
+        &self.metrics
+    }
+
+    pub(crate) fn config(&self) -> Arc<Config> {
+        let config = self.config.lock().unwrap_or_else(PoisonError::into_inner);
+        config.clone()
+    }
+
+    pub(crate) fn set_config(&self, config: Arc<Config>) {
+        *self.config.lock().unwrap_or_else(PoisonError::into_inner) = config;
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    pub(crate) fn set_draining(&self) {
+        self.is_draining.store(true, Relaxed);
+    }
+
+    pub(crate) fn report(&self, report: Report) {
+        (self.to_dispatcher)(report);
+    }
+}

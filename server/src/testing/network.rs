@@ -1,0 +1,149 @@
+//! A test server's network: its connections and datagrams, and what the test listens on.
+
+use super::memory_socket::{Direction, MemoryConnection};
+use crate::conn::ServiceId;
+use crate::net::address::PackedAddress;
+use crate::net::endpoint::Endpoint;
+use crate::net::listener_id::ListenerId;
+use crate::net::socket::Socket;
+use crate::net::udp::{self, UdpPeer};
+use crate::shared::environment::VirtualUdp;
+use fastrand::Rng;
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// What a socket's buffer holds: without a seed, and with one.
+const WINDOW: usize = 256 << 10;
+const WINDOWS: [usize; 4] = [1 << 10, 8 << 10, 64 << 10, WINDOW];
+/// The most datagrams that wait at one address.
+const MOST_DATAGRAMS: usize = 65_536;
+
+#[derive(Default)]
+pub(super) struct Network {
+    connections: Vec<MemoryConnection>,
+    /// The connections that each backend has yet to accept.
+    backends: HashMap<String, VecDeque<(MemoryConnection, SocketAddr)>>,
+    datagrams: HashMap<SocketAddr, Inbox>,
+    /// The worker and the service of each outbound UDP socket.
+    udp_sockets: HashMap<UdpPeer, (usize, ServiceId)>,
+    /// How many addresses have been given out.
+    addresses: u32,
+    /// Present with a seed.
+    rng: Option<Rng>,
+}
+
+/// The datagrams that the server has sent to one address. Each has the peer that it was sent to,
+/// which also names the socket that it came from.
+#[derive(Default)]
+struct Inbox {
+    waiting: VecDeque<(UdpPeer, Vec<u8>)>,
+    last_received: Option<UdpPeer>,
+}
+
+impl Network {
+    pub(super) fn new(rng: Option<Rng>) -> Self {
+        Self {
+            rng,
+            ..Self::default()
+        }
+    }
+
+    /// An address with an IP address that no other has.
+    pub(super) fn new_address(&mut self) -> SocketAddr {
+        self.addresses += 1;
+        (Ipv4Addr::from_bits(0x0a00_0000 + self.addresses), 50_000).into()
+    }
+
+    /// Returns a connection, the server's end of it, and an address for the test's end.
+    pub(super) fn new_connection(&mut self) -> (MemoryConnection, Socket, SocketAddr) {
+        let window = self.rng.as_mut().and_then(|rng| rng.choice(WINDOWS));
+        let local = (Ipv4Addr::LOCALHOST, 7000).into();
+        let (connection, socket) = MemoryConnection::new(window.unwrap_or(WINDOW), local);
+        self.connections.push(connection.clone());
+        (connection, socket, self.new_address())
+    }
+
+    /// Each connection and direction in which something can arrive.
+    pub(super) fn transfers(&mut self) -> impl Iterator<Item = (usize, Direction)> {
+        self.connections.retain(|one| !one.lock().is_over());
+        let both = |index| [Direction::ToServer, Direction::ToPeer].map(|way| (index, way));
+        (0..self.connections.len())
+            .flat_map(both)
+            .filter(|&(index, way)| self.connections[index].lock().can_advance(way))
+    }
+
+    pub(super) fn transfer(&self, index: usize, direction: Direction, most: usize) {
+        self.connections[index].lock().advance(direction, most);
+    }
+
+    pub(super) fn listen(&mut self, address: &str) {
+        self.backends.entry(address.into()).or_default();
+    }
+
+    pub(super) fn accept(&mut self, address: &str) -> Option<(MemoryConnection, SocketAddr)> {
+        self.backends.get_mut(address)?.pop_front()
+    }
+
+    pub(super) fn stop_listening(&mut self, address: &str) {
+        for (connection, _) in self.backends.remove(address).into_iter().flatten() {
+            connection.lock().reset();
+        }
+    }
+
+    pub(super) fn connect(&mut self, to: &Endpoint) -> io::Result<(Socket, PackedAddress)> {
+        let name = to.to_string();
+        self.backends
+            .get(&name)
+            .ok_or(ErrorKind::ConnectionRefused)?;
+        let (connection, socket, address) = self.new_connection();
+        (self.backends.entry(name).or_default()).push_back((connection, address));
+        Ok((socket, PackedAddress::new(&address.into())))
+    }
+
+    pub(super) fn receive_datagram(&mut self, at: SocketAddr) -> Option<Vec<u8>> {
+        let inbox = self.datagrams.get_mut(&at)?;
+        let (peer, datagram) = inbox.waiting.pop_front()?;
+        inbox.last_received = Some(peer);
+        Some(datagram)
+    }
+
+    /// The open socket whose datagram was received last at this address.
+    pub(super) fn last_udp_sender(&self, at: SocketAddr) -> Option<(usize, ServiceId, UdpPeer)> {
+        let peer = self.datagrams.get(&at)?.last_received?;
+        let &(worker, service) = self.udp_sockets.get(&peer)?;
+        Some((worker, service, peer))
+    }
+}
+
+pub(super) fn lock(network: &Mutex<Network>) -> MutexGuard<'_, Network> {
+    network.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl VirtualUdp for Mutex<Network> {
+    fn send(&self, to: &UdpPeer, datagram: &[u8]) -> io::Result<()> {
+        udp::check_size(to.address(), datagram.len())?;
+        let mut network = lock(self);
+        if to.listener() == ListenerId::NONE && !network.udp_sockets.contains_key(to) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let waiting = &mut network.datagrams.entry(to.address()).or_default().waiting;
+        if waiting.len() < MOST_DATAGRAMS {
+            waiting.push_back((*to, datagram.into()));
+        }
+        Ok(())
+    }
+
+    fn connect(&self, to: SocketAddr, worker: usize, service: ServiceId) -> UdpPeer {
+        let mut network = lock(self);
+        network.addresses += 1;
+        let peer = UdpPeer::new(to, ListenerId::NONE, network.addresses);
+        network.udp_sockets.insert(peer, (worker, service));
+        peer
+    }
+
+    fn close(&self, peer: &UdpPeer) -> bool {
+        lock(self).udp_sockets.remove(peer).is_some()
+    }
+}

@@ -1,0 +1,39 @@
+//! Having the loop report a connection's socket.
+
+use super::reading;
+use super::state::WorkerContext;
+use super::token::Token;
+use crate::conn::{CloseReason, Connection, failure};
+use crate::net::socket::Socket;
+
+/// Begins or changes the watch. False if that failed, which ends the connection.
+pub(super) fn watch(w: &mut WorkerContext, index: usize) -> bool {
+    let (conn, cx) = w.table.mark_dirty(index);
+    let (id, transport) = (conn.id(), conn.transport());
+    let watching = match transport.socket() {
+        Socket::Kernel(socket) => {
+            w.lp.watch(socket, Token::Conn(id).into(), transport.interest())
+        }
+        Socket::Memory(socket) => {
+            let home = w.state.home.clone();
+            socket.set_waker(Box::new(move |ready| {
+                _ = home
+                    .post(move |driver, lp| reading::on_ready(&mut driver.context(lp), id, ready))
+            }));
+            Ok(())
+        }
+        Socket::Absent => Ok(()),
+    };
+    let reason = |error| CloseReason::Failed(format!("cannot watch the socket: {error}").into());
+    watching
+        .map_err(|error| failure::abort(conn, reason(error), cx))
+        .is_ok()
+}
+
+/// For a connection that leaves the worker with its socket still open.
+pub(super) fn unwatch(w: &mut WorkerContext, conn: &Connection) {
+    if let Some(socket) = conn.transport().socket().kernel() {
+        // If this fails, the events that follow have the old id, which finds nothing.
+        let _ = w.lp.unwatch(socket, Token::Conn(conn.id()).into());
+    }
+}
