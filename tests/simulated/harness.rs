@@ -95,7 +95,7 @@ pub(crate) fn ping(peer: &Peer) {
 
 /// Expects a connection to end after exactly this time, and returns how.
 #[track_caller]
-pub(crate) fn end_after<S: Service>(server: &TestServer<S>, peer: &Peer, time: Duration) -> Status {
+pub(crate) fn end_after<S>(server: &TestServer<S>, peer: &Peer, time: Duration) -> Status {
     server.advance(time - MOMENT);
     assert_eq!(peer.status(), Status::Open, "it ended early");
     server.advance(MOMENT);
@@ -103,10 +103,6 @@ pub(crate) fn end_after<S: Service>(server: &TestServer<S>, peer: &Peer, time: D
 }
 
 /// The sum of the samples of `coreloop_NAME` that have these labels.
-pub(crate) fn figure<S: Service>(
-    server: &TestServer<S>,
-    name: &str,
-    labels: &[(&str, &str)],
-) -> usize {
+pub(crate) fn figure<S>(server: &TestServer<S>, name: &str, labels: &[(&str, &str)]) -> usize {
     server.metrics().sum(&format!("coreloop_{name}"), labels) as usize
 }
