@@ -21,6 +21,15 @@ pub fn serve_with_admin() -> anyhow::Result<()> {
     serve_with(config, |_| ())
 }
 
+/// The load goes to the second of three services, which are all of different types.
+pub fn serve_among_services() -> anyhow::Result<()> {
+    let server = server(Config::default(), Listen::new("main", ANY_PORT))
+        .service(|_worker| Ok(Echo::<_, false>(|_| ())))
+        .on("main", |_worker| Ok(Echo::<_, false>(|_| ())))
+        .service(|_worker| Ok(Echo::<_, false>(|_| ())));
+    Ok(server.run_services()?)
+}
+
 /// Tells `on_request` the size of each request.
 pub fn serve_with(
     config: Config,

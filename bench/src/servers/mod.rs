@@ -19,8 +19,8 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 
 /// The contenders, in the order of their turns. The control is the farthest from the floor, so that
 /// it shows the largest effect that a place in the order can have.
-pub const ALL: [Contender; 8] = [
-    FLOOR, TOKIO, CORELOOP, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
+pub const ALL: [Contender; 9] = [
+    FLOOR, TOKIO, CORELOOP, SERVICES, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
 ];
 
 const FLOOR: Contender = Contender::bare("floor", "floor.c");
@@ -33,7 +33,13 @@ const LIBUV: Contender = Contender::c_peer("libuv", "libuv.c", "libuv");
 
 const LIBEVENT: Contender = Contender::c_peer("libevent", "libevent.c", "libevent_core");
 
-const CORELOOP: Contender = Contender::server("coreloop", Role::Subject, coreloop::serve);
+pub const CORELOOP: Contender = Contender::server("coreloop", Role::Subject, coreloop::serve);
+
+pub const SERVICES: Contender = Contender::server(
+    "coreloop-services",
+    Role::Subject,
+    coreloop::serve_among_services,
+);
 
 pub const ADMIN: Contender =
     Contender::server("coreloop-admin", Role::Subject, coreloop::serve_with_admin);

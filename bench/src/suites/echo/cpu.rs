@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{KIB, Kind, Workload};
 use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
-use crate::servers::{REUSEPORT, Server};
+use crate::servers::{CORELOOP, REUSEPORT, SERVICES, Server};
 
 const HEADLINES: [Workload; 2] = [Workload::echo(256, 64), Workload::echo(64, 16 * KIB)];
 
@@ -27,6 +27,14 @@ pub fn compare(bench: &mut Bench, contenders: &[Contender], workload: Workload) 
                 Target::Level.judge(bench, &outcomes.case, subject, peer);
             }
         }
+    }
+    let named = |name| {
+        outcomes
+            .with_role(Role::Subject)
+            .find(|one| one.program.name == name)
+    };
+    if let (Some(three), Some(one)) = (named(SERVICES.name), named(CORELOOP.name)) {
+        Target::AtMost(1.01).judge(bench, &outcomes.case, three, one);
     }
     if HEADLINES.contains(&workload) {
         outcomes.headline(bench);

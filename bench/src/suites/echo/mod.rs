@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::harness::{Bench, Contender};
 use crate::load::{KIB, Workload};
-use crate::servers::{self, ADMIN, REUSEPORT};
+use crate::servers::{self, ADMIN, REUSEPORT, SERVICES};
 
 const ECHO: [Workload; 8] = [
     Workload::echo(1, 64),
@@ -25,19 +25,20 @@ const CONNECT: [Workload; 2] = [Workload::connect(1, 64), Workload::connect(32, 
 
 const STEADY: [Workload; 2] = [Workload::echo(64, 64), Workload::echo(64, 16 * KIB)];
 
-const WITH_ADMIN: [Workload; 2] = [Workload::echo(1, 64), Workload::echo(256, 64)];
+/// These also run with the admin endpoint, and with three services.
+const WITH_VARIANTS: [Workload; 2] = [Workload::echo(1, 64), Workload::echo(256, 64)];
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     // Once a connection is open, it makes no difference who accepted it.
     for workload in ECHO {
-        let contenders = match WITH_ADMIN.contains(&workload) {
+        let contenders = match WITH_VARIANTS.contains(&workload) {
             true => all_but(&[REUSEPORT]),
-            false => all_but(&[REUSEPORT, ADMIN]),
+            false => all_but(&[REUSEPORT, ADMIN, SERVICES]),
         };
         cpu::compare(bench, &contenders, workload)?;
     }
     for workload in CONNECT {
-        cpu::compare(bench, &all_but(&[ADMIN]), workload)?;
+        cpu::compare(bench, &all_but(&[ADMIN, SERVICES]), workload)?;
     }
     let programs = bench.build(&all_but(&[REUSEPORT]))?;
     for workload in STEADY {
