@@ -22,7 +22,7 @@ use super::writer::Writer;
 use crate::net::address::{Address, PackedAddress};
 use crate::net::endpoint::Attempt;
 use crate::net::socket::{Readiness, Socket};
-use crate::net::tls::Session;
+use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
 use std::io::{self};
 
@@ -179,7 +179,7 @@ impl Connection {
         self.has_extra(|extras| extras.attempt.is_some())
     }
 
-    pub(super) fn tls(&self) -> Option<&Session> {
+    pub(super) fn tls(&self) -> Option<&TlsSession> {
         self.extra(|extras| extras.filters.session())
     }
 
@@ -304,7 +304,7 @@ impl Connection {
 
     pub(super) fn reads_without_delivering(&self) -> bool {
         match self.handshake() {
-            Some(Handshake::Tls { .. }) => self.tls().is_some_and(Session::is_handshaking),
+            Some(Handshake::Tls { .. }) => self.tls().is_some_and(TlsSession::is_handshaking),
             Some(_) => false,
             None => self.life.is_closing() || self.life.is_lingering(),
         }

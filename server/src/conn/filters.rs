@@ -6,7 +6,7 @@ use super::rate::Rate;
 use super::tls_filter::{Received, TlsFilter};
 use super::transmit::Transmit;
 use super::transport::Transport;
-use crate::net::tls::Session;
+use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
 use std::fs::File;
 use std::io::{self, IoSlice};
@@ -68,12 +68,12 @@ impl Filters {
 /// # TLS
 impl Filters {
     /// Encrypts all output but the first `in_clear` bytes.
-    pub(super) fn start_tls(&mut self, session: Session, in_clear: usize) {
+    pub(super) fn start_tls(&mut self, session: TlsSession, in_clear: usize) {
         self.tls = Some(Box::new(TlsFilter::new(session, in_clear)));
     }
 
     #[inline]
-    pub(super) fn session(&self) -> Option<&Session> {
+    pub(super) fn session(&self) -> Option<&TlsSession> {
         self.tls.as_deref().map(TlsFilter::session)
     }
 
@@ -119,7 +119,7 @@ impl Filters {
         is_limited: bool,
         now: Time,
     ) -> io::Result<Received> {
-        let is_handshake = self.session().is_some_and(Session::is_handshaking);
+        let is_handshake = self.session().is_some_and(TlsSession::is_handshaking);
         let rate = self.rates[Direction::Read as usize].as_mut();
         let rate = rate.filter(|_| is_limited);
         let most = match &rate {

@@ -6,7 +6,7 @@ use super::dial::Dialer;
 use super::transport::{Side, Transport};
 use crate::net::endpoint::Endpoint;
 use crate::net::proxy_header::{self, Parsed};
-use crate::net::tls::Session;
+use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -65,7 +65,7 @@ impl Handshake {
     }
 
     /// Whether the next step waits for no event and no deadline.
-    pub(super) fn can_advance(&self, session: Option<&Session>, transport: &Transport) -> bool {
+    pub(super) fn can_advance(&self, session: Option<&TlsSession>, transport: &Transport) -> bool {
         match self {
             Self::TlsRequested { .. } => true,
             Self::Tls { .. } => !matches!(has_finished_tls(session, transport), Ok(false)),
@@ -75,10 +75,10 @@ impl Handshake {
 }
 
 pub(super) fn has_finished_tls(
-    session: Option<&Session>,
+    session: Option<&TlsSession>,
     transport: &Transport,
 ) -> Result<bool, CloseReason> {
-    match session.is_some_and(Session::is_handshaking) {
+    match session.is_some_and(TlsSession::is_handshaking) {
         true if transport.input() != Side::Open => Err(ended("in the TLS handshake")),
         is_handshaking => Ok(!is_handshaking),
     }

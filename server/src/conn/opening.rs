@@ -9,7 +9,7 @@ use super::handshake::{self, Handshake, HandshakeEvent};
 use super::transport::Side;
 use crate::error::Result;
 use crate::net::address::PackedAddress;
-use crate::net::tls::{Session, Setup};
+use crate::net::tls::{TlsSession, Setup};
 use coreloop_loop::Time;
 use socket2::SockAddr;
 use std::io::{self};
@@ -49,7 +49,7 @@ pub(super) fn start_tls(conn: &mut Connection, cx: &ConnContext, now: Time) -> R
 
 fn begin_tls(
     conn: &mut Connection,
-    session: Session,
+    session: TlsSession,
     in_clear: usize,
     cx: &ConnContext,
     now: Time,

@@ -2,25 +2,25 @@
 
 use super::transmit::Transmit;
 use super::transport::Transport;
-use crate::net::tls::{HEADROOM, Session};
+use crate::net::tls::{HEADROOM, TlsSession};
 use std::io::{self, IoSlice};
 
 /// The most that is encrypted before it is sent.
 const PLAINTEXT_AT_ONCE: usize = 64 << 10;
 
 pub(super) struct TlsFilter {
-    session: Session,
+    session: TlsSession,
     /// This many bytes were written before STARTTLS, and are still to be sent as they are.
     in_clear: usize,
 }
 
 impl TlsFilter {
-    pub(super) fn new(session: Session, in_clear: usize) -> Self {
+    pub(super) fn new(session: TlsSession, in_clear: usize) -> Self {
         Self { session, in_clear }
     }
 
     #[inline]
-    pub(super) fn session(&self) -> &Session {
+    pub(super) fn session(&self) -> &TlsSession {
         &self.session
     }
 

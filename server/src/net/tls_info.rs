@@ -1,11 +1,11 @@
 //! What a service can learn about a connection's TLS.
 
-use crate::net::tls::Session;
+use crate::net::tls::TlsSession;
 use std::fmt;
 
 /// What a TLS handshake agreed on, from [`Stream::tls`](crate::Stream::tls).
 #[derive(Clone, Copy)]
-pub struct TlsInfo<'a>(pub(crate) &'a Session);
+pub struct TlsInfo<'a>(pub(crate) &'a TlsSession);
 
 impl<'a> TlsInfo<'a> {
     /// The host that a client asked for (SNI).

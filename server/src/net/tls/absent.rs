@@ -19,12 +19,12 @@ impl Setup {
         Err(Error::cannot("set up TLS")(cause))
     }
 
-    pub(crate) fn session(&self) -> Result<Session> {
+    pub(crate) fn session(&self) -> Result<TlsSession> {
         match self.never {}
     }
 }
 
-pub(crate) struct Session(Infallible);
+pub(crate) struct TlsSession(Infallible);
 
 macro_rules! unreachable_methods {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {$(
@@ -34,7 +34,7 @@ macro_rules! unreachable_methods {
     )*};
 }
 
-impl Session {
+impl TlsSession {
     unreachable_methods! {
         is_handshaking() -> bool;
         has_records() -> bool;

@@ -13,5 +13,5 @@ mod setup;
 mod wrong_file;
 
 pub use client::ClientTls;
-pub(crate) use session::{HEADROOM, Session};
+pub(crate) use session::{HEADROOM, TlsSession};
 pub(crate) use setup::Setup;

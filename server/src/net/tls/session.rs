@@ -14,13 +14,13 @@ pub(crate) const HEADROOM: usize = 20 << 10;
 const OUT_OF_RECORDS: &str = "the connection has sent the 2^24 records that TLS 1.2 allows with \
     AES-GCM; use TLS 1.3, which changes its keys";
 
-pub(crate) struct Session {
+pub(crate) struct TlsSession {
     inner: Connection,
     peer_has_closed: bool,
     error: Option<Box<dyn Error + Send + Sync>>,
 }
 
-impl Session {
+impl TlsSession {
     pub(super) fn new(mut inner: Connection) -> Self {
         inner.set_buffer_limit(None); // The connection limits how much it encrypts at once.
         Self {

@@ -2,7 +2,7 @@
 
 use super::client::{ClientTls, Connector};
 use super::server::Acceptor;
-use super::session::Session;
+use super::session::TlsSession;
 use crate::error::{Error, Result};
 use coreloop_config::Tls;
 use std::sync::Arc;
@@ -43,8 +43,8 @@ impl Setup {
         })
     }
 
-    pub(crate) fn session(&self) -> Result<Session> {
-        Ok(Session::new(match &self.role {
+    pub(crate) fn session(&self) -> Result<TlsSession> {
+        Ok(TlsSession::new(match &self.role {
             Role::Server(acceptor) => acceptor.accept()?.into(),
             Role::Client(connector) => connector.connect()?.into(),
         }))
