@@ -1,8 +1,9 @@
 //! The commands, and where each must run.
 
-use crate::reply::{Failure, Out, Outcome};
+use crate::entry::SHARED;
+use crate::reply::{Failure, Out, Outcome, Value};
 use crate::request::Arg;
-use crate::{Client, Kv, connection, pubsub, strings};
+use crate::{Client, Kv, connection, mget, pubsub, strings};
 use coreloop::{Conn, Worker};
 use std::ops::RangeInclusive;
 
@@ -29,7 +30,7 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = {
         ("pttl",         1..=1,    Data(Key(strings::ttl::<1>))),
         ("del",          1..=MANY, Data(Gather { stride: 1, run: strings::del, reply: count })),
         ("exists",       1..=MANY, Data(Gather { stride: 1, run: strings::exists, reply: count })),
-        ("mget",         1..=MANY, Data(Gather { stride: 1, run: strings::mget, reply: values })),
+        ("mget",         1..=MANY, Data(Mget)),
         ("mset",         2..=MANY, Data(Gather { stride: 2, run: strings::mset, reply: ok })),
         ("dbsize",       0..=0,    Data(Gather { stride: 0, run: strings::dbsize, reply: count })),
         ("flushall",     0..=MANY, Data(Gather { stride: 0, run: strings::flushall, reply: ok })),
@@ -68,16 +69,18 @@ pub(crate) enum Data {
     Gather {
         stride: usize,
         run: fn(&mut Kv, &mut Worker<Kv>, &[Arg]) -> Outcome<Part>,
-        reply: fn(Part, &[Arg], &mut Out),
+        reply: fn(Part, &mut Out),
     },
+    /// Like `Gather` with only keys, but the workers share a limit on the size of the reply.
+    Mget,
 }
 
 /// The result of a `Gather` command on one worker, or on several once merged.
 #[derive(Default)]
 pub(crate) struct Part {
     pub(crate) count: usize,
-    /// Each value with the index of its key among the arguments.
-    pub(crate) values: Vec<(usize, Vec<u8>)>,
+    /// Each value with the index of its key among the keys.
+    pub(crate) values: Vec<(usize, Value<Box<[u8]>>)>,
 }
 
 pub(crate) enum Place {
@@ -115,22 +118,18 @@ impl Data {
     #[inline]
     pub(crate) fn place(self, worker: &Worker<Kv>, args: &[Arg]) -> Place {
         let owner = |key: &Arg| worker.shard(&key[..]);
-        let only = match self {
+        let stride = match self {
             _ if worker.count() == 1 => return Place::Here,
-            Self::Key(_) => owner(&args[1]),
-            Self::Gather {
-                stride: stride @ 1..,
-                ..
-            } if args[1..]
-                .iter()
-                .step_by(stride)
-                .all(|key| owner(key) == owner(&args[1])) =>
-            {
-                owner(&args[1])
-            }
-            Self::Gather { .. } => return Place::Everywhere,
+            Self::Key(_) => MANY,
+            Self::Gather { stride: 0, .. } => return Place::Everywhere,
+            Self::Gather { stride, .. } => stride,
+            Self::Mget => 1,
         };
-        if only == worker.index() {
+        let only = owner(&args[1]);
+        let mut other_keys = args[1..].iter().step_by(stride).skip(1);
+        if other_keys.any(|key| owner(key) != only) {
+            Place::Everywhere
+        } else if only == worker.index() {
             Place::Here
         } else {
             Place::Worker(only)
@@ -142,11 +141,44 @@ impl Data {
     pub(crate) fn run(self, kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) {
         let outcome = match self {
             Self::Key(run) => run(kv, worker, args, out),
-            Self::Gather { run, reply, .. } => {
-                run(kv, worker, args).map(|part| reply(part, args, out))
-            }
+            _ => self
+                .part(kv, worker, args, &mget::Size::default())
+                .map(|part| self.reply(part, args.len(), out)),
         };
         outcome.unwrap_or_else(|why| out.error(&why));
+    }
+
+    /// Runs this worker's part of a command that may need several workers.
+    pub(crate) fn part(
+        self,
+        kv: &mut Kv,
+        worker: &mut Worker<Kv>,
+        args: &[Arg],
+        size: &mget::Size,
+    ) -> Outcome<Part> {
+        match self {
+            Self::Key(_) => unreachable!("one key has one owner"),
+            Self::Gather { run, .. } => run(kv, worker, args),
+            Self::Mget => mget::run(kv, worker, args, size),
+        }
+    }
+
+    /// Writes the reply from the merged parts. `arg_count` includes the command's name.
+    pub(crate) fn reply(self, all: Part, arg_count: usize, out: &mut Out) {
+        match self {
+            Self::Key(_) => unreachable!("one key has one owner"),
+            Self::Gather { reply, .. } => reply(all, out),
+            Self::Mget => mget::reply(all, arg_count - 1, out),
+        }
+    }
+
+    /// About the most bytes that the command copies into its reply.
+    #[inline]
+    pub(crate) fn most_copied(self, args: &[Arg]) -> usize {
+        match self {
+            Self::Mget => mget::most_copied(args.len() - 1),
+            _ => SHARED,
+        }
     }
 }
 
@@ -166,25 +198,12 @@ impl Part {
     }
 }
 
-fn ok(_: Part, _: &[Arg], out: &mut Out) {
+fn ok(_: Part, out: &mut Out) {
     out.ok();
 }
 
-fn count(all: Part, _: &[Arg], out: &mut Out) {
+fn count(all: Part, out: &mut Out) {
     out.integer(all.count);
-}
-
-fn values(mut all: Part, args: &[Arg], out: &mut Out) {
-    all.values.sort_by_key(|&(number, _)| number);
-    let mut found = all.values.into_iter().peekable();
-    out.array(args.len() - 1);
-    for key in 1..args.len() {
-        out.string_or_nil(
-            found
-                .next_if(|&(number, _)| number == key)
-                .map(|(_, value)| value),
-        );
-    }
 }
 
 pub(crate) fn wrong_arity(name: &str) -> Failure {

@@ -8,6 +8,8 @@ use coreloop::Conn;
 
 /// The release of Redis whose replies these are.
 const VERSION: &str = "7.0.0";
+/// The longest name of a client, which the server keeps for as long as the connection lasts.
+const MAX_NAME: usize = 1024;
 const SETTINGS: [(&str, &str); 3] = [("save", ""), ("appendonly", "no"), ("databases", "1")];
 
 pub(crate) fn ping(
@@ -208,6 +210,9 @@ pub(crate) fn info(
 fn rename(client: &mut Client, name: &[u8]) -> Outcome {
     if !name.iter().all(u8::is_ascii_graphic) {
         return Err("Client names cannot contain spaces, newlines or special characters.".into());
+    }
+    if name.len() > MAX_NAME {
+        return Err(format!("Client names cannot be longer than {MAX_NAME} bytes.").into());
     }
     client.name = name.to_vec();
     Ok(())

@@ -2,16 +2,21 @@
 
 mod command;
 mod connection;
+mod entry;
 mod forward;
+mod forward_budget;
+mod garbage;
+mod mget;
 mod pubsub;
 mod reply;
 mod request;
 mod store;
 mod strings;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use command::{Command, Place};
+use command::{Command, Data, Place};
 use coreloop::{
     CloseReason, Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Worker,
 };
@@ -27,6 +32,7 @@ const BATCH: usize = 16;
 /// One worker's share of the keys and of the subscribers.
 struct Kv {
     store: store::Store,
+    budget: forward_budget::ForwardBudget,
     channels: pubsub::Channels,
     /// The buffer for a reply. Empty between commands, and kept so that it needs no new allocation.
     out: Out,
@@ -37,6 +43,8 @@ struct Client {
     parser: request::Parser,
     /// How many bytes of input were forwarded and run, and have yet to be taken.
     done: usize,
+    /// The client has queued for the budget of forwarding, and so goes before those who have not.
+    has_waited: bool,
     channels: BTreeSet<Vec<u8>>,
     name: Vec<u8>,
     protocol: Protocol,
@@ -79,8 +87,9 @@ impl Service for Kv {
         self.store
             .prefetch(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
         for (args, len) in &batch {
-            if !self.run_here(conn, client, args) {
-                forward::start(self, conn, client.protocol, input.peek(), *len);
+            if let Err(command) = self.run_here(conn, client, args) {
+                let copied = command.most_copied(args);
+                forward::start(self, conn, client, input.peek(), *len, copied);
                 break;
             }
             input.take(*len);
@@ -100,8 +109,13 @@ impl Service for Kv {
 }
 
 impl Kv {
-    /// Runs a command on this worker. Returns false, and does nothing, if it needs another worker.
-    fn run_here(&mut self, conn: &mut Conn<Self>, client: &mut Client, args: &[Arg]) -> bool {
+    /// Runs a command on this worker. One that needs another worker is not run, and is the error.
+    fn run_here(
+        &mut self,
+        conn: &mut Conn<Self>,
+        client: &mut Client,
+        args: &[Arg],
+    ) -> Result<(), Data> {
         let mut out = mem::take(&mut self.out);
         out.protocol = client.protocol;
         match Command::find(args, client.is_restricted()) {
@@ -111,19 +125,20 @@ impl Kv {
             }
             Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), args) {
                 Place::Here => command.run(self, &mut conn.worker(), args, &mut out),
-                _ => return false,
+                _ => return Err(command),
             },
             Err(why) => out.error(&why),
         }
         out.move_to(conn);
         self.out = out;
-        true
+        Ok(())
     }
 }
 
 fn make(worker: &mut Worker<Kv>) -> Result<Kv> {
     Ok(Kv {
         store: store::Store::new(worker),
+        budget: Default::default(),
         channels: Default::default(),
         out: Default::default(),
     })

@@ -25,27 +25,51 @@ pub(crate) enum Protocol {
     Resp3 = 3,
 }
 
+/// A stored value on its way into a reply.
+pub(crate) enum Value<T> {
+    Copied(T),
+    /// A whole bulk string, from [`Out::encode_string`].
+    Shared(Bytes),
+}
+
 /// Encoded replies.
 #[derive(Default)]
 pub(crate) struct Out {
     bytes: Vec<u8>,
+    /// Shared values, each with the offset in `bytes` at which it belongs.
+    shared: Vec<(usize, Bytes)>,
+    shared_len: usize,
     pub(crate) protocol: Protocol,
 }
 
 impl Out {
     pub(crate) fn new(protocol: Protocol) -> Self {
         Self {
-            bytes: Vec::new(),
             protocol,
+            ..Self::default()
         }
     }
 
+    /// A bulk string, which is the same in both protocols, in an allocation of its exact size.
+    pub(crate) fn encode_string(string: &[u8]) -> Bytes {
+        let mut digits = itoa::Buffer::new();
+        let len = digits.format(string.len()).as_bytes();
+        [b"$", len, b"\r\n", string, b"\r\n"].concat().into()
+    }
+
     pub(crate) fn len(&self) -> usize {
+        self.bytes.len() + self.shared_len
+    }
+
+    /// The length without the shared values.
+    pub(crate) fn copied(&self) -> usize {
         self.bytes.len()
     }
 
+    /// The replies, which must have no shared value, without spare capacity.
     pub(crate) fn into_bytes(self) -> Bytes {
-        self.bytes.into()
+        debug_assert!(self.shared.is_empty());
+        self.bytes.into_boxed_slice().into()
     }
 
     pub(crate) fn ok(&mut self) {
@@ -114,17 +138,44 @@ impl Out {
     }
 
     #[inline]
+    pub(crate) fn value_or_nil(&mut self, value: Option<Value<impl AsRef<[u8]>>>) {
+        match value {
+            Some(Value::Copied(string)) => self.string(string),
+            Some(Value::Shared(encoded)) => {
+                self.shared_len += encoded.len();
+                self.shared.push((self.bytes.len(), encoded));
+            }
+            None => self.string_or_nil(None::<&str>),
+        }
+    }
+
+    #[inline]
     pub(crate) fn raw(&mut self, bytes: impl AsRef<[u8]>) {
         self.bytes.extend_from_slice(bytes.as_ref());
     }
 
     #[inline]
     pub(crate) fn move_to(&mut self, stream: &mut Stream) {
-        match self.bytes.len() {
-            ..LARGE => stream.write(&self.bytes),
-            _ => stream.write_bytes(mem::take(&mut self.bytes)),
+        if self.shared.is_empty() && self.bytes.len() < LARGE {
+            stream.write(&self.bytes);
+            self.bytes.clear();
+        } else {
+            mem::replace(self, Self::new(self.protocol)).move_large_to(stream);
         }
-        self.bytes.clear();
+    }
+
+    /// Takes `self`, so that no buffer stays large after a large reply.
+    fn move_large_to(self, stream: &mut Stream) {
+        if self.shared.is_empty() {
+            return stream.write_bytes(self.into_bytes());
+        }
+        let mut written = 0;
+        for (offset, value) in &self.shared {
+            stream.write(&self.bytes[written..*offset]);
+            stream.write_shared(value);
+            written = *offset;
+        }
+        stream.write(&self.bytes[written..]);
     }
 
     #[inline]

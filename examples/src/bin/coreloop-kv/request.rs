@@ -6,6 +6,8 @@ use smallvec::SmallVec;
 use std::borrow::Cow;
 
 const MAX_LINE: usize = 64 << 10;
+/// The most strings in a request. Each takes 24 bytes once parsed, but as few as 6 to send.
+const MAX_ARGS: i64 = 1 << 18;
 
 pub(crate) type Arg<'a> = Cow<'a, [u8]>;
 /// The command's name, and its arguments. An empty request is skipped.
@@ -46,6 +48,9 @@ impl Decoder for Parser {
         let count = integer(&line[1..])
             .filter(|&count| count <= i32::MAX.into())
             .ok_or("invalid multibulk length")?;
+        if count > MAX_ARGS {
+            return Err(format!("a request has at most {MAX_ARGS} arguments").into());
+        }
         let mut args = Args::new();
         Ok(self
             .take_strings(input, count, arrived, |arg| args.push(arg))?
@@ -56,12 +61,23 @@ impl Decoder for Parser {
 /// The whole and valid requests at the start of `bytes`, with their lengths. Only the first
 /// 4 KiB are parsed.
 pub(crate) fn parse_ahead(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)> {
-    let mut input = Input::new(&bytes[..bytes.len().min(4096)]);
+    let mut rest = &bytes[..bytes.len().min(4096)];
     std::iter::from_fn(move || {
-        let before = Some(input.peek().len()).filter(|&len| len > 0)?;
-        let args = input.frame(Parser::default()).ok()??;
-        Some((args, before - input.peek().len()))
+        let (args, len) = parse_first(rest)?;
+        rest = &rest[len..];
+        Some((args, len))
     })
+}
+
+/// The first request of `bytes` with its length, if that request is whole and valid.
+#[inline]
+pub(crate) fn parse_first(bytes: &[u8]) -> Option<(Args<'_>, usize)> {
+    if bytes.is_empty() {
+        return None;
+    }
+    let mut input = Input::new(bytes);
+    let args = input.frame(Parser::default()).ok()??;
+    Some((args, bytes.len() - input.peek().len()))
 }
 
 impl Parser {

@@ -1,69 +1,48 @@
 //! One worker's keys, and their expiry.
 
+use crate::entry::Entry;
+use crate::garbage::Garbage;
+use crate::table::Table;
 use crate::{BATCH, Kv};
 use coreloop::{Idle, Time, TimerId, Worker};
-use hashbrown::hash_table::{self, HashTable};
 use smallvec::SmallVec;
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::ops::ControlFlow;
 use std::time::{Duration, UNIX_EPOCH};
 use std::{hint, mem};
 
-/// How many entries are freed at once after `FLUSHALL`.
-const FREED_AT_ONCE: usize = 1000;
+/// How many small entries one callback frees, after `FLUSHALL` or when they have expired.
+const FREED_AT_ONCE: usize = 500;
+/// How many flushed entries each new key frees, and how many expired ones each new deadline. With
+/// this, no client can make dead entries faster than they are freed.
+const FREED_PER_WRITE: usize = 2;
 
 pub(crate) struct Store {
-    entries: HashTable<Entry>,
+    entries: Table,
+    /// The deadline and the hash of each key that expires. Unlike an array, a B-tree grows and
+    /// shrinks without a pause.
+    deadlines: BTreeSet<(i64, u64)>,
+    /// The timer that removes expired keys, and the deadline that it was set for.
+    timer: Option<(TimerId, i64)>,
+    garbage: Garbage,
+    /// Whether the idle work that frees `garbage` has been added.
+    is_freeing: bool,
     hasher: RandomState,
     /// When the store was made: on the loop's clock, and as the time since 1970.
     start: (Time, Duration),
-    will_shrink: bool,
-}
-
-pub(crate) struct Entry {
-    /// The key and then the value, in one allocation.
-    bytes: Box<[u8]>,
-    key_len: usize,
-    /// The deadline in milliseconds since 1970, and the timer that removes the entry then.
-    expiry: Option<Box<(i64, TimerId)>>,
-}
-
-impl Entry {
-    fn key(&self) -> &[u8] {
-        &self.bytes[..self.key_len]
-    }
-
-    pub(crate) fn value(&self) -> &[u8] {
-        &self.bytes[self.key_len..]
-    }
-
-    pub(crate) fn set_value(&mut self, value: &[u8]) {
-        if self.value().len() == value.len() {
-            self.bytes[self.key_len..].copy_from_slice(value);
-        } else {
-            self.bytes = [self.key(), value].concat().into();
-        }
-    }
-
-    pub(crate) fn expires_at(&self) -> Option<i64> {
-        self.expiry.as_ref().map(|expiry| expiry.0)
-    }
-
-    fn persist(&mut self, worker: &mut Worker<Kv>) {
-        if let Some(expiry) = self.expiry.take() {
-            worker.cancel(expiry.1);
-        }
-    }
 }
 
 impl Store {
     pub(crate) fn new(worker: &Worker<Kv>) -> Self {
-        let start = (worker.now(), UNIX_EPOCH.elapsed().unwrap_or_default());
         Self {
-            entries: HashTable::new(),
+            entries: Table::new(),
+            deadlines: BTreeSet::new(),
+            timer: None,
+            garbage: Garbage::default(),
+            is_freeing: false,
             hasher: RandomState::new(),
-            start,
-            will_shrink: false,
+            start: (worker.now(), UNIX_EPOCH.elapsed().unwrap_or_default()),
         }
     }
 
@@ -90,44 +69,32 @@ impl Store {
             hint::black_box(
                 likely
                     .iter()
-                    .filter_map(|entry| entry.bytes.first())
+                    .filter_map(|entry| entry.key().first())
                     .fold(0, |sum, byte| sum ^ byte),
             );
         }
     }
 
-    /// An entry that has expired is absent, even if its timer has yet to run.
+    /// An entry that has expired is absent, even if it has yet to be removed.
     #[inline]
     pub(crate) fn get(&mut self, worker: &Worker<Kv>, key: &[u8]) -> Option<&mut Entry> {
         let start = self.start;
-        let entry = self
-            .entries
-            .find_mut(hash_of(&self.hasher, key), |entry| entry.key() == key)?;
-        entry
-            .expires_at()
-            .is_none_or(|at| at >= millis_since_1970(start, worker))
-            .then_some(entry)
+        let entry = self.entries.find_mut(hash_of(&self.hasher, key), key)?;
+        is_alive(entry, start, worker).then_some(entry)
     }
 
+    /// Sets the key's value, and removes its deadline.
     #[inline]
-    pub(crate) fn set(&mut self, worker: &mut Worker<Kv>, key: &[u8], value: &[u8]) {
-        let rehash = |entry: &Entry| hash_of(&self.hasher, entry.key());
-        match self.entries.entry(
-            hash_of(&self.hasher, key),
-            |entry| entry.key() == key,
-            rehash,
-        ) {
-            hash_table::Entry::Occupied(mut place) => {
-                place.get_mut().set_value(value);
-                place.get_mut().persist(worker);
+    pub(crate) fn set(&mut self, key: &[u8], value: &[u8]) {
+        let hash = hash_of(&self.hasher, key);
+        match self.entries.set(hash, key, value) {
+            Some(entry) => {
+                if let Some(old) = entry.replace_deadline(None) {
+                    self.deadlines.remove(&(old, hash));
+                }
             }
-            place => {
-                _ = place.insert(Entry {
-                    bytes: [key, value].concat().into(),
-                    key_len: key.len(),
-                    expiry: None,
-                })
-            }
+            None if self.garbage.is_empty() => {}
+            None => (0..FREED_PER_WRITE).for_each(|_| _ = self.garbage.free_next()),
         }
     }
 
@@ -137,66 +104,99 @@ impl Store {
         if at <= now {
             return self.remove(worker, key);
         }
-        let Some(entry) = self.get(worker, key) else {
+        let entry = self.entries.find_mut(hash, key);
+        let Some(entry) = entry.filter(|entry| is_alive(entry, self.start, worker)) else {
             return false;
         };
-        entry.persist(worker);
-        let timer = worker.after(
-            worker.now() + Duration::from_millis(at.abs_diff(now) + 1),
-            move |kv, worker| {
-                let is_due = |entry: &Entry| entry.expires_at() == Some(at);
-                kv.store.remove_where(worker, hash, is_due);
-            },
-        );
-        entry.expiry = Some(Box::new((at, timer)));
+        if let Some(old) = entry.replace_deadline(Some(at)) {
+            self.deadlines.remove(&(old, hash));
+        }
+        self.deadlines.insert((at, hash));
+        (0..FREED_PER_WRITE).for_each(|_| _ = self.expire_next(now));
+        self.set_timer(worker, at);
         true
     }
 
     /// False if there is no such key.
-    pub(crate) fn remove(&mut self, worker: &mut Worker<Kv>, key: &[u8]) -> bool {
-        let was_alive = self.get(worker, key).is_some();
-        self.remove_where(worker, hash_of(&self.hasher, key), |entry| {
-            entry.key() == key
-        });
+    pub(crate) fn remove(&mut self, worker: &Worker<Kv>, key: &[u8]) -> bool {
+        let hash = hash_of(&self.hasher, key);
+        let Some(entry) = self.entries.remove(hash, |entry| entry.key() == key) else {
+            return false;
+        };
+        if let Some(at) = entry.expires_at() {
+            self.deadlines.remove(&(at, hash));
+        }
+        let was_alive = is_alive(&entry, self.start, worker);
+        self.garbage.free(entry);
         was_alive
-    }
-
-    fn remove_where(&mut self, worker: &mut Worker<Kv>, hash: u64, test: impl Fn(&Entry) -> bool) {
-        let is_it = |entry: &Entry| test(entry) && hash_of(&self.hasher, entry.key()) == hash;
-        if let Ok(place) = self.entries.find_entry(hash, is_it) {
-            place.remove().0.persist(worker);
-        }
-        if self.entries.len() < self.entries.capacity() / 16
-            && !mem::replace(&mut self.will_shrink, true)
-        {
-            worker.idle(Idle::times(1), |Kv { store, .. }, _| {
-                store.entries.shrink_to(2 * store.entries.len(), |entry| {
-                    hash_of(&store.hasher, entry.key())
-                });
-                store.will_shrink = false;
-                ControlFlow::Break(())
-            });
-        }
     }
 
     /// Removes all keys at once. Their memory is freed when the worker is idle, or slowly if it never is.
     pub(crate) fn clear(&mut self, worker: &mut Worker<Kv>) {
-        let mut removed = mem::take(&mut self.entries).into_iter();
+        self.entries.clear(|all| self.garbage.add_entries(all));
+        let deadlines = mem::take(&mut self.deadlines);
+        self.garbage.add_deadlines(deadlines.into_iter());
+        if self.garbage.is_empty() || mem::replace(&mut self.is_freeing, true) {
+            return;
+        }
         let how = Idle::forever()
             .pause(Duration::ZERO)
             .max_delay(Duration::from_millis(1));
-        worker.idle(how, move |_, worker| {
-            removed
-                .by_ref()
-                .take(FREED_AT_ONCE)
-                .for_each(|mut entry| entry.persist(worker));
-            if removed.len() == 0 {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
+        worker.idle(how, |Kv { store, .. }, _| {
+            free_a_batch(|| (!store.garbage.is_empty()).then(|| store.garbage.free_next()));
+            store.is_freeing = !store.garbage.is_empty();
+            match store.is_freeing {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
             }
         });
     }
+
+    /// Makes sure that the timer runs once the millisecond `at` has passed, if not earlier.
+    fn set_timer(&mut self, worker: &mut Worker<Kv>, at: i64) {
+        match self.timer {
+            Some((_, set_for)) if set_for <= at => return,
+            Some((timer, _)) => _ = worker.cancel(timer),
+            None => {}
+        }
+        let wait = u64::try_from(at - self.now(worker) + 1).unwrap_or(0);
+        let when = worker.now() + Duration::from_millis(wait);
+        let timer = worker.after(when, |Kv { store, .. }, worker| {
+            let now = store.now(worker);
+            free_a_batch(|| store.expire_next(now));
+            store.timer = None;
+            if let Some(&(next, _)) = store.deadlines.first() {
+                store.set_timer(worker, next);
+            }
+        });
+        self.timer = Some((timer, at));
+    }
+
+    /// Removes the key with the earliest deadline if that has passed, and returns the cost of that.
+    fn expire_next(&mut self, now: i64) -> Option<usize> {
+        self.deadlines.first().filter(|&&(at, _)| at < now)?;
+        let (at, hash) = self.deadlines.pop_first()?;
+        let is_due = |entry: &Entry| entry.expires_at() == Some(at);
+        let removed = self.entries.remove(hash, is_due);
+        Some(removed.map_or(1, |entry| self.garbage.free(entry)))
+    }
+}
+
+/// Calls `free` until it has nothing left, or the costs that it returns reach `FREED_AT_ONCE`.
+fn free_a_batch(mut free: impl FnMut() -> Option<usize>) {
+    let mut spent = 0;
+    while spent < FREED_AT_ONCE
+        && let Some(cost) = free()
+    {
+        spent += cost;
+    }
+}
+
+#[inline]
+fn is_alive(entry: &Entry, start: (Time, Duration), worker: &Worker<Kv>) -> bool {
+    entry
+        .expires_at()
+        .is_none_or(|at| at >= millis_since_1970(start, worker))
 }
 
 fn millis_since_1970(start: (Time, Duration), worker: &Worker<Kv>) -> i64 {

@@ -6,12 +6,10 @@ use crate::reply::{Failure, Out, Outcome};
 use crate::request::{self, Arg};
 use coreloop::Worker;
 
-/// The most that one worker adds to the reply of an `MGET`, which can name one value many times.
-const MAX_MGET: usize = 512 << 20;
 const SYNTAX: &str = "syntax error";
 
 pub(crate) fn get(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    out.string_or_nil(kv.store.get(worker, &args[1]).map(|entry| entry.value()));
+    out.value_or_nil(kv.store.get(worker, &args[1]).map(|entry| entry.reply()));
     Ok(())
 }
 
@@ -35,7 +33,7 @@ pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut 
         out.string_or_nil(None::<&str>);
         return Ok(());
     }
-    kv.store.set(worker, key, &args[2]);
+    kv.store.set(key, &args[2]);
     expiry.map(|at| kv.store.expire_at(worker, key, at));
     out.ok();
     Ok(())
@@ -46,7 +44,7 @@ pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut 
 pub(crate) fn setnx(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
     let is_new = kv.store.get(worker, &args[1]).is_none();
     if is_new {
-        kv.store.set(worker, &args[1], &args[2]);
+        kv.store.set(&args[1], &args[2]);
     }
     out.integer(u8::from(is_new));
     Ok(())
@@ -60,7 +58,7 @@ pub(crate) fn setex<const UNIT: i64>(
     out: &mut Out,
 ) -> Outcome {
     let at = future_deadline(kv.store.now(worker), &args[2], UNIT, args)?;
-    kv.store.set(worker, &args[1], &args[3]);
+    kv.store.set(&args[1], &args[3]);
     kv.store.expire_at(worker, &args[1], at);
     out.ok();
     Ok(())
@@ -89,7 +87,7 @@ pub(crate) fn decrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &m
 fn add(kv: &mut Kv, worker: &mut Worker<Kv>, key: &[u8], amount: i64) -> Outcome<i64> {
     let mut digits = itoa::Buffer::new();
     let Some(entry) = kv.store.get(worker, key) else {
-        kv.store.set(worker, key, digits.format(amount).as_bytes());
+        kv.store.set(key, digits.format(amount).as_bytes());
         return Ok(amount);
     };
     let sum = integer(entry.value())?
@@ -128,7 +126,7 @@ pub(crate) fn expire<const UNIT: i64>(
 fn expire_options(options: &[Arg]) -> Outcome<[bool; 4]> {
     let mut given = [false; 4];
     for option in options {
-        let option = excerpt(option, usize::MAX);
+        let option = excerpt(option, 128);
         let known = [b"nx", b"xx", b"gt", b"lt"]
             .iter()
             .position(|name| option.eq_ignore_ascii_case(*name));
@@ -164,7 +162,7 @@ pub(crate) fn ttl<const UNIT: i64>(
     Ok(())
 }
 
-// A worker has no other worker's keys, so these three commands can simply look up every key.
+// A worker has no other worker's keys, so these two commands can simply look up every key.
 
 pub(crate) fn del(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
     Part::counting(
@@ -184,26 +182,13 @@ pub(crate) fn exists(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outc
     )
 }
 
-pub(crate) fn mget(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    let (mut part, mut room) = (Part::default(), MAX_MGET);
-    for (number, key) in args.iter().enumerate().skip(1) {
-        if let Some(entry) = kv.store.get(worker, key) {
-            room = room
-                .checked_sub(entry.value().len())
-                .ok_or("the reply would exceed 512 MiB")?;
-            part.values.push((number, entry.value().to_vec()));
-        }
-    }
-    Ok(part)
-}
-
 pub(crate) fn mset(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
     let (pairs, []) = args[1..].as_chunks() else {
         return Err(wrong_arity("mset"));
     };
     for [key, value] in pairs {
         if worker.shard(&key[..]) == worker.index() {
-            kv.store.set(worker, key, value);
+            kv.store.set(key, value);
         }
     }
     Ok(Part::default())

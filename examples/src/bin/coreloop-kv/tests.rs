@@ -42,3 +42,19 @@ fn a_message_reaches_a_subscriber_on_another_worker() {
         assert!(subscriber.read_text().ends_with("$5\r\nhello\r\n"));
     }
 }
+
+#[test]
+fn many_keys_expire_untouched_whatever_the_order_of_their_deadlines() {
+    let server = servers().next().unwrap();
+    let client = server.connect();
+    client.send("SET last 1 EX 9000\r\n");
+    client.send(String::from_iter(
+        (0..6000).map(|n| format!("SET {n} 1 EX {}\r\n", 200 - n % 2 * 100)),
+    ));
+    assert_eq!(client.read_text(), "+OK\r\n".repeat(6001));
+    for left in [":3001\r\n", ":1\r\n"] {
+        server.advance(Duration::from_secs(101));
+        client.send("DBSIZE\r\n");
+        assert_eq!(client.read_text(), left);
+    }
+}
