@@ -13,7 +13,7 @@ pub(crate) struct Validators {
 }
 
 /// The values of these headers. Those of a repeated header are joined with commas.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Conditions {
     if_match: Option<String>,
     if_unmodified_since: Option<String>,
@@ -46,6 +46,24 @@ impl Conditions {
             Some(earlier) => earlier.extend([",", &value]),
             None => *field = Some(value.into()),
         }
+    }
+
+    /// The memory that the values take.
+    pub(crate) fn size(&self) -> usize {
+        let all = [
+            &self.if_match,
+            &self.if_unmodified_since,
+            &self.if_none_match,
+            &self.if_modified_since,
+            &self.if_range,
+            &self.range,
+        ];
+        size_of::<Self>()
+            + all
+                .into_iter()
+                .flatten()
+                .map(String::capacity)
+                .sum::<usize>()
     }
 
     /// The status to answer with if a precondition fails, in the order of section 13.2.2.

@@ -23,6 +23,12 @@ use std::time::Duration;
 /// How long an idle connection is kept once the server shuts down.
 const LAST_REQUEST: Duration = Duration::from_secs(1);
 
+/// The most memory that one worker's requests take while they wait for their files.
+const MAX_WAITING: usize = 16 << 20;
+/// Requests above `LARGE_REQUEST` are refused much earlier, so that they leave room for the others.
+const MAX_WAITING_LARGE: usize = 4 << 20;
+const LARGE_REQUEST: usize = 2 << 10;
+
 #[derive(serde::Deserialize)]
 struct App {
     root: Option<PathBuf>,
@@ -44,6 +50,8 @@ struct Http {
     root: Option<Arc<Root>>,
     /// This turn's requests for files.
     waiting: Vec<(ConnId, Request<'static>)>,
+    /// The size of the requests in `waiting` and in the blocking pool.
+    waiting_bytes: usize,
     responder: Responder,
 }
 
@@ -104,11 +112,19 @@ impl Http {
                 }
             }
             ("/hello", ..) => Response::not_allowed("GET, HEAD, POST"),
+            (_, "GET" | "HEAD", Some(_)) if !self.has_room(&request) => Status::UNAVAILABLE.into(),
             (_, "GET" | "HEAD", Some(_)) => return self.ask_for_file(conn, request),
             (_, "GET" | "HEAD", None) => Status::NOT_FOUND.into(),
             _ => Response::not_allowed("GET, HEAD"),
         };
         self.respond(conn, client, &request, response);
+    }
+
+    fn has_room(&self, request: &Request) -> bool {
+        match request.size() {
+            ..=LARGE_REQUEST => self.waiting_bytes < MAX_WAITING,
+            _ => self.waiting_bytes < MAX_WAITING_LARGE,
+        }
     }
 
     /// Queues the request for `serve_files`. The connection is paused, so that its later requests
@@ -118,6 +134,7 @@ impl Http {
             let now = conn.worker().now();
             conn.worker().after(now, Self::serve_files);
         }
+        self.waiting_bytes += request.size();
         self.waiting.push((conn.id(), request.into_owned()));
         conn.pause();
     }
@@ -144,6 +161,7 @@ impl Http {
         root: Arc<Root>,
         request: Request<'static>,
     ) {
+        let request = Arc::new(request);
         let asked = request.clone();
         worker.spawn_blocking(
             move || root.serve(&asked),
@@ -161,6 +179,7 @@ impl Http {
         request: &Request,
         response: Response,
     ) {
+        self.waiting_bytes -= request.size();
         let _ = worker.with(id, |conn, client| {
             conn.resume();
             self.respond(conn, client, request, response);

@@ -11,7 +11,6 @@ use std::mem::{self, MaybeUninit};
 const MAX_HEAD: usize = 32 << 10;
 const MAX_HEADERS: usize = 100;
 
-#[derive(Clone)]
 pub(crate) struct Request<'a> {
     pub(crate) method: Cow<'a, str>,
     pub(crate) target: Cow<'a, str>,
@@ -59,6 +58,12 @@ impl Request<'_> {
             ("OPTIONS", None) => self.target == "*",
             (method, None) => method == "CONNECT",
         }
+    }
+
+    /// The memory that the request takes once it is owned.
+    pub(crate) fn size(&self) -> usize {
+        let conditions = self.conditions.as_deref().map_or(0, Conditions::size);
+        size_of::<Self>() + self.method.len() + self.target.len() + conditions
     }
 
     pub(crate) fn into_owned(self) -> Request<'static> {
