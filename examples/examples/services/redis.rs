@@ -3,6 +3,9 @@
 use coreloop::{CloseReason, Conn, ConnId, Endpoint, Input, Result, Service, Worker};
 use std::collections::VecDeque;
 
+/// The most requests that wait for a reply on one worker, however many clients there are.
+const MAX_WAITING: usize = 32_768;
+
 type Callback = Box<dyn FnOnce(Result<i64>)>;
 
 /// Each worker has one connection, which is opened when it is needed.
@@ -31,6 +34,9 @@ impl Redis {
         let id = open.unwrap_or_else(|| worker.connect(&self.endpoint, VecDeque::new()).id());
         self.connection = Some(id);
         let _ = worker.with(id, |conn, waiting| {
+            if waiting.len() >= MAX_WAITING {
+                return then(Err(format!("Redis is {MAX_WAITING} requests behind").into()));
+            }
             waiting.push_back(Box::new(then));
             write!(conn, "*{}\r\n", command.len());
             for argument in command {
