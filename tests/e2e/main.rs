@@ -8,6 +8,7 @@ mod closing;
 mod codecs;
 mod cores;
 mod deferred;
+mod example_memory;
 mod extremes;
 mod files;
 mod frames;
