@@ -104,8 +104,9 @@ impl<T> IdleList<T> {
     }
 
     pub(crate) fn remove(&mut self, IdleId(id): IdleId) -> bool {
+        let id = self.ready.resolve(id);
         if let Some(entry) = self.ready.get_mut(id) {
-            self.overdue.remove(entry.overdue_id);
+            self.overdue.remove(self.overdue.resolve(entry.overdue_id));
         }
         self.ready.remove(id)
     }
@@ -123,7 +124,7 @@ impl<T> IdleList<T> {
         } else if self.overdue.earliest() <= now {
             self.overdue.collect_due(now, steps);
             while let Some((_, id)) = self.overdue.take_due() {
-                self.ready.make_due(id);
+                self.ready.make_due(self.ready.resolve(id));
             }
         }
     }
@@ -131,7 +132,7 @@ impl<T> IdleList<T> {
     /// The next selected entry, which the caller must give back with [`finish`](Self::finish).
     pub(crate) fn take(&mut self) -> Option<(IdleId, Entry<T>)> {
         let (due, entry) = self.ready.take_due()?;
-        self.overdue.remove(entry.overdue_id);
+        self.overdue.remove(self.overdue.resolve(entry.overdue_id));
         Some((IdleId(due.id), entry))
     }
 
@@ -145,6 +146,23 @@ impl<T> IdleList<T> {
         let from = now + entry.how.pause;
         self.ready.restore(id, from, entry);
         self.limit_delay(id, from);
+    }
+
+    /// Whether [`shrink`](Self::shrink) may have anything to do.
+    #[inline]
+    pub(crate) fn may_shrink(&self) -> bool {
+        self.ready.may_shrink() || self.overdue.may_shrink()
+    }
+
+    /// The time by which to call [`shrink`](Self::shrink).
+    pub(crate) fn shrink_due(&self, now: Time) -> Time {
+        self.ready.shrink_due(now).min(self.overdue.shrink_due(now))
+    }
+
+    /// Frees some of the memory that a burst of entries has left unused, if that is due.
+    pub(crate) fn shrink(&mut self, now: Time) {
+        self.ready.shrink(now);
+        self.overdue.shrink(now);
     }
 
     fn limit_delay(&mut self, id: TimerId, from: Time) {

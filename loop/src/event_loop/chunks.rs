@@ -7,8 +7,10 @@ use std::{fmt, mem};
 
 /// A chunk with this many posts goes into the channel. The loop delivers one chunk in each turn.
 const POSTS_PER_CHUNK: usize = 1024;
-/// Empty chunks are kept for their memory: this many, each of at most this many bytes.
-const SPARES: (usize, usize) = (4, 128 << 10);
+/// This many empty chunks are kept for their memory.
+const SPARE_CHUNKS: usize = 4;
+/// An empty chunk with more bytes than this is freed.
+pub(super) const MAX_SPARE_BYTES: usize = 128 << 10;
 
 pub(super) type Chunk<H> = Tasks<H, Loop<H>>;
 
@@ -77,7 +79,9 @@ impl<H: Handler> ChunkWriter<H> {
     }
 
     pub(super) fn recycle(&mut self, empty: Chunk<H>) {
-        if self.spares.len() < SPARES.0 && (1..=SPARES.1).contains(&empty.capacity_in_bytes()) {
+        if self.spares.len() < SPARE_CHUNKS
+            && (1..=MAX_SPARE_BYTES).contains(&empty.capacity_in_bytes())
+        {
             self.spares.push(empty);
         }
     }

@@ -1,6 +1,6 @@
 //! The second phase: the mailbox, from the loop's side.
 
-use super::chunks::{Chunk, ChunkWriter, TimerRegistrations};
+use super::chunks::{Chunk, ChunkWriter, MAX_SPARE_BYTES, TimerRegistrations};
 use super::{Handle, Handler, Loop};
 use crate::mailbox_state::MailboxState;
 use crate::sys::{EventFd, Tasks};
@@ -116,6 +116,9 @@ impl<H: Handler> Loop<H> {
             self.run_registrations();
         }
         while Tasks::run_first(handler, self, |lp| &mut lp.mailbox.chunk) {}
+        if self.mailbox.chunk.capacity_in_bytes() > MAX_SPARE_BYTES {
+            self.mailbox.chunk = Chunk::default();
+        }
         true
     }
 
@@ -131,6 +134,15 @@ impl<H: Handler> Loop<H> {
             .state
             .take_posts(|writer| (0, registrations.append(&mut writer.registrations)));
         self.run_registrations();
+    }
+
+    /// Frees the queues of registrations, which a burst of timers from handles has made large.
+    pub(super) fn free_registrations(&mut self) {
+        let state = &self.mailbox.shared.state;
+        let mut pending = state.take_posts(|writer| (0, mem::take(&mut writer.registrations)));
+        self.mailbox.registrations.append(&mut pending);
+        self.run_registrations();
+        self.mailbox.registrations = TimerRegistrations::default();
     }
 
     fn run_registrations(&mut self) {

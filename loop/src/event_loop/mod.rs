@@ -84,7 +84,8 @@ impl<H: Handler> Loop<H> {
     /// 5. [`Handler::on_turn_end`].
     ///
     /// What a phase adds to itself waits for the next turn, so none can starve another.
-    /// A turn may find nothing: after a signal, or once for a deadline that no longer holds.
+    /// A turn may find nothing: after a signal, once for a deadline that no longer holds, or while
+    /// the loop frees the memory of a burst of timers.
     ///
     /// A panic in a callback ends the turn and reaches the caller, who may turn again. Only that
     /// one call is lost: a repeating timer or an idle entry goes on, and the next turn does what
@@ -120,7 +121,7 @@ impl<H: Handler> Loop<H> {
         if self.stay_awake || has_mail {
             self.now
         } else {
-            self.timers.earliest().min(self.idle.earliest())
+            self.next_deadline()
         }
     }
 
@@ -152,7 +153,11 @@ impl<H: Handler> Loop<H> {
     }
 
     fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
-        let due = self.timers.earliest().min(self.idle.earliest());
+        let due = if self.timers.may_shrink() || self.idle.may_shrink() {
+            self.shrink()
+        } else {
+            self.timers.earliest().min(self.idle.earliest())
+        };
         let state = &self.mailbox.shared.state;
         let may_sleep = due > self.now
             && !max_wait.is_zero()
@@ -173,6 +178,24 @@ impl<H: Handler> Loop<H> {
         let result = self.poller.wait(until);
         state.woke();
         result
+    }
+
+    /// Frees some of the memory that a burst of timers or idle entries has left unused. Returns the
+    /// next deadline.
+    #[cold]
+    #[inline(never)]
+    fn shrink(&mut self) -> Time {
+        if self.timers.shrink(self.now) {
+            self.free_registrations();
+        }
+        self.idle.shrink(self.now);
+        self.next_deadline()
+    }
+
+    /// The next deadline of a timer, an idle entry or a step of shrinking.
+    fn next_deadline(&self) -> Time {
+        let shrink = (self.timers.shrink_due(self.now)).min(self.idle.shrink_due(self.now));
+        self.timers.earliest().min(self.idle.earliest()).min(shrink)
     }
 }
 

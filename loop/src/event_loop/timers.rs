@@ -47,11 +47,48 @@ impl<H: Handler> Timers<H> {
 
     /// Cancels a timer. One from a handle is found only once it is registered.
     pub(super) fn cancel(&mut self, id: TimerId) -> bool {
-        self.queue.remove(self.remote.remove(&id).unwrap_or(id))
+        let local = self.remote.remove(&id).unwrap_or(id);
+        self.queue.remove(local) || self.cancel_moved(local)
+    }
+
+    /// Whether [`shrink`](Self::shrink) may have anything to do.
+    #[inline]
+    pub(super) fn may_shrink(&self) -> bool {
+        self.queue.may_shrink()
+    }
+
+    /// The time by which to call [`shrink`](Self::shrink).
+    pub(super) fn shrink_due(&self, now: Time) -> Time {
+        self.queue.shrink_due(now)
+    }
+
+    /// Frees some of the memory that a burst of timers has left unused, if that is due. True if
+    /// that was the last step.
+    pub(super) fn shrink(&mut self, now: Time) -> bool {
+        let is_last = self.queue.shrink(now);
+        if is_last {
+            self.remote.shrink_to_fit();
+        }
+        is_last
+    }
+
+    /// Whether an id that names no slot may still have a timer: one that a handle has set, or that
+    /// shrinking has moved.
+    #[inline]
+    fn may_be_indirect(&self, id: TimerId) -> bool {
+        id.is_remote() || self.queue.has_moved_timers()
+    }
+
+    fn reset_moved(&mut self, id: TimerId, deadline: Time) -> bool {
+        (self.queue.moved_to(id)).is_some_and(|id| self.queue.reset(id, deadline))
+    }
+
+    fn cancel_moved(&mut self, id: TimerId) -> bool {
+        (self.queue.moved_to(id)).is_some_and(|id| self.queue.remove(id))
     }
 
     fn local(&self, id: TimerId) -> TimerId {
-        self.remote.get(&id).copied().unwrap_or(id)
+        (self.queue).resolve(self.remote.get(&id).copied().unwrap_or(id))
     }
 }
 
@@ -98,14 +135,14 @@ impl<H: Handler> Loop<H> {
     #[inline]
     pub fn reset(&mut self, id: TimerId, when: impl Into<When>) -> bool {
         let deadline = self.clock.deadline(when.into());
-        self.timers.queue.reset(id, deadline) || self.reset_remote(id, deadline)
+        self.timers.queue.reset(id, deadline) || self.reset_if_indirect(id, deadline)
     }
 
     /// Cancels a timer, even one that is due in this turn, and drops its callback. False if the
     /// timer is gone already.
     #[inline]
     pub fn cancel(&mut self, id: TimerId) -> bool {
-        self.timers.queue.remove(id) || self.cancel_remote(id)
+        self.timers.queue.remove(id) || self.timers.may_be_indirect(id) && self.cancel_indirect(id)
     }
 
     /// How many timers are set.
@@ -116,19 +153,30 @@ impl<H: Handler> Loop<H> {
 
     /// Whether a timer has yet to run, or to run again.
     pub fn is_set(&mut self, id: TimerId) -> bool {
-        self.timers.queue.contains(id)
+        self.timers.queue.contains(self.timers.queue.resolve(id))
             || id.is_remote() && self.with_pending_timers().remote.contains_key(&id)
     }
 
+    /// The test is a call of its own: inlined into `reset`, it slows the common case.
     #[inline(never)]
-    fn reset_remote(&mut self, id: TimerId, deadline: Time) -> bool {
-        id.is_remote()
-            && (self.timers.reset(id, deadline) || self.with_pending_timers().reset(id, deadline))
+    fn reset_if_indirect(&mut self, id: TimerId, deadline: Time) -> bool {
+        self.timers.may_be_indirect(id) && self.reset_indirect(id, deadline)
     }
 
     #[inline(never)]
-    fn cancel_remote(&mut self, id: TimerId) -> bool {
-        id.is_remote() && (self.timers.cancel(id) || self.with_pending_timers().cancel(id))
+    fn reset_indirect(&mut self, id: TimerId, deadline: Time) -> bool {
+        if !id.is_remote() {
+            return self.timers.reset_moved(id, deadline);
+        }
+        self.timers.reset(id, deadline) || self.with_pending_timers().reset(id, deadline)
+    }
+
+    #[inline(never)]
+    fn cancel_indirect(&mut self, id: TimerId) -> bool {
+        if !id.is_remote() {
+            return self.timers.cancel_moved(id);
+        }
+        self.timers.cancel(id) || self.with_pending_timers().cancel(id)
     }
 
     /// The timers, with those that are still in the mailbox: an id can arrive ahead of its timer.

@@ -4,6 +4,7 @@
 mod clock;
 mod epoll;
 mod eventfd;
+mod memory;
 mod prefetch;
 mod task;
 mod tasks;
@@ -12,6 +13,7 @@ mod timerfd;
 pub(crate) use clock::monotonic_nanos;
 pub(crate) use epoll::{Epoll, Event, EventData};
 pub(crate) use eventfd::EventFd;
+pub(crate) use memory::release_spare_capacity;
 pub(crate) use prefetch::prefetch;
 pub(crate) use task::Task;
 pub(crate) use tasks::Tasks;

@@ -3,9 +3,10 @@
 //!
 //! The heap holds one key for each group of slots, and tracks the place of each key.
 
-use super::slots::{Key, group_of};
-use crate::sys::prefetch;
+use super::slots::{GROUP, Key, group_of};
+use crate::sys::{prefetch, release_spare_capacity};
 use std::hint::select_unpredictable;
+use std::mem;
 
 /// The root's place. With the root last in the first `Siblings`, the four children of each node
 /// share one cache line.
@@ -56,6 +57,26 @@ impl Heap {
         }
         self.places.push(0);
         self.sift_up(place, key);
+    }
+
+    /// Removes the key of the last group.
+    pub(super) fn pop(&mut self) {
+        let group = self.places.len() - 1;
+        // A real key has a deadline or an order above zero, so this one goes to the top.
+        self.lower((group * GROUP) as Key);
+        let end = ROOT + group;
+        let last = mem::replace(&mut self.nodes[end / 4].0[end % 4], Key::MAX);
+        self.places.pop();
+        if group == 0 {
+            return self.nodes.clear();
+        }
+        self.nodes.truncate(end.div_ceil(4));
+        self.replace_top(last);
+    }
+
+    pub(super) fn shrink_to_fit(&mut self) {
+        release_spare_capacity(&mut self.nodes);
+        release_spare_capacity(&mut self.places);
     }
 
     /// Makes `key` that of its group, if it is lower than the present one.
@@ -113,7 +134,6 @@ impl Heap {
 
 #[cfg(test)]
 mod tests {
-    use super::super::slots::GROUP;
     use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -123,7 +143,7 @@ mod tests {
 
         #[test]
         fn the_top_is_the_least_of_a_list(
-            steps in prop::collection::vec((0..3, 0..200u128, any::<usize>()), 0..400),
+            steps in prop::collection::vec((0..5, 1..200u128, any::<usize>()), 0..400),
         ) {
             let (mut heap, mut model) = (Heap::default(), Vec::<Key>::new());
             for (step, rank, any) in steps {
@@ -137,6 +157,10 @@ mod tests {
                         let group = any % model.len();
                         model[group] = model[group].min(key(group));
                         heap.lower(key(group));
+                    }
+                    (2, Some(_)) => {
+                        model.pop();
+                        heap.pop();
                     }
                     _ => {
                         heap.push(key(model.len()));

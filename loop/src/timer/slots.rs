@@ -37,6 +37,10 @@ pub(super) struct Slot {
 }
 
 impl Slot {
+    pub(super) fn is_live(&self) -> bool {
+        self.generation % 2 == 1
+    }
+
     #[inline]
     pub(super) fn is_queued(&self) -> bool {
         self.deadline != UNQUEUED

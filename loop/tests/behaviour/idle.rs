@@ -12,6 +12,26 @@ fn work(n: u64) -> impl FnMut(&mut Recorder, &mut Loop<Recorder>) -> ControlFlow
 }
 
 #[test]
+fn the_survivors_of_a_burst_keep_their_ids_and_max_delay_after_the_loop_has_shrunk() {
+    let mut it = Stepped::new();
+    let how = Idle::times(1).starting(HOUR).max_delay(MS);
+    let mut add = |n| it.lp.idle(how, work(n));
+    let (burst, _kept, cancelled) = (Vec::from_iter((0..10_000).map(|_| add(0))), add(1), add(2));
+    assert!(burst.iter().all(|&id| it.lp.cancel_idle(id)));
+    while it.lp.next_due() < it.lp.now() + HOUR / 2 {
+        it.step(it.lp.next_due() - it.lp.now());
+    }
+
+    assert!(it.lp.cancel_idle(cancelled));
+    // The first turn may use up its steps on the keys of the cancelled entries.
+    let busy_turns = [HOUR, MS].map(|time| {
+        it.lp.stay_awake();
+        it.step(time)
+    });
+    assert_eq!(busy_turns.concat(), [1]);
+}
+
+#[test]
 fn idle_work_yields_to_timers_events_and_unfinished_work() {
     let mut stepped = Stepped::new();
     stepped.lp.idle(Idle::times(1), work(0));

@@ -14,6 +14,28 @@ use std::time::Instant;
 const NS: Duration = Duration::from_nanos(1);
 
 #[test]
+fn the_survivors_of_a_burst_can_be_reset_and_cancelled_after_the_loop_has_shrunk() {
+    let mut it = Stepped::new();
+    let burst = Vec::from_iter((0..10_000).map(|_| it.lp.after(HOUR, note(0))));
+    let [reset, cancelled] = [1, 2].map(|n| it.lp.every(HOUR, note(n)));
+    let handle = it.lp.handle();
+    let remote = [3, 4].map(|n| handle.after(HOUR, note(n)).unwrap());
+    it.step(MS);
+    assert!(burst.iter().all(|&id| it.lp.cancel(id)));
+    while it.lp.next_due() < it.lp.now() + HOUR / 2 {
+        it.step(it.lp.next_due() - it.lp.now());
+    }
+
+    assert!(it.lp.is_set(reset) && it.lp.reset(reset, MS) && it.lp.reset(remote[0], MS));
+    assert!(it.lp.cancel(cancelled) && !it.lp.cancel(cancelled) && it.lp.cancel(remote[1]));
+    assert!(!burst.iter().any(|&id| it.lp.cancel(id)));
+    assert_eq!(it.step(MS), [1, 3]);
+    assert_eq!(it.step(HOUR), [1]);
+    assert!(it.lp.cancel(reset));
+    assert_eq!(it.lp.timers(), 0);
+}
+
+#[test]
 fn timers_fire_by_deadline_then_in_the_order_set_and_never_early() {
     let mut stepped = Stepped::new();
     for (n, delay) in [(3, 2 * MS), (1, MS), (4, 2 * MS), (2, MS)] {
