@@ -21,6 +21,7 @@ mod log_delivery;
 mod log_format;
 mod log_overflow;
 mod log_sources;
+mod memory_limits;
 mod metrics;
 mod moving;
 mod outbound;

@@ -55,11 +55,8 @@ impl Launch {
             builder.set_udp(listeners.datagrams(0, usize::MAX)); // The first socket of each address.
         }
 
-        let resources = Resources::inspect(files_to_come(
-            &shared.config,
-            cores.len(),
-            &listeners.addresses(),
-        ));
+        let more_files = files_to_come(&shared.config, cores.len(), &listeners.addresses());
+        let resources = Resources::inspect(more_files, cores.len(), thread::STACK);
         shared.set_limits(&shared.config, resources);
         let log = process.as_ref().and_then(Process::log);
         Ok(Self {

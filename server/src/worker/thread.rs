@@ -24,7 +24,7 @@ use tracing::warn;
 /// The most posts from other threads that wait for one worker.
 pub(crate) const MAILBOX: usize = 65_536;
 /// As much as a main thread gets. Only what is used takes memory.
-const STACK: usize = 8 << 20;
+pub(crate) const STACK: usize = 8 << 20;
 
 /// Builds the service with an id, on the worker's own thread.
 pub(crate) trait MakeService:
