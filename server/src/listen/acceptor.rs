@@ -1,6 +1,7 @@
 //! Accepting, and pausing that when there is no room. The dispatcher or each worker has an acceptor.
 
 use super::limiter::ConnLimiter;
+use super::spare_fds::SpareFds;
 use crate::conn::ListenerIndex;
 use crate::net::activated::EarlyClients;
 use crate::net::address::PackedAddress;
@@ -24,6 +25,7 @@ pub(crate) struct Listener {
     socket: Arc<socket2::Socket>,
     config: ListenerIndex,
     early_clients: EarlyClients,
+    spare_fds: SpareFds,
     is_watched: bool,
 }
 
@@ -37,7 +39,16 @@ impl Listener {
             },
             socket,
             config: config as ListenerIndex,
+            spare_fds: SpareFds::default(),
             is_watched: false,
+        }
+    }
+
+    /// Reserves `count` descriptors, for clients that come while the process has no others.
+    pub(super) fn with_spare_fds(self, count: usize) -> Self {
+        Self {
+            spare_fds: SpareFds::new(count),
+            ..self
         }
     }
 }
@@ -107,7 +118,7 @@ impl Acceptor {
         lp: &mut Loop<H>,
         index: usize,
     ) -> Option<Accepted> {
-        let listener = self.listeners.get(index)?;
+        let listener = self.listeners.get_mut(index)?;
         let config = listener.config;
         if !self.limiter.admit(config) {
             self.pause(lp, index);
@@ -120,7 +131,9 @@ impl Acceptor {
             }
             return None;
         }
-        let accepted = (listener.socket).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        let accepted = listener.spare_fds.accept(&listener.socket, |socket| {
+            socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+        });
         match accepted.inspect(|(socket, _)| listener.early_clients.prepare(socket)) {
             Ok((socket, peer)) => Some(Accepted {
                 socket: Socket::Kernel(socket),
@@ -134,6 +147,15 @@ impl Acceptor {
                 }
                 None
             }
+        }
+    }
+
+    /// Takes back the spare descriptors that clients have used. Call this right after closing a
+    /// socket, before another thread takes its descriptor.
+    #[inline]
+    pub(crate) fn refill_spare_fds(&mut self) {
+        for listener in &mut self.listeners {
+            listener.spare_fds.refill();
         }
     }
 

@@ -206,10 +206,13 @@ impl ListenerSet {
         streams.flat_map(listeners).collect()
     }
 
-    pub(crate) fn admin_listeners(&self) -> Vec<Listener> {
-        self.admin_groups()
-            .flat_map(|group| group.share(0, 1))
-            .map(|socket| Listener::new(socket, 0, false))
+    /// The admin endpoint's listeners, which divide `spare_fds` reserved descriptors among them.
+    pub(crate) fn admin_listeners(&self, spare_fds: usize) -> Vec<Listener> {
+        let sockets = Vec::from_iter(self.admin_groups().flat_map(|group| group.share(0, 1)));
+        let count = sockets.len();
+        sockets
+            .into_iter()
+            .map(|socket| Listener::new(socket, 0, false).with_spare_fds(spare_fds.div_ceil(count)))
             .collect()
     }
 

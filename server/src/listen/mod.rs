@@ -6,6 +6,7 @@ mod limiter;
 mod listener_set;
 mod placement;
 mod socket_file;
+mod spare_fds;
 
 pub(crate) use acceptor::{Accepted, Acceptor, Accepts, Listener};
 pub(crate) use inherited::{BoundBy, Inherited};

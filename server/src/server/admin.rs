@@ -2,7 +2,7 @@
 
 use crate::conn::Input;
 use crate::error::{Error, Result};
-use crate::listen::Listener;
+use crate::listen::ListenerSet;
 use crate::service::{Conn, Listeners, Service, ServiceRegistry};
 use crate::shared::environment::Environment;
 use crate::shared::messages::{Command, DrainReason, Report};
@@ -16,7 +16,12 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub(crate) const MAX_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
+/// Descriptors that are held in reserve, so that the endpoint answers when the service has used up
+/// all others.
+const SPARE_FDS: usize = 16;
+/// The most descriptors that the endpoint opens: three for its loop, the spares, and its clients.
+pub(super) const MAX_FDS: usize = 3 + SPARE_FDS + MAX_CONNECTIONS;
 const MAX_REQUEST: usize = 8 << 10;
 /// The time for a whole request, and for any progress with the answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,7 +66,8 @@ impl Admin {
         })
     }
 
-    pub(super) fn serve(&self, listeners: Vec<Listener>) {
+    pub(super) fn serve(&self, listeners: &ListenerSet) {
+        let listeners = listeners.admin_listeners(SPARE_FDS);
         (self.shared).command(0, Command::Serve(Box::new((listeners, Vec::new()))));
     }
 

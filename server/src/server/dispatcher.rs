@@ -193,7 +193,7 @@ impl Dispatcher {
             self.acceptor.start(lp, self.listeners.listeners(0, 1));
         }
         if let Some(admin) = &self.admin {
-            admin.serve(self.listeners.admin_listeners());
+            admin.serve(&self.listeners);
         }
     }
 

@@ -127,16 +127,12 @@ impl Launch {
 }
 
 /// The descriptors that the server has yet to open: each loop's epoll and timer, the workers' own
-/// sockets, and the admin endpoint's clients.
+/// sockets, and the admin endpoint's.
 fn files_to_come(config: &Config, workers: usize, addresses: &[Address]) -> usize {
     let is_multiplied = |address: &&Address| {
         matches!(address, Address::Udp(_)) || config.dispatch == Dispatch::Reuseport
     };
-    let admin = config
-        .admin
-        .address
-        .as_ref()
-        .map_or(0, |_| 3 + admin::MAX_CONNECTIONS);
+    let admin = config.admin.address.as_ref().map_or(0, |_| admin::MAX_FDS);
     2 * (workers + 1) + (workers - 1) * addresses.iter().filter(is_multiplied).count() + admin
 }
 
