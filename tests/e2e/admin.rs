@@ -73,6 +73,21 @@ fn it_is_unpinned_and_answers_while_the_worker_is_saturated() {
 }
 
 #[test]
+fn it_answers_while_the_service_holds_every_descriptor() {
+    let server =
+        Program::after_script("ulimit -n 256", PROBE).serve(&format!("threads = 1\n{ADMIN}"));
+    let mut client = server.connect();
+    // There are more requests than spare descriptors, so the endpoint must get those back.
+    for _ in 0..50 {
+        client.order("exhaust-descriptors");
+        assert_eq!(fetch(server.admin(), "/healthz").status, 200);
+        server.await_sleep(1);
+    }
+    assert_eq!(server.open_files(), 256);
+    assert_eq!(fetch(server.admin(), "/metrics").status, 200);
+}
+
+#[test]
 fn readiness_fails_from_the_start_of_a_drain() {
     let mut server = server();
     let mut client = server.connect();

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{process, thread};
+use std::{iter, process, thread};
 use tracing::{info, info_span};
 
 /// The reply to `fill`. Its period is a prime, so a lost or repeated block shows.
@@ -61,6 +61,7 @@ pub struct Probe {
     /// The commands that the next `on_ready` obeys.
     pub when_ready: Option<&'static str>,
     logged: usize,
+    files: Vec<File>,
 }
 
 /// What a connection's commands have asked for.
@@ -127,6 +128,9 @@ impl Probe {
             "file" => {
                 let (len, path) = text.split_once(' ').ok_or("file LENGTH PATH")?;
                 conn.write_file(File::open(path)?, 0..len.parse()?);
+            }
+            "exhaust-descriptors" => {
+                (self.files).extend(iter::from_fn(|| File::open("/dev/null").ok()))
             }
             "later" => {
                 let (millis, command) = text.split_once(' ').ok_or("later MILLIS COMMAND")?;

@@ -114,6 +114,7 @@ fn release(w: &mut WorkerContext, index: usize) {
     per_ip::release(&mut conn, &w.state.shared.per_ip);
     let listener = conn.listener();
     drop(conn); // The descriptor must be free before the limiter lets an acceptor use it.
+    w.state.acceptor.refill_spare_fds();
     w.publish_connections();
     w.state.shared.limiter.release(w.state.index, listener);
 }
