@@ -35,34 +35,29 @@ impl App {
 /// Each worker has its own view of the upstreams.
 #[derive(Default)]
 struct Proxy {
-    /// One that a reload removes keeps its place, as its connections go on.
+    /// An upstream that a reload removes keeps its index, since its connections go on.
     upstreams: Vec<Upstream>,
     checks: Option<TimerId>,
-    /// Where the next search starts, so that ties go round.
+    /// Where the next search starts, so that ties are broken round-robin.
     next: usize,
 }
 
 struct Upstream {
     endpoint: Endpoint,
     connections: usize,
-    is_listed: bool,
+    is_configured: bool,
     is_healthy: bool,
     is_being_checked: bool,
 }
 
 enum Side {
-    /// It is paused until it has an upstream.
-    Client {
-        upstream: Option<ConnId>,
-    },
-    /// With the upstreams that this client has tried, the present one last.
-    Upstream {
-        client: ConnId,
-        tried: Vec<usize>,
-    },
-    Check {
-        upstream: usize,
-    },
+    /// A client, which is paused until it has an upstream.
+    Client { upstream: Option<ConnId> },
+    /// A connection to an upstream. `tried` lists the upstreams tried for its client, this one
+    /// last.
+    Upstream { client: ConnId, tried: Vec<usize> },
+    /// A health check.
+    Check { upstream: usize },
 }
 
 impl Side {
@@ -106,7 +101,7 @@ impl Service for Proxy {
         Ok(())
     }
 
-    /// A relay's input never comes here.
+    /// Never called, since a connection is relayed before its input is read.
     fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Side, _: &mut Input) -> Result {
         Ok(())
     }
@@ -155,17 +150,17 @@ impl Proxy {
         app.check()?;
         self.upstreams
             .iter_mut()
-            .for_each(|upstream| upstream.is_listed = false);
+            .for_each(|upstream| upstream.is_configured = false);
         for endpoint in app.upstream.iter().cloned() {
             let is_same = |known: &&mut Upstream| {
-                !known.is_listed && known.endpoint.to_string() == endpoint.to_string()
+                !known.is_configured && known.endpoint.to_string() == endpoint.to_string()
             };
             match self.upstreams.iter_mut().find(is_same) {
-                Some(known) => known.is_listed = true,
+                Some(known) => known.is_configured = true,
                 None => self.upstreams.push(Upstream {
                     endpoint,
                     connections: 0,
-                    is_listed: true,
+                    is_configured: true,
                     is_healthy: true,
                     is_being_checked: false,
                 }),
@@ -189,7 +184,7 @@ impl Proxy {
             )
         };
         let Some(index) = in_turn
-            .filter(|index| self.upstreams[*index].is_listed && !tried.contains(index))
+            .filter(|index| self.upstreams[*index].is_configured && !tried.contains(index))
             .min_by_key(rank)
         else {
             return stream.abort();
@@ -205,7 +200,7 @@ impl Proxy {
 
     fn check_health(&mut self, worker: &mut Worker<Self>) {
         for (index, upstream) in self.upstreams.iter_mut().enumerate() {
-            if upstream.is_listed && !std::mem::replace(&mut upstream.is_being_checked, true) {
+            if upstream.is_configured && !std::mem::replace(&mut upstream.is_being_checked, true) {
                 worker.connect(&upstream.endpoint, Side::Check { upstream: index });
             }
         }

@@ -1,4 +1,5 @@
-//! Accepting, and pausing that when there is no room. The dispatcher or each worker has an acceptor.
+//! Accepts clients, and pauses at the connection limit. The dispatcher or each worker has an
+//! acceptor.
 
 use super::limiter::ConnLimiter;
 use super::spare_fds::SpareFds;
@@ -14,7 +15,8 @@ use std::{io, mem};
 use tracing::warn;
 
 const ACCEPTS_PER_TURN: usize = 64;
-/// More than any backlog that is likely, so that a flood cannot hold up a shutdown.
+/// The most clients to accept from a listener that closes. This exceeds any likely backlog, yet
+/// keeps a flood from holding up a shutdown.
 const ACCEPTS_AT_CLOSE: usize = 65_536;
 const SHORT_TURN: Duration = Duration::from_micros(100);
 /// The wait after the system has refused an accept, as for lack of descriptors.
@@ -103,7 +105,8 @@ impl Acceptor {
     }
 
     /// How many clients to take from a listener that is ready. An accept that finds nothing costs
-    /// more than a short turn, so while turns are short, each takes one and epoll reports the next.
+    /// more than a short turn, so while turns are short, each turn accepts one client, and epoll
+    /// reports the listener again for the next.
     pub(crate) fn batch_size(last_turn: Duration) -> usize {
         if last_turn < SHORT_TURN {
             1
@@ -174,7 +177,7 @@ impl Acceptor {
     fn pause<H: Accepts>(&mut self, lp: &mut Loop<H>, index: usize) {
         let listener = &mut self.listeners[index];
         if mem::take(&mut listener.is_watched) {
-            let _ = lp.unwatch(&listener.socket, H::listener_token(index)); // It is watched.
+            let _ = lp.unwatch(&listener.socket, H::listener_token(index)); // Cannot fail.
         }
     }
 
@@ -187,8 +190,9 @@ impl Acceptor {
     }
 }
 
-/// Linux passes on the network errors of the connection that it was about to return. The listener
-/// is level-triggered, so those behind it are reported again.
+/// Whether an error of `accept` leaves the listener usable. Linux passes on the network errors of
+/// the connection that it was about to return. The listener is level-triggered, so epoll reports
+/// the remaining clients again.
 fn concerns_one_connection(error: &io::Error) -> bool {
     use io::ErrorKind::*;
     matches!(

@@ -51,9 +51,9 @@ pub(super) fn assign(
     entries: &[Listen],
     listeners: usize,
 ) -> Result<Vec<Vec<Inherited>>, Error> {
-    let mut claims: Vec<Vec<Inherited>> = entries.iter().map(|_| Vec::new()).collect();
+    let mut assigned: Vec<Vec<Inherited>> = entries.iter().map(|_| Vec::new()).collect();
     if sockets.is_empty() {
-        return Ok(claims);
+        return Ok(assigned);
     }
     let wanted = entries
         .iter()
@@ -66,7 +66,7 @@ pub(super) fn assign(
         let has_its_name =
             |entry: usize| entries[entry].name == socket.name && has_its_protocol(entry);
         let takes_any_port = |entry: usize| {
-            let is_free = claims[entry]
+            let is_free = assigned[entry]
                 .first()
                 .is_none_or(|other| port(&other.address) == port(&socket.address));
             is_free && wanted[entry].contains(&without_port(&socket.address))
@@ -81,7 +81,7 @@ pub(super) fn assign(
             _ => (0..entries.len()).find(|&entry| has_its_name(entry) && takes_any_port(entry)),
         });
         match entry {
-            Some(entry) => claims[entry].push(socket),
+            Some(entry) => assigned[entry].push(socket),
             None if socket.bound_by == BoundBy::Systemd => {
                 let cause = format!(
                     "no [[listen]] has its address, or its FileDescriptorName, {:?}",
@@ -95,7 +95,7 @@ pub(super) fn assign(
             None => {}
         }
     }
-    Ok(claims)
+    Ok(assigned)
 }
 
 /// A host name that doesn't resolve has no addresses. The error is reported when the name is bound.

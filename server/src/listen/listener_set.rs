@@ -1,4 +1,4 @@
-//! The listening sockets: binding them, and sharing them out.
+//! The listening sockets: binding them, and dividing them among the threads.
 
 use super::acceptor::Listener;
 use super::inherited::{self, BoundBy, Inherited};
@@ -34,7 +34,7 @@ pub(crate) struct ListenerSet {
     groups: Vec<Group>,
 }
 
-/// The sockets of one address. Several make a `SO_REUSEPORT` group.
+/// The sockets of one address. Several sockets make a `SO_REUSEPORT` group.
 struct Group {
     entry: usize,
     address: Address,
@@ -59,12 +59,12 @@ impl ListenerSet {
             admin,
             groups: Vec::new(),
         };
-        let claims = inherited::assign(inherited, &entries, config.listen.len())?;
-        for (entry, (Listen { address, mode, .. }, claimed)) in
-            entries.iter().zip(claims).enumerate()
+        let assigned = inherited::assign(inherited, &entries, config.listen.len())?;
+        for (entry, (Listen { address, mode, .. }, sockets)) in
+            entries.iter().zip(assigned).enumerate()
         {
             let bound = match address.parse()? {
-                _ if !claimed.is_empty() => claimed
+                _ if !sockets.is_empty() => sockets
                     .into_iter()
                     .try_for_each(|socket| this.adopt(entry, socket)),
                 Target::Tcp(host) => {
@@ -260,13 +260,13 @@ impl ListenerSet {
     /// Makes the TCP listeners that are about to close for good refuse new clients, and waits for
     /// handshakes under way. A client that connected between the last accept and the close would be
     /// reset, and a load balancer cannot retry such a request.
-    pub(crate) fn refuse_newcomers(&self) {
+    pub(crate) fn refuse_new_clients(&self) {
         let closing = self.service_groups().filter(|group| {
             matches!(group.address, Address::Tcp(_)) && group.bound_by != BoundBy::Systemd
         });
         let sockets = closing.flat_map(|group| &group.sockets);
         if sockets
-            .flat_map(|socket| sockets::refuse_newcomers(socket))
+            .flat_map(|socket| sockets::refuse_new_clients(socket))
             .count()
             > 0
         {
@@ -323,9 +323,9 @@ impl Group {
         grown
     }
 
-    /// The sockets for one of `count` users. Every socket goes to some user, since closing one
-    /// would reset its queue. If there are fewer sockets than users, several users get the same
-    /// one.
+    /// The sockets for one of `count` threads. Every socket goes to some thread, since closing a
+    /// socket would reset the clients in its backlog. If there are fewer sockets than threads,
+    /// several threads get the same socket.
     fn share(&self, index: usize, count: usize) -> Vec<Arc<Socket>> {
         self.sockets
             .iter()
@@ -336,8 +336,8 @@ impl Group {
     }
 }
 
-/// Binds each address of a name that this machine has: `localhost` may list `::1` in vain.
-/// `bind` returns the port that it got.
+/// Binds each address of a host name, and skips those that this machine lacks, such as `::1` for
+/// `localhost` without IPv6. `bind` returns the port that it got.
 fn bind_host(host: &str, mut bind: impl FnMut(SocketAddr) -> io::Result<u16>) -> io::Result<()> {
     let mut addresses: Vec<_> = host.to_socket_addrs()?.collect();
     addresses.sort();

@@ -25,7 +25,7 @@ impl Placement {
             Dispatch::IpHash if ip.is_some() => {
                 BuildHasherDefault::<DefaultHasher>::default().hash_one(ip) as usize % self.workers
             }
-            // Ties go round, so that short connections reach every worker.
+            // Ties are broken round-robin, so that short connections reach every worker.
             Dispatch::LeastConnections | Dispatch::IpHash => {
                 let in_turn = (self.next..self.workers).chain(0..self.next);
                 in_turn

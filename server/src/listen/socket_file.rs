@@ -39,7 +39,7 @@ impl SocketFile {
         Self::adopt(path, mode)
     }
 
-    /// Takes charge of the file of a socket that is bound.
+    /// Takes ownership of the file of a socket that is bound already.
     pub(super) fn adopt(path: &Path, mode: Option<u32>) -> io::Result<Self> {
         let file = Self {
             path: path::absolute(path)?,
@@ -51,7 +51,7 @@ impl SocketFile {
         Ok(file)
     }
 
-    /// Drops this without removing the file.
+    /// Gives up ownership without removing the file.
     pub(super) fn leave(mut self) {
         self.identity = None;
     }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{fmt, io, option};
 
-/// Where a listener or a peer is. One with a port can be passed to `TcpStream::connect`.
+/// Where a listener or a peer is. An address with a port can be passed to `TcpStream::connect`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Address {
@@ -20,7 +20,7 @@ pub enum Address {
 }
 
 impl Address {
-    /// Its IP address and port, if it has them.
+    /// The IP address and port, or `None` for a Unix socket.
     pub fn socket_addr(&self) -> Option<SocketAddr> {
         match self {
             Self::Tcp(address) | Self::Udp(address) => Some(*address),
@@ -28,7 +28,7 @@ impl Address {
         }
     }
 
-    /// What `socket` is bound to.
+    /// The address that `socket` is bound to.
     pub(crate) fn of_socket(socket: &Socket) -> io::Result<Self> {
         match (Self::of_stream(&socket.local_addr()?), socket.r#type()?) {
             (address, Type::STREAM) => Ok(address),
@@ -48,7 +48,7 @@ impl Address {
     }
 }
 
-/// As the settings spell it.
+/// Writes the address in the syntax of the settings.
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -71,11 +71,11 @@ impl ToSocketAddrs for Address {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credentials {
-    /// Its id, or zero if it is outside this process's namespace.
+    /// The process id, or zero if the peer is outside this process's PID namespace.
     pub pid: u32,
-    /// Its effective user.
+    /// The effective user id.
     pub uid: u32,
-    /// Its effective group.
+    /// The effective group id.
     pub gid: u32,
 }
 
@@ -93,7 +93,7 @@ impl Credentials {
 /// A peer's address in 22 bytes without alignment, where a `SocketAddr` takes 32.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PackedAddress {
-    /// IPv4 is mapped into IPv6. So it is on a socket from systemd that serves both.
+    /// An IPv4 address is stored as IPv4-mapped, which is also how a dual-stack socket reports it.
     ip: Ipv6Addr,
     port: [u8; 2],
     scope: [u8; 4],

@@ -16,10 +16,10 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fmt, io};
 
-/// A connection that has lasted this long shows that the trouble is over.
+/// A connection that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 
-/// What a test server has in place of the system's network. It connects at once, or refuses.
+/// A test server's replacement for the system's network. The function connects at once, or refuses.
 pub(crate) type Network =
     Arc<dyn Fn(&Endpoint) -> io::Result<(Socket, PackedAddress)> + Send + Sync>;
 
@@ -27,7 +27,7 @@ type Resolver = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 
 /// A server to [connect](crate::Worker::connect) to: `HOST:PORT` or `unix:PATH`.
 ///
-/// Make it once and keep it. Clones are cheap, and share its TLS sessions.
+/// Make an endpoint once and keep it. Clones are cheap, and share the cache of TLS sessions.
 ///
 /// ```
 /// let database: coreloop::Endpoint = "db.internal:5432".parse()?;
@@ -42,13 +42,14 @@ struct Settings {
     tls: Option<Setup>,
     resolver: Option<Arc<Resolver>>,
     backoff: (Duration, Duration),
-    /// The `retries` of the connection that has ended last, which is the one to `reconnect`.
+    /// The `retries` of the connection that has ended last. A call of `reconnect` goes on from this
+    /// count.
     retries: Arc<AtomicU32>,
 }
 
 impl Endpoint {
-    /// Sets the wait before the first [`reconnect`](crate::Worker::reconnect), and the most that it
-    /// doubles to. They are 100 ms and 30 s unless you say.
+    /// Sets the wait before the first [`reconnect`](crate::Worker::reconnect), and the limit up to
+    /// which the wait doubles. The defaults are 100 ms and 30 s.
     #[must_use]
     pub fn backoff(mut self, first: Duration, most: Duration) -> Self {
         Arc::make_mut(&mut self.0).backoff = (first, most);
@@ -117,8 +118,8 @@ impl Endpoint {
     }
 }
 
-/// One outbound connection's place in a series of reconnects. Each connection has its own, so that
-/// many which are dropped together do not lengthen one another's wait.
+/// The backoff state of one outbound connection. Each connection has its own, so that connections
+/// which are dropped together do not lengthen one another's wait.
 pub(crate) struct Attempt {
     endpoint: Endpoint,
     /// How many reconnects in a row have led to this connection.

@@ -1,4 +1,4 @@
-//! Making sockets, with the options that all of a server's have.
+//! Making sockets, with the options that all of a server's sockets have.
 
 use crate::net::address::Address;
 use crate::sys::IntOption;
@@ -84,7 +84,7 @@ pub(crate) fn prepare_listener(socket: &Socket, address: &Address) -> io::Result
     }
 }
 
-/// Has a UDP socket on a wildcard address say which local address each datagram was sent to.
+/// Makes a UDP socket on a wildcard address report which local address each datagram was sent to.
 pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::Result<()> {
     if !address.ip().to_canonical().is_unspecified() {
         return Ok(());
@@ -99,11 +99,11 @@ pub(super) fn report_destinations(socket: &Socket, address: SocketAddr) -> io::R
 ///
 /// The listener is bound to an interface that does not exist. Unlike a packet filter, that needs no
 /// privilege.
-pub(crate) fn refuse_newcomers(listener: &Socket) -> io::Result<()> {
+pub(crate) fn refuse_new_clients(listener: &Socket) -> io::Result<()> {
     listener.bind_device_by_index_v4(NonZeroU32::new(i32::MAX as u32)) // On Linux, for IPv6 too.
 }
 
-/// Begins to connect.
+/// Begins a non-blocking connect.
 pub(crate) fn connect(address: &SockAddr) -> io::Result<Socket> {
     let socket = stream(address)?;
     match socket.connect(address) {
@@ -136,11 +136,11 @@ mod tests {
     use std::net::{TcpListener, TcpStream};
 
     #[test]
-    fn a_listener_refuses_newcomers_and_keeps_those_who_wait() {
+    fn a_listener_refuses_new_clients_and_keeps_its_backlog() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let mut waiting = TcpStream::connect(address).unwrap();
-        refuse_newcomers(&socket2::SockRef::from(&listener)).unwrap();
+        refuse_new_clients(&socket2::SockRef::from(&listener)).unwrap();
         let refusal = TcpStream::connect(address).unwrap_err();
         assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
         listener.accept().unwrap().0.write_all(b"hi").unwrap();

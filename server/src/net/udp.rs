@@ -14,8 +14,8 @@ const OVERHEAD: usize = size_of::<Burst>();
 /// An empty queue keeps no more memory than this.
 const KEPT_CAPACITY: usize = 256 << 10;
 /// Limits for `UDP_SEGMENT`: each segment must fit the path's MTU, and the kernel takes at most 64.
-const LARGEST_SEGMENT: usize = 1200;
-const MOST_SEGMENTS: usize = 48;
+const MAX_SEGMENT_LEN: usize = 1200;
+const MAX_SEGMENTS: usize = 48;
 
 /// Where a datagram came from, and so where an answer goes. Any worker can send to a `UdpPeer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,7 +27,8 @@ pub struct UdpPeer {
 }
 
 impl UdpPeer {
-    /// A peer that has not spoken first, so that the kernel chooses the local address.
+    /// A peer from which no datagram has come. The kernel chooses the local address for what is
+    /// sent to this peer.
     pub(crate) fn new(peer: SocketAddr, listener: ListenerId, socket: u32) -> Self {
         Self {
             ends: Ends { peer, local: None },
@@ -48,7 +49,7 @@ impl UdpPeer {
 }
 
 /// Consecutive datagrams with the same addresses and length. The kernel takes them as one packet,
-/// and cuts that apart.
+/// and splits that packet into datagrams (`UDP_SEGMENT`).
 struct Burst {
     ends: Ends,
     len: usize,
@@ -130,7 +131,7 @@ impl UdpSocket {
         self.is_dual_stack || self.address.is_ipv4() == peer.is_ipv4()
     }
 
-    /// Goes on with the socket of `other`, which has the same address. Queued datagrams stay.
+    /// Switches to the socket of `other`, which has the same address. Queued datagrams stay.
     pub(crate) fn switch_to(&mut self, other: Self) {
         (self.socket, self.reads) = (other.socket, other.reads);
     }
@@ -174,12 +175,12 @@ impl UdpSocket {
                 "16 MiB of datagrams wait for the network",
             ));
         }
-        let can_join = self.can_segment && (1..=LARGEST_SEGMENT).contains(&len);
+        let can_join = self.can_segment && (1..=MAX_SEGMENT_LEN).contains(&len);
         match self.bursts.back_mut() {
             Some(burst)
                 if can_join
                     && (burst.len, burst.ends) == (len, ends)
-                    && burst.count < MOST_SEGMENTS =>
+                    && burst.count < MAX_SEGMENTS =>
             {
                 burst.count += 1
             }
@@ -193,7 +194,8 @@ impl UdpSocket {
         Ok(())
     }
 
-    /// Sends until the kernel has no room. A datagram that it refuses is passed to `refused`.
+    /// Sends until the kernel has no room. `refused` gets the peer and the error of each datagram
+    /// that the kernel refuses.
     pub(crate) fn flush(&mut self, mut refused: impl FnMut(SocketAddr, io::Error)) {
         while let Some(first) = self.bursts.front() {
             let mut rest = &self.bytes[self.sent..];

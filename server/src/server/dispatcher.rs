@@ -379,7 +379,7 @@ impl Dispatcher {
             self.listeners.leave_files();
         } else {
             self.admin.iter().for_each(Admin::set_unready);
-            self.listeners.refuse_newcomers();
+            self.listeners.refuse_new_clients();
         }
         info!("shutting down");
         for client in self.acceptor.stop(lp) {

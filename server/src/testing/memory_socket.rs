@@ -8,8 +8,9 @@ use std::io::{IoSlice, Read};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A peer that has this much unread stops receiving, so that an endless reply comes to rest.
-const MOST_RECEIVED: usize = 16 << 20;
+/// A peer with this many unread bytes stops receiving, so that an endless reply cannot keep the
+/// server running for ever.
+const MAX_UNREAD: usize = 16 << 20;
 
 /// The bytes of one direction.
 #[derive(Default)]
@@ -48,7 +49,7 @@ pub(super) struct State {
     pub(super) peer_has_closed: bool,
     server_has_closed: bool,
     resets_on_close: bool,
-    /// What each of the server's socket buffers holds.
+    /// The size of the server's send buffer, and of its receive buffer.
     window: usize,
     waker: Option<Waker>,
 }
@@ -64,17 +65,15 @@ impl State {
         !self.is_reset
             && match direction {
                 Direction::ToServer => self.to_server.can_advance(self.window),
-                Direction::ToPeer => {
-                    !self.peer_is_stalled && self.to_peer.can_advance(MOST_RECEIVED)
-                }
+                Direction::ToPeer => !self.peer_is_stalled && self.to_peer.can_advance(MAX_UNREAD),
             }
     }
 
-    /// Lets up to `most` bytes arrive. Those that come to a closed end reset the connection.
+    /// Lets up to `most` bytes arrive. Bytes that arrive at a closed socket reset the connection.
     pub(super) fn advance(&mut self, direction: Direction, most: usize) {
         let (flow, room, is_closed) = match direction {
             Direction::ToServer => (&mut self.to_server, self.window, self.server_has_closed),
-            Direction::ToPeer => (&mut self.to_peer, MOST_RECEIVED, self.peer_has_closed),
+            Direction::ToPeer => (&mut self.to_peer, MAX_UNREAD, self.peer_has_closed),
         };
         if is_closed && !flow.in_flight.is_empty() {
             return self.reset();

@@ -14,11 +14,11 @@ use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// What a socket's buffer holds: without a seed, and with one.
+/// The size of a socket's buffer without a seed. A seed chooses among `WINDOWS`.
 const WINDOW: usize = 256 << 10;
 const WINDOWS: [usize; 4] = [1 << 10, 8 << 10, 64 << 10, WINDOW];
 /// The most datagrams that wait at one address.
-const MOST_DATAGRAMS: usize = 65_536;
+const MAX_DATAGRAMS: usize = 65_536;
 
 #[derive(Default)]
 pub(super) struct Network {
@@ -34,8 +34,8 @@ pub(super) struct Network {
     rng: Option<Rng>,
 }
 
-/// The datagrams that the server has sent to one address. Each has the peer that it was sent to,
-/// which also names the socket that it came from.
+/// The datagrams that the server has sent to one address. Each datagram's `UdpPeer` names the
+/// server's socket that sent it.
 #[derive(Default)]
 struct Inbox {
     waiting: VecDeque<(UdpPeer, Vec<u8>)>,
@@ -50,7 +50,7 @@ impl Network {
         }
     }
 
-    /// An address with an IP address that no other has.
+    /// A socket address whose IP address is unique in this network.
     pub(super) fn new_address(&mut self) -> SocketAddr {
         self.addresses += 1;
         (Ipv4Addr::from_bits(0x0a00_0000 + self.addresses), 50_000).into()
@@ -129,7 +129,7 @@ impl VirtualUdp for Mutex<Network> {
             return Err(ErrorKind::NotFound.into());
         }
         let waiting = &mut network.datagrams.entry(to.address()).or_default().waiting;
-        if waiting.len() < MOST_DATAGRAMS {
+        if waiting.len() < MAX_DATAGRAMS {
             waiting.push_back((*to, datagram.into()));
         }
         Ok(())

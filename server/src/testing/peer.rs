@@ -12,7 +12,7 @@ use std::{fmt, mem};
 pub enum Status {
     /// More may arrive.
     Open,
-    /// The server has ended its output in good order.
+    /// The server has ended its output cleanly.
     Closed,
     /// The connection was reset or refused.
     Reset,
@@ -20,9 +20,10 @@ pub enum Status {
 
 /// The test's end of a connection: a client, or what the service has connected to.
 ///
-/// Calls that look first let the server do all that it can at the present time. Dropping a peer
-/// closes it, with a reset if it leaves bytes unread, as a socket does. It is also `Read` and `Write`,
-/// to put TLS or a client library on; a read that finds nothing fails with `WouldBlock`.
+/// Each call that reads bytes or the status first runs the server until it has no work at the
+/// present time. Dropping a peer closes it, with a reset if it leaves bytes unread, as a socket
+/// does. A peer implements `Read` and `Write`, so TLS or a client library can run over it; a read
+/// that finds nothing fails with `WouldBlock`.
 pub struct Peer {
     connection: MemoryConnection,
     address: SocketAddr,
@@ -42,14 +43,14 @@ impl Peer {
         }
     }
 
-    /// The address that the service knows it by.
+    /// The address that the service knows this peer by.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Sends bytes. They wait here for as long as the server doesn't read.
+    /// Sends bytes. The bytes wait in the peer for as long as the server doesn't read.
     pub fn send(&self, bytes: impl AsRef<[u8]>) {
-        self.act(|state| {
+        self.update(|state| {
             assert!(
                 !state.to_server.end_is_sent,
                 "the peer has shut its writing down"
@@ -58,60 +59,61 @@ impl Peer {
         });
     }
 
-    /// Takes all that has arrived. At most 16 MiB do between two calls.
+    /// Takes all bytes that have arrived. At most 16 MiB arrive between two calls.
     pub fn read_bytes(&self) -> Vec<u8> {
-        self.look(|state| mem::take(&mut state.to_peer.arrived).into())
+        self.inspect(|state| mem::take(&mut state.to_peer.arrived).into())
     }
 
-    /// Like [`read_bytes`](Self::read_bytes). Panics unless that is UTF-8.
+    /// Like [`read_bytes`](Self::read_bytes). Panics unless the bytes are UTF-8.
     #[track_caller]
     pub fn read_text(&self) -> String {
         String::from_utf8(self.read_bytes()).expect("the server sent text")
     }
 
-    /// What it has seen, whether or not all that came before has been read.
+    /// The state of the connection as the peer sees it, even if earlier bytes are still unread.
     pub fn status(&self) -> Status {
-        self.look(|state| match state.to_peer.end_has_arrived {
+        self.inspect(|state| match state.to_peer.end_has_arrived {
             true => Status::Closed,
             false if state.is_reset => Status::Reset,
             false => Status::Open,
         })
     }
 
-    /// Ends its input to the server, and goes on receiving.
+    /// Half-closes the connection: the server sees the end of input, and the peer goes on
+    /// receiving.
     pub fn shutdown_write(&self) {
-        self.act(|state| state.to_server.end_is_sent = true);
+        self.update(|state| state.to_server.end_is_sent = true);
     }
 
     /// Resets the connection. What has not arrived is lost.
     pub fn reset(&self) {
-        self.act(State::reset);
+        self.update(State::reset);
     }
 
-    /// Receives nothing more, as a client that hangs, until [`resume_reading`](Self::resume_reading).
+    /// Stops receiving, like a client that hangs, until [`resume_reading`](Self::resume_reading).
     pub fn stop_reading(&self) {
-        self.act(|state| state.peer_is_stalled = true);
+        self.update(|state| state.peer_is_stalled = true);
     }
 
     /// Receives again.
     pub fn resume_reading(&self) {
-        self.act(|state| state.peer_is_stalled = false);
+        self.update(|state| state.peer_is_stalled = false);
     }
 
-    fn act(&self, act: impl FnOnce(&mut State)) {
-        act(&mut self.connection.lock());
+    fn update(&self, f: impl FnOnce(&mut State)) {
+        f(&mut self.connection.lock());
         self.simulation.borrow_mut().settle_unless_seeded();
     }
 
-    fn look<R>(&self, look: impl FnOnce(&mut State) -> R) -> R {
+    fn inspect<R>(&self, f: impl FnOnce(&mut State) -> R) -> R {
         self.simulation.borrow_mut().settle();
-        look(&mut self.connection.lock())
+        f(&mut self.connection.lock())
     }
 }
 
 impl Read for Peer {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.look(|state| match state.to_peer.arrived.read(buffer)? {
+        self.inspect(|state| match state.to_peer.arrived.read(buffer)? {
             0 if state.to_peer.end_has_arrived || buffer.is_empty() => Ok(0),
             0 if state.is_reset => Err(ErrorKind::ConnectionReset.into()),
             0 => Err(ErrorKind::WouldBlock.into()),

@@ -23,16 +23,17 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, thread};
 
 /// A drain without a time limit is taken to be endless once it has outlasted this many timers.
-const MOST_DEADLINES: u64 = 100_000;
+const MAX_DEADLINES: u64 = 100_000;
 
 /// A server that runs only inside the test's calls, on a clock that moves only when told to.
 ///
-/// It binds nothing and connects to nothing real. `threads = "auto"` gives two workers, blocking
-/// jobs run on the test's thread, and the wall clock starts at 2030-01-01 00:00 UTC. It has no TCP
-/// keepalive and no admin endpoint. `S` is the service that was passed to [`new`](Self::new).
+/// A test server binds nothing and connects to nothing real. `threads = "auto"` gives two workers,
+/// blocking jobs run on the test's thread, and the wall clock starts at 2030-01-01 00:00 UTC. There
+/// is no TCP keepalive and no admin endpoint. `S` is the service that was passed to
+/// [`new`](Self::new).
 ///
-/// A panic in a callback is contained as in a real server. It fails the test when the server is
-/// dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
+/// A panic in a callback is contained as in a real server. The panic fails the test when the server
+/// is dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
 pub struct TestServer<S = ()> {
     simulation: Rc<RefCell<Simulation>>,
     seed: Option<u64>,
@@ -53,16 +54,18 @@ impl TestServer {
 }
 
 impl<S: Service> TestServer<S> {
-    /// A server in which all happens in order: what a peer sends arrives whole, and is dealt with
-    /// before the call returns. `make` is the function that [`Server::run`](crate::Server::run) takes.
+    /// A server in which everything happens in order: what a peer sends arrives whole, and is dealt
+    /// with before the call returns. `make` is the function that
+    /// [`Server::run`](crate::Server::run) takes.
     pub fn new(config: Config, make: impl Fn(&mut Worker<S>) -> Result<S>) -> Result<Self, Error> {
         Self::start(None, config, make)
     }
 
     /// A server in which `seed` decides what is left to chance: how bytes are split, how much a
-    /// socket holds, and in which order bytes arrive and workers run. What the test does between two
-    /// looks or two connects mingles, but no time passes. The same seed gives the same run, if the
-    /// service is deterministic itself, and a failed test's output ends with its seed.
+    /// socket holds, and in which order bytes arrive and workers run. The test's actions are
+    /// interleaved until it next reads a result or connects, and no time passes meanwhile. The same
+    /// seed gives the same run, if the service is deterministic itself, and a failed test's output
+    /// ends with its seed.
     pub fn with_seed(
         seed: u64,
         config: Config,
@@ -89,7 +92,8 @@ impl<S: Service> TestServer<S> {
         self.simulation.borrow_mut().settle_unless_seeded();
     }
 
-    /// Runs `f` on a worker, to look at its service or to act for it. Panics if that has ended.
+    /// Runs `f` on a worker, to look at its service or to act for it. Panics if the worker has
+    /// ended.
     #[track_caller]
     pub fn with<R>(&self, worker: usize, f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> R {
         self.with_service(worker, f)
@@ -106,8 +110,8 @@ impl<S> TestServer<S> {
         }
     }
 
-    /// A client of the first listener, which the server has taken in unless it is full. Each has an
-    /// IP address of its own.
+    /// A client of the first listener, which the server has accepted unless it is at its connection
+    /// limit. Each client has an IP address of its own.
     #[track_caller]
     pub fn connect(&self) -> Peer {
         let config = self.simulation.borrow().shared().config.clone();
@@ -123,9 +127,9 @@ impl<S> TestServer<S> {
         Peer::new(connection, address, &self.simulation)
     }
 
-    /// Stands for the server at an [`Endpoint`](crate::Endpoint)'s address, until it is dropped.
-    /// All other addresses refuse. Nothing has run before the first call that looks, so this is in
-    /// time for what `make` connects to.
+    /// Listens at an [`Endpoint`](crate::Endpoint)'s address, until the result is dropped. All
+    /// other addresses refuse connections. The server first runs when the test acts on it or reads
+    /// a result, so a backend made before that gets the connections that `make` has begun.
     pub fn listen(&self, address: &str) -> Backend<S> {
         Backend::new(&self.simulation, address)
     }
@@ -143,7 +147,7 @@ impl<S> TestServer<S> {
         DatagramPeer::new(&self.simulation, address, Some(self.listener(listener)))
     }
 
-    /// Stands for the server at an address that a service [sends to](Worker::connect_udp).
+    /// A UDP server at an address that a service [sends to](Worker::connect_udp).
     pub fn udp_backend(&self, address: SocketAddr) -> DatagramPeer {
         DatagramPeer::new(&self.simulation, address, None)
     }
@@ -197,8 +201,9 @@ impl<S> TestServer<S> {
         self.settled().reload(config)
     }
 
-    /// Moves each connection that [rebalancing](crate::Rebalance) could move to the next worker, and
-    /// returns how many those are. Callbacks take no time here, so that never happens by itself.
+    /// Moves each connection that [rebalancing](crate::Rebalance) could move to the next worker,
+    /// and returns how many those are. Callbacks take no time here, so rebalancing never starts by
+    /// itself.
     pub fn rebalance(&self) -> usize {
         let mut moves = 0;
         self.settled().on_each_worker(|w| {
@@ -211,12 +216,12 @@ impl<S> TestServer<S> {
         moves
     }
 
-    /// The server's figures, such as why connections have closed.
+    /// The server's metrics, such as why connections have closed.
     pub fn metrics(&self) -> Snapshot {
         self.settled().shared().status.metrics().snapshot()
     }
 
-    /// How many callbacks have panicked since the last call. Those no longer fail the test.
+    /// How many callbacks have panicked since the last call. These panics no longer fail the test.
     pub fn take_panics(&self) -> u64 {
         self.simulation.borrow_mut().settle();
         let panics = self.panics();
@@ -236,7 +241,7 @@ impl<S> TestServer<S> {
     }
 
     /// Shuts down, lets time pass until the server has stopped, and returns what `run` would.
-    /// Panics if it never does.
+    /// Panics if the server never stops.
     #[track_caller]
     pub fn stop(&self) -> Result<(), Error> {
         self.shutdown();
@@ -249,7 +254,7 @@ impl<S> TestServer<S> {
             let next = simulation.next_due();
             deadlines += 1;
             assert!(
-                next < Time::NEVER && (has_limit || deadlines < MOST_DEADLINES),
+                next < Time::NEVER && (has_limit || deadlines < MAX_DEADLINES),
                 "the server waits for something that will never happen"
             );
             simulation.run_until(next);
@@ -279,14 +284,14 @@ impl<S> TestServer<S> {
     }
 
     fn panics(&self) -> u64 {
-        let figures = self
+        let metrics = self
             .simulation
             .borrow()
             .shared()
             .status
             .metrics()
             .snapshot();
-        figures.sum("coreloop_panics_total", &[]) as u64
+        metrics.sum("coreloop_panics_total", &[]) as u64
     }
 
     fn settled(&self) -> RefMut<'_, Simulation> {

@@ -29,14 +29,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 /// More turns than this without a byte moving or time passing are taken for an endless loop.
-const MOST_TURNS: usize = 1_000_000;
+const MAX_TURNS: usize = 1_000_000;
 /// From the Unix epoch to 2030-01-01 00:00 UTC.
 const START_DATE: Duration = Duration::from_secs(1_893_456_000);
 
 /// Something that can happen next.
 #[derive(Clone, Copy)]
 enum Step {
-    /// With the client's place in the backlog.
+    /// Accepts the client at this index in the backlog.
     Accept(usize),
     Dispatcher,
     Worker(usize),
@@ -46,7 +46,7 @@ enum Step {
 
 pub(super) struct Simulation {
     shared: Arc<ServerShared>,
-    /// These have no limit, since no worker runs while the test sends.
+    /// These handles ignore the mailboxes' limit, since no worker runs while the test sends.
     mailboxes: Arc<[WorkerHandle]>,
     routing: Routing,
     reloader: Arc<Reloader>,
@@ -68,15 +68,15 @@ impl Simulation {
     ) -> Result<Self, Error> {
         config.validate()?;
         log::end_early_log();
-        adapt(&mut config);
+        make_portable(&mut config);
         let mut rng = seed.map(Rng::with_seed);
         let network = Arc::new(Mutex::new(Network::new(rng.as_mut().map(Rng::fork))));
-        let (reached, date) = (network.clone(), SystemTime::UNIX_EPOCH + START_DATE);
+        let (outbound, date) = (network.clone(), SystemTime::UNIX_EPOCH + START_DATE);
         let env = Environment {
             clock: Clock::manual(),
             seed: seed.unwrap_or(0),
             owns_signals: true,
-            network: Some(Arc::new(move |to: &Endpoint| lock(&reached).connect(to))),
+            network: Some(Arc::new(move |to: &Endpoint| lock(&outbound).connect(to))),
             virtual_udp: Some(network.clone()),
             virtual_date: Some(Arc::new(Mutex::new((date, Time::default())))),
         };
@@ -189,7 +189,7 @@ impl Simulation {
     }
 
     pub(super) fn reload(&mut self, mut config: Config) -> Result<(), Error> {
-        adapt(&mut config);
+        make_portable(&mut config);
         self.reloader.clone().replace(config, || self.settle())
     }
 
@@ -200,7 +200,7 @@ impl Simulation {
         self.on_each_worker(|w| wall_clock::update(w, true));
     }
 
-    /// `None` if that worker has ended.
+    /// Runs `f` on a worker. `None` if that worker has ended.
     pub(super) fn on_worker<R>(
         &mut self,
         worker: usize,
@@ -238,7 +238,8 @@ impl Simulation {
         }
     }
 
-    /// For after the test has acted. With a seed, the effects wait, to interleave with its next actions.
+    /// Call this after each action of the test. With a seed nothing runs yet, so that the effects
+    /// interleave with those of the test's next actions.
     pub(super) fn settle_unless_seeded(&mut self) {
         if self.rng.is_none() {
             self.settle();
@@ -256,7 +257,7 @@ impl Simulation {
                 _ => turns + 1,
             };
             assert!(
-                turns < MOST_TURNS,
+                turns < MAX_TURNS,
                 "the server never comes to rest: has a timer or an idle entry no pause?"
             );
             match choice {
@@ -344,7 +345,7 @@ impl Simulation {
 }
 
 /// Makes settings independent of the machine.
-fn adapt(config: &mut Config) {
+fn make_portable(config: &mut Config) {
     config.pin = Pin::Off;
     if config.threads == Threads::Auto {
         config.threads = Threads::Count(2);

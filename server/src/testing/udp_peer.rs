@@ -35,8 +35,8 @@ impl DatagramPeer {
         self.address
     }
 
-    /// Sends a datagram. A backend's goes to the socket whose datagram it has received last, and is
-    /// dropped if there is none.
+    /// Sends a datagram. A backend sends to the socket from which it has last received, and drops
+    /// the datagram if there is no such socket.
     pub fn send(&self, datagram: impl AsRef<[u8]>) {
         let mut simulation = self.simulation.borrow_mut();
         let target = match self.listener {

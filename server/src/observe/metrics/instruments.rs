@@ -1,4 +1,5 @@
-//! The values that a service changes. Clones share theirs, and any thread can use them.
+//! The values that a service changes. Clones of an instrument share one value, and any thread can
+//! use them.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,7 +10,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 pub struct Counter(pub(super) Arc<AtomicU64>);
 
 impl Counter {
-    /// Adds to it.
+    /// Adds `amount` to the counter.
     #[inline]
     pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Relaxed);
@@ -21,27 +22,27 @@ impl Counter {
 pub struct Gauge(pub(super) Arc<AtomicI64>);
 
 impl Gauge {
-    /// Replaces it.
+    /// Replaces the gauge's value.
     #[inline]
     pub fn set(&self, value: i64) {
         self.0.store(value, Relaxed);
     }
 
-    /// Adds to it, or takes from it.
+    /// Adds `amount`, which may be negative, to the gauge.
     #[inline]
     pub fn add(&self, amount: i64) {
         self.0.fetch_add(amount, Relaxed);
     }
 }
 
-/// Counts of values, by the bounds that they stay within.
+/// Counts values in buckets, each with an upper bound.
 #[derive(Clone, Debug)]
 pub struct Histogram(pub(super) Arc<Buckets>);
 
 #[derive(Debug)]
 pub(super) struct Buckets {
     pub(super) bounds: Vec<f64>,
-    /// For each bound, and for what is above all.
+    /// One count for each bound, and a last one for the values above all bounds.
     pub(super) counts: Vec<AtomicU64>,
     /// The bits of an `f64`.
     pub(super) sum: AtomicU64,
@@ -57,7 +58,8 @@ impl Histogram {
         }))
     }
 
-    /// Counts one value. One that is not finite is left out, as it would spoil the sum for good.
+    /// Counts one value. A value that is not finite is left out, as it would spoil the sum for
+    /// good.
     pub fn observe(&self, value: f64) {
         let Buckets {
             bounds,

@@ -1,4 +1,4 @@
-//! Figures about a server: the toolkit's own, and those that a service adds.
+//! A server's metrics: the toolkit's own, and those that a service adds.
 //!
 //! ```
 //! # fn make<S: coreloop::Service>(worker: &mut coreloop::Worker<S>) -> coreloop::Result {

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Most series that the service can add on one worker.
+/// The most series that the service can add on one worker.
 const SERIES_PER_WORKER: usize = 10_000;
 const HISTOGRAM_SUFFIXES: [&str; 3] = ["_bucket", "_sum", "_count"];
 
@@ -16,7 +16,7 @@ pub(crate) struct Registry {
     workers: Vec<Arc<WorkerStats>>,
     reloads: Outcomes,
     upgrades: Outcomes,
-    added: Mutex<Added>,
+    added: Mutex<ServiceMetrics>,
 }
 
 /// How often something has succeeded, and how often it has failed.
@@ -41,7 +41,7 @@ impl Outcomes {
 }
 
 #[derive(Default)]
-struct Added {
+struct ServiceMetrics {
     families: BTreeMap<String, Family>,
     series: usize,
 }
@@ -144,8 +144,9 @@ pub struct RegistrationError {
 
 /// Adds metrics for one worker, from [`Worker::registrar`](crate::Worker::registrar).
 ///
-/// Each gets that worker's index as its `worker` label. The same name and labels give the same
-/// instrument again, but take a lock, so keep it. A worker can add 10,000 series.
+/// Each metric gets that worker's index as its `worker` label. Registering the same name and labels
+/// again returns the same instrument. That takes a lock, so keep the instrument. A worker can add
+/// 10,000 series.
 #[derive(Clone, Copy)]
 pub struct Registrar<'a> {
     registry: &'a Registry,
@@ -221,10 +222,10 @@ impl<'a> Registrar<'a> {
             .map(|(name, value)| (name.into(), printable(value)))
             .collect();
         labels.sort();
-        if let Some(problem) = fault(name, help, &labels, &new) {
+        if let Some(problem) = validate(name, help, &labels, &new) {
             return refuse(problem);
         }
-        labels.retain(|(_, value)| !value.is_empty()); // To Prometheus, these are missing anyway.
+        labels.retain(|(_, value)| !value.is_empty()); // To Prometheus, an empty label is a missing one.
         let mut added = self
             .registry
             .added
@@ -260,8 +261,8 @@ impl fmt::Debug for Registrar<'_> {
     }
 }
 
-/// The format can spell no control character but the line feed. The others are replaced before a
-/// series is looked up, so that two never print alike.
+/// Prometheus's text format has no escape for control characters, except the line feed. The others
+/// are replaced before a series is looked up, so that two series never print alike.
 fn printable(text: &str) -> String {
     let mut printed = String::new();
     for c in text.chars() {
@@ -273,8 +274,13 @@ fn printable(text: &str) -> String {
     printed
 }
 
-/// What would make the page unreadable, or misread. `labels` are sorted.
-fn fault(name: &str, help: &str, labels: &Labels, instrument: &Instrument) -> Option<&'static str> {
+/// Why Prometheus would reject or misread this metric, if it would. `labels` are sorted.
+fn validate(
+    name: &str,
+    help: &str,
+    labels: &Labels,
+    instrument: &Instrument,
+) -> Option<&'static str> {
     let is_word = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_alphabetic())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

@@ -1,12 +1,12 @@
-//! All figures at one moment, and their page.
+//! The values of all metrics at one moment, and their text for `/metrics`.
 
 use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(super) type Labels = Vec<(String, String)>;
 
-/// A server's figures, from [`Handle::metrics`](crate::Handle::metrics). It displays as the page
-/// that `/metrics` serves, in Prometheus's text format.
+/// A server's metrics, from [`Handle::metrics`](crate::Handle::metrics). A snapshot displays as the
+/// page that `/metrics` serves, in Prometheus's text format.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     families: Vec<Family>,
@@ -20,20 +20,20 @@ struct Family {
     samples: Vec<Sample>,
 }
 
-/// One line of the page.
+/// One line of `/metrics`.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sample {
-    /// Such as `coreloop_closes_total`.
+    /// The metric's name, such as `coreloop_closes_total`.
     pub name: String,
     /// Names and values, such as `worker` and `0`.
     pub labels: Vec<(String, String)>,
-    /// Its value.
+    /// The value when the snapshot was taken.
     pub value: f64,
 }
 
 impl Snapshot {
-    /// Every figure.
+    /// Every sample.
     pub fn samples(&self) -> impl Iterator<Item = &Sample> {
         self.families.iter().flat_map(|family| &family.samples)
     }
@@ -52,7 +52,8 @@ impl Snapshot {
         matching.fold(0.0, |sum, sample| sum + sample.value)
     }
 
-    /// Makes this the family that samples are added to.
+    /// Begins a metric family, unless that is the current one. Later samples are added to that
+    /// family.
     pub(super) fn describe(&mut self, name: &str, kind: &'static str, help: &str) {
         if self.families.last().is_none_or(|last| last.name != name) {
             self.families.push(Family {
@@ -68,7 +69,7 @@ impl Snapshot {
         self.add_with_suffix("", labels, value);
     }
 
-    /// `counts` has one more than `bounds`, and they don't include one another.
+    /// `counts` has one more entry than `bounds`, and is not cumulative.
     pub(super) fn add_histogram(
         &mut self,
         labels: &Labels,
