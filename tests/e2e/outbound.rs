@@ -1,4 +1,4 @@
-//! Connections that the server opens. The probe obeys their peers as it does clients.
+//! Connections that the server opens. The probe executes their peers' commands as it does those of clients.
 
 use crate::harness::*;
 use coreloop::{Address, Endpoint};

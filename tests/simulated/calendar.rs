@@ -25,7 +25,7 @@ fn scheduled(start: &str, schedule: &str) -> Probed {
     server
 }
 
-/// In UTC, from the month to the minute.
+/// The times at which the job has run, in UTC, from the month to the minute.
 fn runs(server: &Probed) -> Vec<String> {
     let text = |second| Timestamp::from_second(second as i64).unwrap().to_string()[5..16].into();
     server.events(0).into_iter().map(text).collect()

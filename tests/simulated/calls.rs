@@ -1,4 +1,4 @@
-//! A stream's controls, codecs of other libraries, and what else a test server can play.
+//! A stream's controls, codecs of other libraries, and what else a test server can simulate.
 
 use crate::harness::*;
 use coreloop::codec::TokioCodec;
@@ -234,7 +234,7 @@ fn datagrams_pass_in_a_test_server_in_both_roles() {
 }
 
 #[test]
-fn a_test_server_plays_signals_and_polls_real_descriptors() {
+fn a_test_server_simulates_signals_and_polls_real_descriptors() {
     for server in probes("threads = 1") {
         let (reader, mut writer) = std::io::pipe().unwrap();
         server.with(0, |_, worker| {

@@ -12,7 +12,7 @@ pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
-/// No seed, and then many.
+/// `None`, for a run without a seed, and then 30 seeds.
 pub(crate) fn seeds() -> impl Iterator<Item = Option<u64>> {
     [None].into_iter().chain((0..30).map(Some))
 }
@@ -51,7 +51,7 @@ impl Probed {
         Self { server, journal }
     }
 
-    /// Once the server has done all that it can.
+    /// Runs the server until it has no work, and returns the callbacks so far.
     pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
         self.advance(Duration::ZERO);
         self.journal.lock().unwrap()

@@ -21,7 +21,8 @@ struct Notes {
     panics_in: &'static str,
 }
 
-/// Obeys lines of commands, parted by `;`. Its session is the id that it has last heard of.
+/// Executes lines of commands, separated by `;`. A connection's session is the last id that a
+/// callback had for it.
 struct Mover(Rc<RefCell<Notes>>);
 
 impl Mover {
@@ -88,7 +89,7 @@ struct Moving {
     notes: Rc<RefCell<Notes>>,
 }
 
-/// In each, the first client comes to worker 0.
+/// One server for each seed. The first client of each goes to worker 0.
 fn servers(toml: &str) -> impl Iterator<Item = Moving> {
     seeds().map(move |seed| {
         let notes = Rc::<RefCell<Notes>>::default();
@@ -334,7 +335,7 @@ fn a_panic_in_on_leave_or_on_arrive_closes_only_that_connection() {
 }
 
 #[test]
-fn its_memory_and_its_seat_count_toward_its_new_worker() {
+fn a_moved_connection_and_its_memory_count_toward_its_new_worker() {
     for server in servers("limits.max_connections = 3") {
         let client = server.connect();
         client.stop_reading();

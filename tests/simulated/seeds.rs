@@ -1,4 +1,4 @@
-//! What a seed decides, and that it decides all.
+//! What a seed decides, and that nothing else is left to chance.
 
 use crate::harness::*;
 use coreloop::{CloseReason, Conn, ConnId, Input, Result, Service, Worker};
@@ -8,7 +8,7 @@ use std::process::{Command, Output};
 use std::rc::Rc;
 use std::{env, fs, thread};
 
-/// Notes all that could differ from one run to the next.
+/// Records everything that could differ from one run to the next.
 struct Recorder(Rc<RefCell<Vec<String>>>);
 
 impl Service for Recorder {
@@ -73,7 +73,7 @@ fn only_a_seed_splits_bytes() {
     assert!(seeds().any(|seed| reads(seed) > 8));
 }
 
-/// Runs `test` in a process of its own. There, this returns `None`.
+/// Runs `test` in a process of its own. In that process, this returns `None`.
 fn alone(test: impl FnOnce()) -> Option<Output> {
     if env::var_os("TEST_IS_ALONE").is_some() {
         test();

@@ -42,7 +42,7 @@ impl Service for Login {
     }
 }
 
-/// Answers each line with its client's name. It has no listener.
+/// Answers each line with its client's name. This service has no listener.
 #[derive(Default)]
 struct Lobby {
     calls: Vec<String>,
@@ -100,9 +100,9 @@ impl Service for Lobby {
 }
 
 /// Refuses every reload.
-struct Stubborn;
+struct RefusesReload;
 
-impl Service for Stubborn {
+impl Service for RefusesReload {
     type Session = ();
     type Event = ();
 
@@ -237,7 +237,7 @@ fn a_mistake_in_the_names_or_types_is_named() {
             r#"{start}the [[listen]] named "api" has no service; there are services for "login", "ops""#
         )
     );
-    let twice = builder(LISTENERS).on("ops", |_| Ok(Stubborn));
+    let twice = builder(LISTENERS).on("ops", |_| Ok(RefusesReload));
     assert_eq!(
         error(twice),
         format!(r#"{start}there are two services for "ops""#)
@@ -246,9 +246,10 @@ fn a_mistake_in_the_names_or_types_is_named() {
     let server = builder(LISTENERS).service(|_| Ok(Probe::default()));
     let server = TestServer::from_server(server, None).unwrap();
     server.with_service(0, |_: &mut Login, worker| {
-        let missing = worker.service::<Stubborn>().unwrap_err().to_string();
+        let missing = worker.service::<RefusesReload>().unwrap_err().to_string();
         assert!(
-            missing.starts_with("the server has no service simulated::services::Stubborn; its")
+            missing
+                .starts_with("the server has no service simulated::services::RefusesReload; its")
         );
         let ambiguous = worker.service::<Probe>().unwrap_err().to_string();
         assert!(ambiguous.starts_with("several services are a coreloop_tests::Probe"));
@@ -307,7 +308,7 @@ fn a_reload_that_one_service_refuses_is_taken_back_from_the_others() {
         })
     };
     let server =
-        TestServer::from_server(builder(LISTENERS).service(|_| Ok(Stubborn)), None).unwrap();
+        TestServer::from_server(builder(LISTENERS).service(|_| Ok(RefusesReload)), None).unwrap();
     assert_eq!(
         server.reload_with(new()).unwrap_err().to_string(),
         "cannot reload the service: never"

@@ -38,7 +38,7 @@ fn a_drain_ends_at_its_timeout() {
 }
 
 #[test]
-fn a_drain_turns_away_those_who_wait_for_a_seat() {
+fn a_drain_refuses_clients_that_wait_at_max_connections() {
     for server in probes("limits.max_connections = 1") {
         let [_seated, waiting] = [server.connect(), server.connect()];
         server.shutdown();

@@ -12,7 +12,8 @@ use std::time::Duration;
 use std::{iter, process, thread};
 use tracing::{info, info_span};
 
-/// The reply to `fill`. Its period is a prime, so a lost or repeated block shows.
+/// The reply to `fill`. The pattern repeats after a prime number of bytes, so a lost or repeated
+/// block shows.
 pub fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = Vec::from_iter(0..251).repeat(len / 251 + 1);
     bytes.truncate(len);
@@ -26,7 +27,7 @@ pub fn hold(path: &str) {
     }
 }
 
-/// What all workers of a server have seen.
+/// The callbacks that have run, on all workers of a server.
 #[derive(Debug, Default)]
 pub struct Journal {
     /// Calls of `on_open`.
@@ -35,7 +36,7 @@ pub struct Journal {
     pub ready: Vec<ConnId>,
     /// Calls of `on_datagram`, with the worker's index.
     pub datagrams: Vec<(usize, UdpPeer)>,
-    /// What `defer` and `defer-unordered` have left to the test.
+    /// The replies that the commands `defer` and `defer-unordered` leave for the test to send.
     pub replies: Vec<Reply>,
     /// Calls of `on_eof`.
     pub ended: Vec<ConnId>,
@@ -45,10 +46,11 @@ pub struct Journal {
     pub panics: Vec<String>,
 }
 
-/// Obeys lines of commands. Those on one line are parted by `;`, and run in one callback.
+/// A service that executes lines of commands. The commands on one line are separated by `;`, and
+/// run in one callback.
 #[derive(Debug, Default)]
 pub struct Probe {
-    /// Where it notes its callbacks.
+    /// Where the probe records its callbacks.
     pub journal: Arc<Mutex<Journal>>,
     /// The events that this worker got.
     pub events: Vec<u64>,
@@ -58,7 +60,7 @@ pub struct Probe {
     pub fail_in: Option<&'static str>,
     /// Where `on_close` connects again.
     pub reconnect_to: Option<Endpoint>,
-    /// The commands that the next `on_ready` obeys.
+    /// The commands that the next `on_ready` executes.
     pub when_ready: Option<&'static str>,
     logged: usize,
     files: Vec<File>,

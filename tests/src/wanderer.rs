@@ -3,11 +3,12 @@
 use coreloop::{Conn, ConnId, Input, Result, Service};
 use std::ops::Range;
 
-/// Echoes each [`frame`], moves on to the next worker, and writes the count of frames there.
+/// Echoes each [`frame`], moves the connection to the next worker, and writes the count of frames
+/// there.
 #[derive(Debug)]
 pub struct Wanderer;
 
-/// Every fiftieth is larger than a TLS record.
+/// Every fiftieth frame is larger than a TLS record.
 fn frame_len(n: usize) -> usize {
     if n % 50 == 49 {
         20_000

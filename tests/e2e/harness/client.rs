@@ -13,7 +13,7 @@ impl Client {
         Self::prepared(address, |_| {})
     }
 
-    /// One for which the kernel buffers little, at either end.
+    /// A client for which the kernel buffers little, at either end.
     pub(crate) fn narrow(address: SocketAddr) -> Self {
         Self::prepared(address, |socket| {
             socket.set_tcp_mss(1400).unwrap();
@@ -90,7 +90,7 @@ impl Client {
         self.line()
     }
 
-    /// Has the probe obey `commands`, and waits until it has.
+    /// Sends `commands` to the probe, and waits until they have run.
     #[track_caller]
     pub(crate) fn order(&mut self, commands: &str) {
         assert_eq!(self.ask(&format!("{commands};echo done")), "done");
@@ -134,7 +134,7 @@ impl Client {
         self.socket().set_read_timeout(Some(PATIENCE)).unwrap();
     }
 
-    /// The server may have reset the connection already.
+    /// Half-closes the connection, unless the server has reset it already.
     pub(crate) fn end_output(&self) {
         if let Err(error) = self.socket().shutdown(Shutdown::Write) {
             assert_eq!(error.kind(), ErrorKind::NotConnected);

@@ -62,7 +62,7 @@ impl Embedded {
         self.journal.lock().unwrap()
     }
 
-    /// A client whose `on_open` has run.
+    /// Connects a client, and waits for its `on_open`.
     pub(crate) fn connect(&self) -> (Client, ConnId) {
         self.admit(Client::connect)
     }

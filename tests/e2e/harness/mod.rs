@@ -36,7 +36,7 @@ pub(crate) const fn millis(n: u64) -> Duration {
     Duration::from_millis(n)
 }
 
-/// Asks until there is an answer.
+/// Calls `ask` until it returns a value.
 #[track_caller]
 pub(crate) fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -59,7 +59,8 @@ pub(crate) fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in:\n{text}");
 }
 
-/// Not with `eprintln!`, which the test runner hides when a test passes.
+/// Reports a skipped test. This avoids `eprintln!`, whose output the test runner hides when a test
+/// passes.
 pub(crate) fn skip(what: &str, why: &str) {
     let _ = writeln!(io::stderr(), "skipped {what}: {why}");
 }

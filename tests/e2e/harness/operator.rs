@@ -79,14 +79,15 @@ impl Process {
         self.provoke(Signal::HUP, ": reloaded");
     }
 
-    /// Returns the error.
+    /// Reloads with settings that must be refused, and returns the logged error.
     #[track_caller]
     pub(crate) fn fail_to_reload(&self, toml: &str) -> String {
         self.write("server.toml", toml);
         self.provoke(Signal::HUP, "cannot reload; nothing has changed")
     }
 
-    /// From now on this stands for the new process. Returns the old one, which may still drain.
+    /// Upgrades, so that `self` refers to the new process from now on. Returns the old process's
+    /// id; that process may still be draining.
     #[track_caller]
     pub(crate) fn hand_over(&mut self) -> Pid {
         let line = self.provoke(Signal::USR2, "the new process is serving");
@@ -95,20 +96,20 @@ impl Process {
         std::mem::replace(&mut self.pid, Pid::from_raw(new).unwrap())
     }
 
-    /// Hands over, and expects the old process to succeed.
+    /// Upgrades, and expects the old process to exit with 0.
     #[track_caller]
     pub(crate) fn upgrade(&mut self) {
         let old = self.hand_over();
         assert_eq!(self.exit_code_of(old), Some(0));
     }
 
-    /// Returns the error.
+    /// Starts an upgrade that must fail, and returns the logged error.
     #[track_caller]
     pub(crate) fn fail_to_upgrade(&self) -> String {
         self.provoke(Signal::USR2, "cannot upgrade")
     }
 
-    /// For the child, or a successor whose parent has ended.
+    /// Waits for the exit of the child, or of a successor whose parent has ended.
     #[track_caller]
     pub(crate) fn exit_code_of(&mut self, pid: Pid) -> Option<i32> {
         if pid == Pid::from_child(&self.child) {
@@ -118,7 +119,8 @@ impl Process {
         wait_for("the exit", ended).1.exit_status()
     }
 
-    /// The live processes that the child has led to, itself included. Only they have its folder.
+    /// The child and its descendants, as far as they are alive. They are found by their working
+    /// directory, which no other process has.
     pub(crate) fn family(&self) -> Vec<Pid> {
         let folder = self.path("").canonicalize().unwrap();
         let member = |entry: fs::DirEntry| {

@@ -4,7 +4,7 @@ use super::{Program, skip};
 use std::{env, thread};
 
 /// The program of this name. If there is none, this says what is skipped, and the test should
-/// return. With `TESTS_SKIP_NOTHING` set, it fails instead.
+/// return. With `TESTS_SKIP_NOTHING` set, the test fails instead.
 #[track_caller]
 pub(crate) fn outside(name: &str) -> Option<Program> {
     let path = env::var_os("PATH").unwrap_or_default();

@@ -70,7 +70,7 @@ impl Program {
         self.args(&["--config", "server.toml"])
     }
 
-    /// With these settings, on a free port.
+    /// Gives the program these settings, and a free port to listen on.
     pub(crate) fn listening(self, toml: &str) -> Self {
         self.config(toml).args(&["--listen", "127.0.0.1:0"])
     }
@@ -85,7 +85,7 @@ impl Program {
         }
     }
 
-    /// Runs it on `input`, expects success, and returns its standard output.
+    /// Runs the program on `input`, expects success, and returns its standard output.
     #[track_caller]
     pub(crate) fn output(self, input: &str) -> String {
         let mut process = self.spawn();
@@ -100,7 +100,8 @@ impl Program {
         self.listening(toml).started()
     }
 
-    /// The same, for one that has its settings. Its first listener is TCP.
+    /// Like [`serve`](Self::serve), for a program that has its settings already. The first listener
+    /// must be TCP.
     pub(crate) fn started(self) -> Process {
         let mut process = self.spawn();
         wait_until("the start-up line", || {
@@ -147,7 +148,7 @@ impl Process {
         self.folder.path().join(file)
     }
 
-    /// Empty if there is no such file.
+    /// Reads a file in the child's folder. A missing file counts as empty.
     pub(crate) fn read(&self, file: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(file)).unwrap_or_default()).into()
     }
@@ -164,7 +165,7 @@ impl Process {
         });
     }
 
-    /// Writes to its standard input.
+    /// Writes to the child's standard input.
     pub(crate) fn feed(&mut self, text: &str) {
         let input = self.child.stdin.as_mut().unwrap();
         input.write_all(text.as_bytes()).unwrap();
@@ -185,7 +186,7 @@ impl Process {
         kill_process(self.pid(), signal).unwrap();
     }
 
-    /// Waits for its end. `None` if a signal killed it.
+    /// Waits for the process to exit. `None` if a signal killed it.
     #[track_caller]
     pub(crate) fn exit_code(&mut self) -> Option<i32> {
         self.exit_code_of(self.pid)

@@ -37,13 +37,13 @@ impl Process {
         fs::read_dir(self.proc("fd")).unwrap().count()
     }
 
-    /// The most memory that it has ever had, in bytes.
+    /// The peak resident memory of the process, in bytes.
     pub(crate) fn peak_memory(&self) -> usize {
         let size = field(&self.proc("status"), "VmHWM").unwrap();
         size.trim_end_matches(" kB").parse::<usize>().unwrap() * 1024
     }
 
-    /// Stops it until SIGCONT.
+    /// Stops the process until SIGCONT.
     pub(crate) fn freeze(&self) {
         self.signal(Signal::STOP);
         wait_until("the stop", || {

@@ -3,7 +3,7 @@ use coreloop_tests::pattern;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-/// What a [`Client`](super::Client) does, for other streams. It never reads ahead.
+/// The line-based calls of a [`Client`](super::Client), for other streams. They never read ahead.
 pub(crate) trait Talk: Read + Write {
     #[track_caller]
     fn say(&mut self, line: &str) {

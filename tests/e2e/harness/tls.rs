@@ -17,7 +17,8 @@ use tempfile::TempDir;
 
 pub(crate) type TlsClient = StreamOwned<ClientConnection, TcpStream>;
 
-/// A folder with `ca.pem`, and with `localhost.pem` and `localhost.key` that it has signed.
+/// A folder with `ca.pem`, and with `localhost.pem` and `localhost.key` that this authority has
+/// signed.
 pub(crate) struct Authority {
     folder: TempDir,
     issuer: CertifiedIssuer<'static, KeyPair>,
@@ -83,7 +84,7 @@ impl Authority {
         format!("[[listen]]\naddress = '127.0.0.1:0'\n[listen.tls]\n{tls}\n")
     }
 
-    /// For a server's own connections to such a listener.
+    /// The TLS settings for a server's outbound connections to such a listener.
     pub(crate) fn outbound(&self) -> ClientTls {
         ClientTls::default()
             .authorities(self.path("ca.pem"))
@@ -150,7 +151,7 @@ impl Expiry {
     }
 }
 
-/// The handshake happens on first use.
+/// Wraps a client in TLS. The handshake happens on first use.
 pub(crate) fn secure(
     client: Client,
     config: impl Into<Arc<ClientConfig>>,

@@ -13,7 +13,8 @@ impl Upstream {
         this
     }
 
-    /// It refuses connections until [`listen`](Self::listen), and no other test can take its port.
+    /// An upstream that refuses connections until [`listen`](Self::listen), and holds its port
+    /// meanwhile.
     pub(crate) fn refusing() -> Self {
         let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).unwrap();
         socket
@@ -22,7 +23,8 @@ impl Upstream {
         Self(socket)
     }
 
-    /// It never answers, for as long as the client fills its queue.
+    /// An upstream that never completes a handshake, for as long as the returned client fills its
+    /// backlog.
     pub(crate) fn silent() -> (Self, Client) {
         let this = Self::refusing();
         this.0.listen(0).unwrap();
