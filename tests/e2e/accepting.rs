@@ -70,7 +70,7 @@ fn a_limit_of_one_serves_everybody_one_at_a_time() {
             client.end_output();
         }
         waiting[0].expect_silence();
-        assert_eq!(server.journal().opened.len(), 101);
+        assert_eq!(server.call_log().opened.len(), 101);
         drop(first);
         waiting
             .iter_mut()

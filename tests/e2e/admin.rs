@@ -65,7 +65,7 @@ fn slow_requests_are_cut_off_and_make_room_for_others() {
 #[test]
 fn it_is_unpinned_and_answers_while_the_worker_is_saturated() {
     let server = Process::probe(&format!("threads = 1\npin = true\n{ADMIN}"));
-    server.connect().order("saturate");
+    server.connect().execute("saturate");
     assert_eq!(fetch(server.admin(), "/readyz").status, 200);
     let masks = server.threads("status", "Cpus_allowed_list");
     let mask = |thread| &masks.iter().find(|(name, _)| name == thread).unwrap().1;
@@ -79,7 +79,7 @@ fn it_answers_while_the_service_holds_every_descriptor() {
     let mut client = server.connect();
     // There are more requests than spare descriptors, so the endpoint must get those back.
     for _ in 0..50 {
-        client.order("exhaust-descriptors");
+        client.execute("exhaust-descriptors");
         assert_eq!(fetch(server.admin(), "/healthz").status, 200);
         server.await_sleep(1);
     }
@@ -94,7 +94,7 @@ fn readiness_fails_from_the_start_of_a_drain() {
     client.send("echo one\necho unfinished");
     assert_eq!(client.line(), "one");
     assert_eq!(fetch(server.admin(), "/readyz").status, 200);
-    server.provoke(Signal::TERM, "shutting down");
+    server.signal_and_await(Signal::TERM, "shutting down");
     wait_until("503", || fetch(server.admin(), "/readyz").status == 503);
     assert_eq!(fetch(server.admin(), "/healthz").status, 200);
     assert_eq!(client.ask(""), "unfinished");

@@ -13,7 +13,9 @@ fn clients_that_write_and_never_read_cost_bounded_memory() {
         return;
     }
     let server = Program::new(ECHO).serve("threads = 2\nlimits.write_high_water = '16KiB'");
-    let clients: Vec<_> = (0..300).map(|_| Client::narrow(server.address())).collect();
+    let clients: Vec<_> = (0..300)
+        .map(|_| Client::with_small_buffers(server.address()))
+        .collect();
     let (block, mut sent) = (pattern(64 << 10), 0);
     wait_until("the server to stop reading", || {
         let offer = || {
@@ -42,7 +44,7 @@ fn a_small_client_is_served_beside_a_bulk_sender() {
         scope.spawn(|| {
             let start = Instant::now();
             while !done.load(Relaxed) {
-                assert!(start.elapsed() < PATIENCE, "the small client starves");
+                assert!(start.elapsed() < TIMEOUT, "the small client starves");
                 writer.send([b"+", &block[..]].concat());
             }
             writer.send(".");
@@ -121,7 +123,7 @@ fn a_reader_of_one_huge_reply_is_no_slow_consumer() {
 #[test]
 fn writing_on_top_of_too_large_a_backlog_closes_the_connection() {
     let server = Embedded::start("limits.max_write_buffer = '1MiB'");
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     client.say("fill 16000000");
     client.take(1);
     assert!(server.on_conn(id, |conn| conn.is_congested()));
@@ -140,7 +142,7 @@ fn the_memory_limit_closes_the_largest_holder_on_any_worker() {
             (mut large, large_id),
             (mut small, small_id),
             (mut last, last_id),
-        ] = [(); 3].map(|()| server.admit(Client::narrow));
+        ] = [(); 3].map(|()| server.admit(Client::with_small_buffers));
         for (client, size) in [
             (&mut large, 30_000_000),
             (&mut small, 251 * 20_000),
@@ -207,7 +209,7 @@ fn a_streamed_reply_is_whole_despite_the_end_of_input() {
 #[test]
 fn a_new_high_water_mark_applies_to_what_is_already_queued() {
     let server = Embedded::start("");
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     client.say("fill 16000000");
     client.take(1);
     server.on_conn(id, |conn| conn.set_write_high_water(usize::MAX));
@@ -229,7 +231,7 @@ fn a_producer_that_waits_for_congestion_stops_on_a_closing_connection() {
 #[test]
 fn an_endless_feed_takes_commands_if_it_reads_while_congested() {
     let server = Embedded::start("");
-    let (client, id) = server.admit(Client::narrow);
+    let (client, id) = server.admit(Client::with_small_buffers);
     client.say(&format!("fill {};defer-unordered\nabort", 16 * MIB));
     let _congested = server.replies::<1>();
     assert!(server.on_conn(id, |conn| conn.is_congested()));

@@ -83,7 +83,7 @@ fn an_overlong_line_costs_only_its_sender() {
 fn a_member_who_does_not_read_never_stalls_the_room() {
     let limits = "limits.write_high_water = '64KiB'\nlimits.max_write_buffer = '256KiB'";
     let (mut server, [ann, mut bob, mut cy]) = room(limits);
-    let mut deaf = join(Client::narrow(server.address()), "deaf");
+    let mut deaf = join(Client::with_small_buffers(server.address()), "deaf");
     let text = "x".repeat(10_000);
     for _ in 0..600 {
         ann.say(&text);

@@ -34,7 +34,7 @@ fn a_reused_descriptor_gets_no_event_of_its_last_owner() {
     for _ in 0..20 {
         let (victim, id) = server.connect();
         let (killer, address) = (killer.writer(), server.address());
-        let order = format!("abort-nth {}", server.journal().opened.len() - 1);
+        let order = format!("abort-nth {}", server.call_log().opened.len() - 1);
         // While the worker is in this callback, three events pile up for its next turn.
         let mut newcomer = server.on_worker(0, move |_, _| {
             killer.say(&order);
@@ -112,7 +112,7 @@ fn a_client_that_ended_its_output_gets_a_late_large_reply() {
     client.send(format!("outlive-input\n{}", "echo a\n".repeat(2000)));
     client.end_output();
     (0..2000).for_each(|_| assert_eq!(client.line(), "a"));
-    wait_until("on_eof", || server.journal().ended == [id]);
+    wait_until("on_eof", || server.call_log().ended == [id]);
     server.on_conn(id, |conn| {
         conn.write(coreloop_tests::pattern(8 * MIB));
         conn.close();
@@ -163,7 +163,7 @@ fn a_close_delivers_all_that_is_queued_to_a_steady_reader() {
 #[test]
 fn a_close_gives_up_on_a_client_that_does_not_read() {
     let server = Embedded::start("timeouts.write = '200ms'");
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     client.say("fill 8000000;close");
     assert_eq!(server.close_reason(id), "WriteTimeout");
     client.expect_reset();
@@ -174,7 +174,7 @@ fn a_reset_during_a_pause_closes_once_and_causes_no_spin() {
     let server = Process::probe("threads = 1\nlog.level = 'debug'");
     let before = server.open_files();
     let mut client = server.connect();
-    client.order("pause");
+    client.execute("pause");
     client.say("echo unread");
     server.await_sleep(100);
     client.reset();
@@ -184,7 +184,7 @@ fn a_reset_during_a_pause_closes_once_and_causes_no_spin() {
 
     let server = Embedded::start("");
     let (mut client, id) = server.connect();
-    client.order("pause");
+    client.execute("pause");
     client.reset();
     assert_contains(&server.close_reason(id), "ConnectionReset");
     server.connect().0.ping();

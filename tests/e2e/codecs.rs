@@ -70,7 +70,7 @@ fn frames_that_come_a_byte_at_a_time_are_whole() {
         let (_running, mut client, steps) = start(protocol);
         for &byte in bytes {
             client.send([byte]);
-            assert_eq!(steps.recv_timeout(PATIENCE), Ok(Step::Waits));
+            assert_eq!(steps.recv_timeout(TIMEOUT), Ok(Step::Waits));
         }
         assert_eq!(client.take(bytes.len()), bytes);
     }

@@ -25,7 +25,7 @@ fn replies_leave_in_the_order_of_their_requests() {
 fn unordered_replies_hold_nothing_up() {
     let server = Embedded::start("");
     let (mut client, _) = server.connect();
-    client.order("defer-unordered;defer-unordered");
+    client.execute("defer-unordered;defer-unordered");
     let [first, second] = server.replies();
     second.send("second\n");
     assert_eq!(client.line(), "second");
@@ -51,7 +51,7 @@ fn a_dropped_reply_closes_the_connection_after_what_came_before_it() {
 fn a_dropped_unordered_reply_closes_the_connection() {
     let server = Embedded::start("");
     let (mut client, id) = server.connect();
-    client.order("defer-unordered");
+    client.execute("defer-unordered");
     drop(server.replies::<1>());
     client.expect_end();
     assert_eq!(server.close_reason(id), "ReplyDropped");
@@ -74,7 +74,7 @@ fn replies_arrive_after_the_client_has_ended_its_output() {
     let (mut client, id) = server.connect();
     client.say("defer;defer-unordered");
     client.end_output();
-    wait_until("on_eof", || server.journal().ended == [id]);
+    wait_until("on_eof", || server.call_log().ended == [id]);
     let [ordered, unordered] = server.replies();
     ordered.send("1\n");
     assert_eq!(client.line(), "1");

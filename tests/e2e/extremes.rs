@@ -93,6 +93,6 @@ fn the_largest_arguments_cause_no_panic_and_no_firing() {
     client.expect_silence();
     client.ping();
     assert_eq!(server.events(0, 2), [1, 2]);
-    assert_eq!(server.journal().panics, [""; 0]);
+    assert_eq!(server.call_log().panics, [""; 0]);
     assert_eq!(Input::new(b"a").take(usize::MAX), None);
 }

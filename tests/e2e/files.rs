@@ -21,7 +21,7 @@ fn command(file: &NamedTempFile, len: usize) -> String {
 #[test]
 fn ranges_keep_their_place_among_writes_and_replies() {
     let (server, file) = (Embedded::start(""), file(8 * MIB));
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     let file = Arc::new(file.reopen().unwrap());
     let reply = server.on_conn(id, move |conn| {
         conn.write("head\n");
@@ -46,7 +46,7 @@ fn a_file_is_sent_under_tls() {
     let (authority, file) = (Authority::new(), file(3 * MIB));
     let server = Embedded::start(&authority.listener(""));
     let mut client = secure(
-        Client::narrow(server.address()),
+        Client::with_small_buffers(server.address()),
         authority.client(),
         "localhost",
     );

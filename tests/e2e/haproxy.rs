@@ -34,7 +34,7 @@ fn start([main, admin]: &[Reserved; 2]) -> Process {
 
 #[test]
 fn each_server_is_restarted_in_turn_and_no_request_fails() {
-    let Some(mut haproxy) = outside("haproxy") else {
+    let Some(mut haproxy) = external_program("haproxy") else {
         return;
     };
     let ports = [(); 2].map(|()| [Reserved::new(), Reserved::new()]);
@@ -66,7 +66,7 @@ fn each_server_is_restarted_in_turn_and_no_request_fails() {
     let await_traffic = |server: &Process| {
         wait_until("clients", || {
             load.progress();
-            figure(server.admin(), "coreloop_accepts_total") >= 20.0
+            metric(server.admin(), "coreloop_accepts_total") >= 20.0
         });
     };
     servers.iter().for_each(await_traffic);
@@ -102,7 +102,7 @@ fn a_client_that_arrives_during_a_shutdown_is_refused_or_served() {
             }
         }
         for client in &clients {
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.set_read_timeout(Some(TIMEOUT)).unwrap();
             assert_eq!(io::read_to_string(client).unwrap(), "hi\n");
         }
         assert_eq!(server.exit_code(), Some(0));

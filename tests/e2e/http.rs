@@ -14,14 +14,16 @@ fn post(headers: &str, body: &str) -> String {
 fn curl_reuses_its_connection_and_posts_bodies() {
     let server = web_server("");
     let url = format!("http://{}/hello", server.address());
-    let Some(curl) = outside("curl") else { return };
+    let Some(curl) = external_program("curl") else {
+        return;
+    };
     assert_eq!(
         curl.args(&["-sS", "-w", "%{num_connects}", &url, &url])
             .output(""),
         format!("{HELLO}1{HELLO}0")
     );
     for header in ["Expect: 100-continue", CHUNKED.trim()] {
-        let curl = outside("curl").unwrap().args(&[
+        let curl = external_program("curl").unwrap().args(&[
             "-sS",
             "--expect100-timeout",
             "60",
@@ -37,7 +39,9 @@ fn curl_reuses_its_connection_and_posts_bodies() {
 
 #[test]
 fn wrk_meets_no_error_and_each_of_its_requests_is_logged() {
-    let Some(wrk) = outside("wrk") else { return };
+    let Some(wrk) = external_program("wrk") else {
+        return;
+    };
     let mut server = web_server("log.overflow = 'wait'");
     let report = wrk
         .args(&[

@@ -311,7 +311,10 @@ fn a_client_that_does_not_read_holds_neither_memory_nor_many_files() {
     site.put("large", pattern(32 * MIB));
     site.put("small", pattern(100));
     let server = site.serve();
-    let (mut first, mut second) = (server.connect(), Client::narrow(server.address()));
+    let (mut first, mut second) = (
+        server.connect(),
+        Client::with_small_buffers(server.address()),
+    );
     first.send(head("GET /large", "").repeat(2));
     second.send(head("GET /small", "").repeat(1000));
     server.await_sleep(20);
@@ -334,7 +337,7 @@ fn curl_fetches_files_and_ranges_over_http_and_https() {
         let server = web_server(&(listener + &site.settings()));
         let host = format!("localhost:{}", server.address().port());
         let fetch = |range: &[&str]| {
-            let curl = outside("curl")?.args(&[
+            let curl = external_program("curl")?.args(&[
                 "-sS",
                 "--cacert",
                 authority.path("ca.pem").to_str().unwrap(),

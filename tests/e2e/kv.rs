@@ -12,7 +12,7 @@ fn redis_cli_runs_commands_and_pipes_them() {
     let port = server.address().port().to_string();
     let cli = |args: &[&str], input: &str| {
         Some(
-            outside("redis-cli")?
+            external_program("redis-cli")?
                 .args(&["-h", "127.0.0.1", "-p", &port])
                 .args(args)
                 .output(input),
@@ -31,7 +31,7 @@ fn redis_cli_runs_commands_and_pipes_them() {
 
 #[test]
 fn redis_benchmark_runs_without_a_warning_and_loses_no_command() {
-    let Some(benchmark) = outside("redis-benchmark") else {
+    let Some(benchmark) = external_program("redis-benchmark") else {
         return;
     };
     let server = store(2);
@@ -54,8 +54,8 @@ fn the_redis_crate_connects_pipelines_and_subscribes() -> redis::RedisResult<()>
     let server = store(3);
     let client = redis::Client::open(format!("redis://{}", server.address()))?;
     let (mut conn, mut listener) = (client.get_connection()?, client.get_connection()?);
-    conn.set_read_timeout(Some(PATIENCE))?;
-    listener.set_read_timeout(Some(PATIENCE))?;
+    conn.set_read_timeout(Some(TIMEOUT))?;
+    listener.set_read_timeout(Some(TIMEOUT))?;
     let replies: (i64, Vec<Option<i64>>) = redis::pipe()
         .set("a", 1)
         .ignore()
@@ -84,8 +84,8 @@ fn each_listed_command_works_through_the_redis_crate_in_both_protocols() -> redi
         let url = format!("redis://{}/?protocol={protocol}", server.address());
         let client = redis::Client::open(url)?;
         let (conn, mut listener) = (&mut client.get_connection()?, client.get_connection()?);
-        conn.set_read_timeout(Some(PATIENCE))?;
-        listener.set_read_timeout(Some(PATIENCE))?;
+        conn.set_read_timeout(Some(TIMEOUT))?;
+        listener.set_read_timeout(Some(TIMEOUT))?;
         Typed::set(conn, "n", 10)?;
         assert_eq!(Typed::decr(conn, "n", 1)?, 9);
         assert_eq!(Typed::incr(conn, "n", 3)?, 12);

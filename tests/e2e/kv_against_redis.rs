@@ -61,7 +61,7 @@ impl Pair {
             "1",
         ];
         Some(Self {
-            redis: outside("redis-server")?.args(&options).spawn(),
+            redis: external_program("redis-server")?.args(&options).spawn(),
             kv: store(workers),
         })
     }
@@ -72,7 +72,7 @@ impl Pair {
         let mut redis = wait_for("Redis", || {
             UnixStream::connect(self.redis.path("socket")).ok()
         });
-        redis.set_read_timeout(Some(PATIENCE)).unwrap();
+        redis.set_read_timeout(Some(TIMEOUT)).unwrap();
         // Redis drops its unsent replies at the end of input, so it is asked to close instead.
         redis
             .write_all(&[&bytes[..], b"quit\r\n"].concat())

@@ -31,9 +31,9 @@ fn assert_complete(log: &str, count: usize) {
 fn an_idle_server_writes_a_line_at_once() {
     let server = Process::probe(UNHURRIED);
     let mut client = server.connect();
-    client.order("tick 50");
+    client.execute("tick 50");
     for n in 0..3 {
-        client.order("log 1");
+        client.execute("log 1");
         server.await_log(&format!(" n={n}\n"));
     }
 }
@@ -61,8 +61,8 @@ fn steady_traffic_is_logged_in_batches() {
     let start = Instant::now();
     let server = Process::probe(FILE);
     let mut client = server.connect();
-    client.order("tick 50");
-    (0..2000).for_each(|_| client.order("log 1"));
+    client.execute("tick 50");
+    (0..2000).for_each(|_| client.execute("log 1"));
     server.await_log(" n=1999\n");
     assert_complete(&server.log(), 2000);
     match server
@@ -93,7 +93,7 @@ fn every_line_is_written_however_the_program_ends() {
             ""
         };
         let mut server = Program::probe(mode).serve(UNHURRIED);
-        server.connect().order("saturate;log 2000");
+        server.connect().execute("saturate;log 2000");
         match ending {
             "return" => server.connect().say("shutdown"),
             "signal" => server.signal(Signal::TERM),
@@ -110,13 +110,13 @@ fn rotation_loses_and_tears_no_line() {
     let mut server = Process::probe(FILE);
     let mut client = server.connect();
     for (old, signal) in [("1.log", Signal::HUP), ("2.log", Signal::USR1)] {
-        client.order("log 500");
+        client.execute("log 500");
         fs::rename(server.path("server.log"), server.path(old)).unwrap();
         client.say("log 500");
         server.signal(signal);
         wait_until("the new file", || server.path("server.log").exists());
     }
-    client.order("log 500");
+    client.execute("log 500");
     drop(client);
     let newest = server.terminate();
     assert_contains(&newest, " n=2499\n");
@@ -135,11 +135,11 @@ fn logging_resumes_when_a_full_disk_has_room_again() {
         ..getrlimit(Resource::Fsize)
     };
     let roomy = prlimit(Some(server.pid()), Resource::Fsize, full).unwrap();
-    server.connect().order("log 1000");
+    server.connect().execute("log 1000");
     wait_until("the file to fill", || {
         server.read("server.log").len() == 10_001
     });
-    server.connect().order("log 1000");
+    server.connect().execute("log 1000");
     prlimit(Some(server.pid()), Resource::Fsize, roomy).unwrap();
     server.await_log(" n=1999\n");
     assert_complete(&server.terminate(), 2000);
@@ -148,7 +148,7 @@ fn logging_resumes_when_a_full_disk_has_room_again() {
 #[test]
 fn a_file_loses_no_line_of_a_burst_that_exceeds_the_queue() {
     let mut server = Process::probe(FILE);
-    server.connect().order("log 3000 30000");
+    server.connect().execute("log 3000 30000");
     assert_complete(&server.terminate(), 3000);
 }
 

@@ -15,7 +15,7 @@ fn assert_no_control_characters(log: &str) {
 #[test]
 fn a_text_line_has_time_level_thread_spans_and_fields() {
     let mut server = Process::probe("threads = 1");
-    server.connect().order("quote hi");
+    server.connect().execute("quote hi");
     let log = server.terminate();
     let (time, rest) = log.lines().nth(1).unwrap().split_once(' ').unwrap();
     assert_eq!(
@@ -31,7 +31,7 @@ fn a_text_line_has_time_level_thread_spans_and_fields() {
 #[test]
 fn hostile_text_stays_inside_its_line_and_field() {
     let mut server = Process::probe("threads = 1");
-    server.connect().order(&format!("quote {HOSTILE}"));
+    server.connect().execute(&format!("quote {HOSTILE}"));
     let log = server.terminate();
     assert_no_control_characters(&log);
     let lines: Vec<_> = log.lines().filter(|line| line.contains("forged")).collect();
@@ -48,7 +48,7 @@ fn hostile_text_stays_inside_its_line_and_field() {
 #[test]
 fn every_json_line_parses_and_keeps_its_values() {
     let mut server = Process::probe("threads = 1\nlog.format = 'json'\nlog.level = 'debug'");
-    server.connect().order(&format!("quote {HOSTILE}"));
+    server.connect().execute(&format!("quote {HOSTILE}"));
     server.connect().say("panic");
     server.await_log("told to panic");
     let log = server.terminate();
@@ -109,7 +109,7 @@ fn clients_cannot_flood_the_log_with_warnings_or_panics() {
 fn the_layer_works_beside_a_users_own() {
     let mut server = Program::probe("own-subscriber")
         .serve("threads = 1\nlog.file = 'server.log'\nlog.max_delay = '60s'");
-    server.connect().order("log 1");
+    server.connect().execute("log 1");
     server.await_log("numbered");
     let (ours, theirs) = (server.terminate(), server.read("stdout"));
     assert_eq!(

@@ -69,7 +69,7 @@ fn a_collector_that_wakes_up_after_the_exit_learns_how_many_lines_are_lost() {
     ] {
         let (mut server, reader) =
             logging_to(reader, writer, "threads = 1\ntimeouts.drain = '100ms'");
-        server.connect().order("log 1000 3000");
+        server.connect().execute("log 1000 3000");
         server.terminate();
         assert_written_or_counted(&io::read_to_string(reader).unwrap(), 1000 + AT_STOP);
     }
@@ -79,7 +79,7 @@ fn a_collector_that_wakes_up_after_the_exit_learns_how_many_lines_are_lost() {
 fn a_pipe_that_nobody_reads_stops_no_client_and_drops_are_counted() {
     let (mut server, pipe) = piped("threads = 1");
     let mut client = server.connect();
-    (0..24).for_each(|_| client.order("log 100 30000"));
+    (0..24).for_each(|_| client.execute("log 100 30000"));
     server.connect().ping();
     drop(client);
     let reader = thread::spawn(|| io::read_to_string(pipe).unwrap());
@@ -93,7 +93,7 @@ fn a_stuck_or_broken_pipe_does_not_prevent_the_exit() {
     for broken in [false, true] {
         let (mut server, pipe) = piped("threads = 1");
         let _unread = (!broken).then_some(pipe);
-        server.connect().order("log 100 3000");
+        server.connect().execute("log 100 3000");
         server.terminate();
     }
 }
@@ -104,7 +104,7 @@ fn a_closed_pipe_does_not_delay_the_exit() {
     let is_prompt = |_| {
         let (mut server, pipe) = piped("threads = 1");
         drop(pipe);
-        server.connect().order("log 10");
+        server.connect().execute("log 10");
         let start = Instant::now();
         server.terminate();
         start.elapsed() < millis(1900)
@@ -117,7 +117,7 @@ fn a_slow_collector_costs_lines_but_no_client_and_no_warning() {
     let (mut server, pipe) = piped("threads = 1\ntimeouts.drain = '500ms'");
     let collected = collect_slowly(pipe);
     // The collector would need minutes for what exceeds the queue.
-    server.connect().order("log 3000 30000");
+    server.connect().execute("log 3000 30000");
     let mut client = server.connect();
     client.say("log 1 30000;log 1;fail");
     client.expect_end();
@@ -148,7 +148,7 @@ fn a_second_signal_ends_the_wait_for_the_log() {
         ));
         let collected = collect_slowly(pipe);
         let mut client = server.connect();
-        client.order("log 300 30000");
+        client.execute("log 300 30000");
         client.say(&format!("log {} 30000", lines - 300));
         drop(client);
         wait_until("the queue to fill", || {
@@ -170,7 +170,7 @@ fn the_lines_that_a_full_disk_never_took_are_counted_on_standard_error() {
         ..getrlimit(Resource::Fsize)
     };
     prlimit(Some(server.pid()), Resource::Fsize, full).unwrap();
-    server.connect().order("log 1000");
+    server.connect().execute("log 1000");
     server.terminate();
     let lost = 1003 - server.read("server.log").matches('\n').count();
     assert_contains(&server.read("stderr"), &format!("lacks {lost} lines"));

@@ -53,7 +53,7 @@ fn counters_match_the_traffic() {
         expect(&server, "sent_bytes_total", &worker, 3 * 300_005);
     }
     assert_eq!(
-        figure(admin(&server), "coreloop_sent_bytes_total"),
+        metric(admin(&server), "coreloop_sent_bytes_total"),
         6.0 * 300_005.0
     );
     for (command, reason) in [
@@ -116,7 +116,7 @@ fn gauges_follow_buffers_timers_and_the_mailbox() {
     let server = Embedded::start("");
     let sum = |name| server.running.metrics().sum(name, &[]);
     let (mut client, _) = server.connect();
-    client.order("block 20");
+    client.execute("block 20");
     wait_until("the busy time", || {
         sum("coreloop_busy_seconds_total") >= 0.02
     });
@@ -215,7 +215,7 @@ fn a_service_adds_its_own_and_no_label_can_forge_or_repeat_a_line() {
 
 #[test]
 fn promtool_accepts_the_page() {
-    let Some(promtool) = outside("promtool") else {
+    let Some(promtool) = external_program("promtool") else {
         return;
     };
     let server = with_own_metrics();
@@ -269,8 +269,8 @@ fn lines_that_a_stuck_log_drops_are_counted() {
     server.write("stderr", &line);
     assert!(server.learn_address(&line));
     let mut client = server.connect();
-    (0..24).for_each(|_| client.order("log 100 30000"));
-    let dropped = figure(
+    (0..24).for_each(|_| client.execute("log 100 30000"));
+    let dropped = metric(
         server.admin(),
         "coreloop_log_dropped_lines_total{worker=\"0\"}",
     );

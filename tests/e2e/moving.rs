@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 use coreloop::{Config, Conn, ConnId, Input, Result, Server, Service, Worker};
-use coreloop_tests::wanderer::{Wanderer, frame, replies};
+use coreloop_tests::moving_echo::{MovingEcho, frame, replies};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, Barrier};
@@ -30,9 +30,9 @@ fn converse(mut stream: impl Read + Write) {
     }
 }
 
-fn wander<T: Read + Write + Send>(toml: &str, connect: impl Fn(SocketAddr) -> T) {
+fn check_moves<T: Read + Write + Send>(toml: &str, connect: impl Fn(SocketAddr) -> T) {
     let server = Server::new(settings(&format!("threads = 3\n{toml}")));
-    let server = server.start(|_| Ok(Wanderer)).unwrap();
+    let server = server.start(|_| Ok(MovingEcho)).unwrap();
     thread::scope(|scope| {
         for _ in 0..CLIENTS {
             let stream = connect(server.address().socket_addr().unwrap());
@@ -53,16 +53,23 @@ fn wander<T: Read + Write + Send>(toml: &str, connect: impl Fn(SocketAddr) -> T)
 
 #[test]
 fn thousands_of_moves_lose_no_byte() {
-    wander("", |address| {
-        Client::narrow(address).socket().try_clone().unwrap()
+    check_moves("", |address| {
+        Client::with_small_buffers(address)
+            .socket()
+            .try_clone()
+            .unwrap()
     });
 }
 
 #[test]
 fn thousands_of_moves_lose_no_byte_under_tls() {
     let authority = Authority::new();
-    wander(&authority.listener(""), |address| {
-        secure(Client::narrow(address), authority.client(), "localhost")
+    check_moves(&authority.listener(""), |address| {
+        secure(
+            Client::with_small_buffers(address),
+            authority.client(),
+            "localhost",
+        )
     });
 }
 

@@ -23,8 +23,8 @@ fn what_is_written_before_the_connection_is_made_arrives() {
     let mut peer = upstream.accept();
     assert_eq!(peer.line(), "hello");
     peer.ping();
-    assert_eq!(server.journal().ready, [id]);
-    assert!(server.journal().opened.is_empty());
+    assert_eq!(server.call_log().ready, [id]);
+    assert!(server.call_log().opened.is_empty());
     let ends = server.on_conn(id, |conn| (conn.peer(), conn.listener()));
     assert_eq!(ends, (Address::Tcp(upstream.address()), None));
     drop(peer);
@@ -73,7 +73,7 @@ fn a_failure_names_the_endpoint_and_the_cause() {
             assert_contains(&why, part);
         }
     }
-    assert!(server.journal().ready.is_empty());
+    assert!(server.call_log().ready.is_empty());
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn reconnect_backs_off_until_the_peer_is_there() {
     server.on_worker(0, |probe, _| probe.reconnect_to = Some(again));
     let start = Instant::now();
     server.dial(&endpoint, "");
-    wait_until("four failures", || server.journal().closed.len() >= 4);
+    wait_until("four failures", || server.call_log().closed.len() >= 4);
     assert!(start.elapsed() >= millis(10 + 20 + 40));
     upstream.listen();
     upstream.accept().ping();
@@ -150,13 +150,13 @@ fn a_shutdown_does_not_wait_for_a_reconnect() {
         Embedded::start("timeouts.drain = '60s'"),
         Upstream::refusing(),
     );
-    let endpoint = upstream.endpoint().backoff(4 * PATIENCE, 4 * PATIENCE);
+    let endpoint = upstream.endpoint().backoff(4 * TIMEOUT, 4 * TIMEOUT);
     let again = endpoint.clone();
     server.on_worker(0, |probe, _| probe.reconnect_to = Some(again));
     server.close_reason(server.dial(&endpoint, ""));
     let start = Instant::now();
     server.stop().unwrap();
-    assert!(start.elapsed() < PATIENCE);
+    assert!(start.elapsed() < TIMEOUT);
 }
 
 #[test]

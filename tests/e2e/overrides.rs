@@ -6,7 +6,7 @@ use crate::harness::*;
 fn an_idle_timeout_that_was_turned_off_stays_off() {
     let server = Embedded::start("");
     let [(mut own, own_id), (mut other, _)] = [(); 2].map(|()| server.connect());
-    own.order("never-idle");
+    own.execute("never-idle");
     server
         .running
         .reload_with(settings("timeouts.idle = '20ms'"))
@@ -53,7 +53,7 @@ fn a_high_water_mark_that_equals_the_old_setting_stays() {
 #[test]
 fn undoing_a_link_keeps_the_choice_to_read_while_congested() {
     let server = Embedded::start("limits.write_high_water = 1000");
-    let (client, id) = server.admit(Client::narrow);
+    let (client, id) = server.admit(Client::with_small_buffers);
     server.on_conn(id, |conn| {
         conn.set_reads_while_congested(true);
         conn.throttle_by(None).unwrap();

@@ -26,7 +26,7 @@ fn a_panic_in_a_connections_callback_closes_only_that_one() {
         bystander.ping();
     }
     assert_eq!(
-        server.journal().panics,
+        server.call_log().panics,
         [
             "told to panic",
             "told to panic",
@@ -47,7 +47,7 @@ fn a_panic_in_on_open_or_on_close_spares_the_others() {
         client.expect_end();
         wait_until("on_panic", || {
             server
-                .journal()
+                .call_log()
                 .panics
                 .contains(&format!("{callback} panics"))
         });
@@ -74,7 +74,7 @@ fn a_panic_in_a_workers_callback_closes_nothing() {
         worker.every(Interval::new(millis(1)).times(2), |_, _| panic!("tick"));
         worker.idle(Idle::forever(), |_, _| panic!("idle"));
     });
-    wait_until("all panics", || server.journal().panics.len() == 8);
+    wait_until("all panics", || server.call_log().panics.len() == 8);
     assert_eq!(server.events(0, 1), [2]);
     bystander.ping();
     server.connect().0.ping();

@@ -56,7 +56,7 @@ fn sockets_and_timers_are_served_while_a_thread_posts_without_pause() {
         scope.spawn(|| {
             let start = Instant::now();
             for posted in (0..).take_while(|_| !done.load(SeqCst)) {
-                assert!(start.elapsed() < PATIENCE, "the client starves");
+                assert!(start.elapsed() < TIMEOUT, "the client starves");
                 // Those that wait, and the parcel that is being delivered.
                 assert!(posted <= delivered.load(SeqCst) + 65_536 + 1024);
                 let delivered = delivered.clone();
@@ -105,7 +105,7 @@ fn a_server_that_has_stopped_holds_nothing() {
     let held = token.clone();
     let running = Server::new(settings("threads = 2")).start(move |worker| {
         let held = held.clone();
-        worker.after(PATIENCE, move |_: &mut Probe, _| drop(held));
+        worker.after(TIMEOUT, move |_: &mut Probe, _| drop(held));
         Ok(Probe::default())
     });
     drop(running.unwrap());

@@ -22,7 +22,7 @@ fn promise(server: &Embedded) -> (Promise<u8>, Receiver<Outcome>) {
 
 #[track_caller]
 fn next<T>(receiver: &Receiver<T>) -> T {
-    receiver.recv_timeout(PATIENCE).unwrap()
+    receiver.recv_timeout(TIMEOUT).unwrap()
 }
 
 #[test]

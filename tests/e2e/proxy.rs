@@ -64,7 +64,7 @@ fn a_client_is_reset_if_all_refuse_and_one_that_gets_through_restores_health() {
     let proxy = proxy("", &[&a, &b]);
     // The reset can come before `connect` has returned.
     let outcome = std::net::TcpStream::connect(proxy.address()).and_then(|mut client| {
-        client.set_read_timeout(Some(PATIENCE))?;
+        client.set_read_timeout(Some(TIMEOUT))?;
         client.read(&mut [0])
     });
     assert_eq!(
@@ -202,7 +202,9 @@ fn a_tls_stream_that_was_cut_short_does_not_look_whole() {
 
 #[test]
 fn curl_reaches_a_plain_web_server_by_https() {
-    let Some(curl) = outside("curl") else { return };
+    let Some(curl) = external_program("curl") else {
+        return;
+    };
     let (web, authority) = (web::web_server(""), Authority::new());
     let proxy = Program::new(PROXY).serve(&format!(
         "{}[app]\nupstream = ['{}']",

@@ -163,7 +163,7 @@ fn a_missing_or_malformed_header_closes_only_that_connection() {
     halved.end_output();
     expect_closed(halved);
     good.ping();
-    assert_eq!(server.journal().opened.len(), 1);
+    assert_eq!(server.call_log().opened.len(), 1);
     let closes = server
         .running
         .metrics()
@@ -175,7 +175,7 @@ fn a_missing_or_malformed_header_closes_only_that_connection() {
 fn a_header_that_never_comes_times_out() {
     let server = Embedded::start(&format!("{LISTEN}[timeouts]\nhandshake = '50ms'"));
     expect_closed(Client::connect(server.address()));
-    assert!(server.journal().opened.is_empty());
+    assert!(server.call_log().opened.is_empty());
 }
 
 #[test]

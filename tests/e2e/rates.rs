@@ -57,12 +57,12 @@ fn an_address_gets_only_its_share_of_connections_across_workers() {
     for _ in 0..5 {
         // The reset may come before `connect` returns.
         if let Ok(mut refused) = TcpStream::connect(server.address()) {
-            refused.set_read_timeout(Some(PATIENCE)).unwrap();
+            refused.set_read_timeout(Some(TIMEOUT)).unwrap();
             let error = refused.read(&mut [0]).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::ConnectionReset);
         }
     }
-    assert_eq!(server.journal().opened.len(), 2);
+    assert_eq!(server.call_log().opened.len(), 2);
     let elsewhere = SocketAddr::from(([127, 0, 0, 2], 0)).into();
     Client::prepared(server.address(), |socket| socket.bind(&elsewhere).unwrap()).ping();
     second.ping();

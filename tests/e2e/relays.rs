@@ -151,7 +151,7 @@ fn either_side_may_have_tls() {
     let (_back, address) = tunnel(&authority.listener(""), upstream.endpoint(), Way::Relay);
     let back = address.to_string().parse::<Endpoint>().unwrap();
     let (_front, address) = tunnel("", back.tls(&authority.outbound()).unwrap(), Way::Relay);
-    let client = Client::narrow(address);
+    let client = Client::with_small_buffers(address);
     let peer = upstream.accept();
     let transfer = |from: &Client, to: &mut Client| {
         thread::scope(|scope| {

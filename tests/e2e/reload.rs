@@ -16,7 +16,7 @@ fn with(toml: &str) -> String {
 fn timeouts_apply_to_open_connections_unless_the_service_has_set_its_own() {
     let server = Process::probe(&with("[timeouts]\nidle = '1h'"));
     let (mut exempt, mut plain) = (server.connect(), server.connect());
-    exempt.order("never-idle");
+    exempt.execute("never-idle");
     plain.ping();
     server.reload(&with("[timeouts]\nidle = '50ms'"));
     plain.expect_end();
@@ -32,7 +32,7 @@ fn limits_apply_to_open_connections() {
     server.reload(&with(&format!("{ADMIN}[limits]\nmax_frame = 100")));
     client.send([b'x'; 200]);
     wait_until("the close", || {
-        figure(
+        metric(
             server.admin(),
             "coreloop_closes_total{reason=\"frame_too_large\"",
         ) == 1.0
@@ -80,7 +80,7 @@ fn the_log_is_rotated_while_the_settings_are_broken() {
     server.write("server.toml", "threads =");
     server.signal(Signal::HUP);
     wait_until("the new file", || server.path("server.log").exists());
-    server.connect().order("log 1");
+    server.connect().execute("log 1");
     server.await_log("numbered");
 }
 
@@ -108,7 +108,10 @@ fn any_fault_gets_one_error_and_changes_nothing() {
         assert_eq!(client.ask(""), "more than four");
     }
     server.remove("server.toml");
-    assert_contains(&server.provoke(Signal::HUP, "cannot reload"), "server.toml");
+    assert_contains(
+        &server.signal_and_await(Signal::HUP, "cannot reload"),
+        "server.toml",
+    );
     server.reload(BASE);
     assert_eq!(
         server.terminate().matches("ERROR").count(),
@@ -169,7 +172,7 @@ fn listeners_with_relative_paths_are_recognized() {
 #[test]
 fn a_handle_reloads_the_file_or_other_settings() {
     let server = Process::probe(BASE);
-    server.connect().order("reload");
+    server.connect().execute("reload");
     server.await_log(": reloaded");
 
     let server = Embedded::start("");

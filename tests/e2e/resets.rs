@@ -48,7 +48,7 @@ fn a_reset_that_splice_finds_is_not_taken_for_a_clean_end() {
     drop(gate);
     sink.expect_pattern(40_000);
     assert_contains(&server.close_reason(id), "ConnectionReset");
-    assert_eq!(server.journal().ended, []);
+    assert_eq!(server.call_log().ended, []);
 }
 
 #[test]
@@ -69,7 +69,10 @@ fn an_answer_before_a_reset_reaches_a_client_that_is_still_uploading() {
 fn a_slow_client_gets_all_that_the_proxy_had_before_the_upstream_reset() {
     let upstream = Upstream::new();
     let proxy = proxy(&upstream);
-    let (mut client, peer) = (Client::narrow(proxy.address()), upstream.accept());
+    let (mut client, peer) = (
+        Client::with_small_buffers(proxy.address()),
+        upstream.accept(),
+    );
     peer.send(pattern(50_000));
     client.socket().peek(&mut [0]).unwrap();
     peer.reset();
@@ -91,7 +94,7 @@ fn an_answer_is_delivered_if_the_reset_comes_before_the_connect_is_noticed() {
     peer.reset();
     drop(resume);
     assert_contains(&server.close_reason(id), "ConnectionReset");
-    assert_eq!(server.journal().replies.len(), 1);
+    assert_eq!(server.call_log().replies.len(), 1);
 }
 
 #[test]
@@ -128,9 +131,9 @@ fn the_end_of_input_is_reported_only_if_the_client_had_ended_it() {
         drop(resume);
         server.on_conn(id, |conn| conn.resume());
         assert_contains(&server.close_reason(id), "Io(");
-        let journal = server.journal();
+        let call_log = server.call_log();
         assert_eq!(
-            (journal.replies.len(), journal.ended.len()),
+            (call_log.replies.len(), call_log.ended.len()),
             (1, has_ended.into())
         );
     }
@@ -157,7 +160,7 @@ fn a_tls_client_that_writes_and_leaves_at_once_is_served() {
         .unwrap();
     drop((client, resume));
     assert_contains(&server.close_reason(server.opened(0)), "Io(");
-    assert_eq!(server.journal().replies.len(), 1);
+    assert_eq!(server.call_log().replies.len(), 1);
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn clients_that_use_up_the_descriptors_of_one_listener_leave_some_for_another() 
 #[test]
 fn the_drain_hook_and_the_metrics_tell_an_upgrade_from_a_stop() {
     let mut server = Program::linked(PROBE).serve(&format!("threads = 1\n{ADMIN}"));
-    let count = |server: &Process, name| figure(server.admin(), &format!("coreloop_{name}"));
+    let count = |server: &Process, name| metric(server.admin(), &format!("coreloop_{name}"));
     server.deploy("/bin/false");
     server.fail_to_upgrade();
     assert_eq!(count(&server, r#"upgrades_total{outcome="failed""#), 1.0);

@@ -55,7 +55,7 @@ fn replies_and_requests_in_flight_complete() {
 fn clients_in_the_backlog_are_served_and_later_ones_refused() {
     let mut server = Process::probe(PATIENT);
     let mut holder = server.connect();
-    holder.order("pause");
+    holder.execute("pause");
     server.freeze();
     let clients: Vec<_> = (0..100).map(|_| server.connect()).collect();
     clients.iter().for_each(|client| client.say("echo served"));
@@ -74,7 +74,7 @@ fn clients_in_the_backlog_are_served_and_later_ones_refused() {
 fn a_second_signal_skips_the_wait() {
     let mut server = Process::probe(PATIENT);
     let mut client = server.connect();
-    client.order("pause");
+    client.execute("pause");
     server.signal(Signal::TERM);
     server.await_log("shutting down");
     client.expect_silence();
@@ -87,7 +87,7 @@ fn a_second_signal_skips_the_wait() {
 #[test]
 fn the_end_of_the_drain_resets_those_with_output_left() {
     let server = Embedded::start("timeouts.drain = '100ms'");
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     client.say("fill 8000000");
     client.take(1);
     server.running.shutdown();

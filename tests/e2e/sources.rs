@@ -50,7 +50,7 @@ fn a_source_that_is_cancelled_or_panics_closes_its_descriptor_and_nothing_else()
         cancelled.write(b"x").is_err() && panicking.write(b"x").is_err()
     });
     client.ping();
-    assert_eq!(server.journal().panics.len(), 1);
+    assert_eq!(server.call_log().panics.len(), 1);
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_signal_reaches_its_source_and_a_claimed_sigusr1_leaves_the_log_alone() {
         server.signal(Signal::USR1);
         assert_eq!(client.line(), "signal");
     }
-    client.order("log 1");
+    client.execute("log 1");
     wait_until("the line", || server.read("old.log").contains("numbered"));
     assert!(!server.path("server.log").exists());
     assert_eq!(server.threads("status", "Name").len(), threads);
@@ -199,7 +199,7 @@ fn dates_on_the_real_clock_fire_in_order_and_never_early() {
 fn an_outbound_udp_socket_hears_only_its_peer_and_works_only_on_its_worker() {
     let server = Embedded::start("threads = 2");
     let [backend, stranger] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-    backend.set_read_timeout(Some(PATIENCE)).unwrap();
+    backend.set_read_timeout(Some(TIMEOUT)).unwrap();
     let address = backend.local_addr().unwrap();
     let peer = server.on_worker(1, move |_, worker| {
         let peer = worker.connect_udp(address).unwrap();
@@ -214,7 +214,7 @@ fn an_outbound_udp_socket_hears_only_its_peer_and_works_only_on_its_worker() {
         backend.recv(&mut buffer).map(|len| &buffer[..len]).unwrap(),
         b"answer"
     );
-    assert_eq!(server.journal().datagrams, [(1, peer)]);
+    assert_eq!(server.call_log().datagrams, [(1, peer)]);
     assert!(server.on_worker(0, move |_, worker| worker.send_to(&peer, "").is_err()));
     assert!(server.on_worker(1, move |_, worker| worker.close_udp(&peer)
         && !worker.close_udp(&peer)));

@@ -33,7 +33,7 @@ fn a_blocked_callback_is_logged_and_fails_the_health_check_while_it_blocks() {
             health.status == 503 && health.text().contains("worker-1 is stuck")
         });
         wait_until("the gauge", || {
-            figure(server.admin(), "coreloop_stuck{worker=\"1\"}") == 1.0
+            metric(server.admin(), "coreloop_stuck{worker=\"1\"}") == 1.0
         });
         assert_eq!(fetch(server.admin(), "/readyz").status, 200);
         free.ping();
@@ -42,7 +42,7 @@ fn a_blocked_callback_is_logged_and_fails_the_health_check_while_it_blocks() {
         await_health(&server, 200);
     }
     server.await_log("the callback has returned worker=1");
-    assert!(figure(server.admin(), "coreloop_stalls_total{worker=\"1\"}") >= 2.0);
+    assert!(metric(server.admin(), "coreloop_stalls_total{worker=\"1\"}") >= 2.0);
 }
 
 #[test]
@@ -61,8 +61,8 @@ fn a_silent_server_soon_wakes_no_thread_and_still_notices_the_next_stall() {
 fn a_reload_turns_the_watch_on_and_off() {
     let server = Process::probe(&settings_with("off"));
     let mut client = server.connect();
-    client.order("block 100");
-    assert_eq!(figure(server.admin(), "coreloop_stalls_total"), 0.0);
+    client.execute("block 100");
+    assert_eq!(metric(server.admin(), "coreloop_stalls_total"), 0.0);
     server.reload(&settings_with("20ms"));
     server.write("hold", "");
     client.say("hold hold");

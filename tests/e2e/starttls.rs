@@ -18,7 +18,7 @@ fn a_client_switches_after_the_answer_in_the_clear() {
     let mut client = secure(client, authority.client(), "localhost");
     assert_eq!(client.line(), "secret");
     client.ping();
-    assert_eq!(server.journal().ready, [id]);
+    assert_eq!(server.call_log().ready, [id]);
     client.say("starttls");
     client.expect_end();
     assert_contains(&server.close_reason(id), "already has TLS");
@@ -39,8 +39,8 @@ fn plain_text_behind_the_command_is_never_delivered() {
         let _ = client.socket().read_to_end(&mut Vec::new());
         assert_contains(&server.close_reason(id), "Tls");
     }
-    assert!(server.journal().replies.is_empty());
-    assert!(server.journal().ready.is_empty());
+    assert!(server.call_log().replies.is_empty());
+    assert!(server.call_log().ready.is_empty());
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn an_outbound_connection_switches_when_its_peer_agrees() {
     let (server, peer, endpoint) = pair(&Authority::new(), SETTINGS);
     let id = server.dial(&endpoint, "echo starttls;starttls;echo defer\n");
     let _sent_inside = server.replies::<1>();
-    assert_eq!(server.journal().ready, [id, id]);
+    assert_eq!(server.call_log().ready, [id, id]);
     assert!(peer.on_conn(peer.opened(0), |conn| conn.tls().is_some()));
 }
 
@@ -75,7 +75,7 @@ fn an_outbound_connection_switches_in_on_ready() {
     server.on_worker(0, |probe, _| probe.when_ready = Some("starttls;echo defer"));
     let id = server.dial(&endpoint, "");
     let _sent_inside = peer.replies::<1>();
-    wait_until("on_ready", || server.journal().ready == [id, id]);
+    wait_until("on_ready", || server.call_log().ready == [id, id]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ impl Manager {
             _ => SocketAddr::from_pathname(&path),
         };
         let socket = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         (
             Self(socket),
             program.env("NOTIFY_SOCKET", format!("{prefix}{path}")),
@@ -256,7 +256,7 @@ fn dual_stack() -> Option<UdpSocket> {
 fn datagrams_by_worker(server: &Process, total: usize) -> [usize; 2] {
     let of = |worker| format!("coreloop_datagrams_total{{worker=\"{worker}\"");
     wait_for("the counters", || {
-        let counts = [0, 1].map(|worker| figure(server.admin(), &of(worker)) as usize);
+        let counts = [0, 1].map(|worker| metric(server.admin(), &of(worker)) as usize);
         (counts[0] + counts[1] == total).then_some(counts)
     })
 }
@@ -432,7 +432,7 @@ fn a_unix_socket_that_passes_credentials_serves_as_any_other() {
     let socket = UnixListener::bind(&file).unwrap();
     setsockopt(&socket, sockopt::PassCred, &true).unwrap();
     let mut client = UnixStream::connect(&file).unwrap();
-    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client.set_read_timeout(Some(TIMEOUT)).unwrap();
     client.say("echo one\necho two");
     let toml = format!("listen = ['127.0.0.1:0', 'unix:{}']", file.display());
     let _server = activated("any", socket, None).config(&toml).started();

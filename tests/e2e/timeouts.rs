@@ -19,7 +19,7 @@ fn waiting_for_a_slow_callback_is_not_idleness() {
 #[test]
 fn a_client_that_takes_no_output_meets_the_write_timeout() {
     let server = Embedded::start("timeouts.write = '200ms'");
-    let (mut client, id) = server.admit(Client::narrow);
+    let (mut client, id) = server.admit(Client::with_small_buffers);
     let start = Instant::now();
     client.say("fill 8000000");
     assert_eq!(server.close_reason(id), "WriteTimeout");

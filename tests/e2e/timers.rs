@@ -27,7 +27,7 @@ fn another_thread_sets_moves_and_cancels_timers() {
 #[test]
 fn on_a_saturated_worker_only_overdue_idle_entries_run() {
     let server = Embedded::start("");
-    server.connect().0.order("saturate");
+    server.connect().0.execute("saturate");
     server.on_worker(0, |_, worker| {
         for (how, n) in [
             (Idle::times(1), 0),

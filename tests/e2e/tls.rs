@@ -104,7 +104,7 @@ fn client_certificates_are_verified() {
         let mut nobody = showing(None);
         if policy == "required" {
             assert_eq!(alert(nobody), AlertDescription::CertificateRequired);
-            assert_eq!(server.journal().opened.len(), 1);
+            assert_eq!(server.call_log().opened.len(), 1);
         } else {
             nobody.ping();
             assert_eq!(shown(1), None);
@@ -245,7 +245,7 @@ fn a_request_and_close_notify_right_behind_the_handshake_are_served() {
     client.conn.send_close_notify();
     client.flush().unwrap();
     let id = server.opened(0);
-    wait_until("on_eof", || server.journal().ended == [id]);
+    wait_until("on_eof", || server.call_log().ended == [id]);
     let [reply] = server.replies();
     reply.send("late\n");
     assert_eq!(client.line(), "late");
@@ -271,7 +271,7 @@ fn an_end_without_close_notify_is_a_truncation() {
     client.sock.shutdown(Shutdown::Write).unwrap();
     assert_eq!(client.line(), "whole");
     assert_eq!(server.close_reason(server.opened(0)), "Truncated");
-    assert!(server.journal().ended.is_empty());
+    assert!(server.call_log().ended.is_empty());
 }
 
 /// A record of application data that no key decrypts.
@@ -333,7 +333,7 @@ fn requests_that_arrive_together_with_a_bad_record_or_a_fatal_alert_are_delivere
         client.sock.write_all(&records).unwrap();
         let reason = server.close_reason(server.opened(n));
         assert_contains(&reason, &format!("Tls({cause}"));
-        assert_eq!(server.journal().replies.len(), n + 1);
+        assert_eq!(server.call_log().replies.len(), n + 1);
     }
 }
 
@@ -439,7 +439,7 @@ fn plain_text_closes_only_its_connection_and_cannot_flood_the_log() {
 fn a_slow_reader_gets_a_large_reply_and_then_close_notify() {
     let (authority, server) = start("");
     let mut client = secure(
-        Client::narrow(server.address()),
+        Client::with_small_buffers(server.address()),
         authority.client(),
         "localhost",
     );
@@ -468,7 +468,7 @@ fn a_large_request_arrives_whole() {
 fn a_client_that_never_reads_times_out() {
     let (authority, server) = start("[timeouts]\nwrite = '100ms'");
     let mut client = secure(
-        Client::narrow(server.address()),
+        Client::with_small_buffers(server.address()),
         authority.client(),
         "localhost",
     );
@@ -518,7 +518,8 @@ fn a_bad_key_or_certificate_stops_start_up_and_is_named() {
 /// Runs each line as a command of `openssl` in the authority's folder. `None` if it is missing.
 fn openssl(authority: &Authority, commands: &str) -> Option<()> {
     for command in commands.lines() {
-        let mut program = outside("openssl")?.args(&Vec::from_iter(command.split_whitespace()));
+        let mut program =
+            external_program("openssl")?.args(&Vec::from_iter(command.split_whitespace()));
         program.command.current_dir(authority.path(""));
         program.output("");
     }
@@ -550,7 +551,7 @@ fn a_version_1_certificate_is_served_and_chosen_by_its_common_name() {
         ("a.b.other.test", "localhost.pem", "-tls1_3"),
         ("other.test", "localhost.pem", "-tls1_3"),
     ] {
-        let client = outside("openssl")
+        let client = external_program("openssl")
             .unwrap()
             .args(&["s_client", "-quiet", "-verify_return_error", version])
             .args(&["-connect", &server.address().to_string()])

@@ -29,7 +29,7 @@ fn the_host_is_verified_and_identity_protocol_and_session_are_offered() {
         });
         assert_eq!(agreed, (true, is_second));
     }
-    assert_eq!(server.journal().ready.len(), 2);
+    assert_eq!(server.call_log().ready.len(), 2);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_server_that_cannot_be_verified_gets_nothing() {
         assert_contains(&why, "Tls");
         assert_contains(&why, complaint);
     }
-    assert!(server.journal().ready.is_empty() && peer.journal().opened.is_empty());
+    assert!(server.call_log().ready.is_empty() && peer.call_log().opened.is_empty());
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_session_is_not_resumed_once_a_certificate_of_its_server_has_expired() {
     let connect = |endpoint: &Endpoint| {
         let id = server.dial(endpoint, "echo defer\n");
         wait_for("an answer or a close", || {
-            let answer = server.journal().replies.pop();
+            let answer = server.call_log().replies.pop();
             match answer {
                 Some(_) => Some(Ok(
                     server.on_conn(id, |conn| conn.tls().unwrap().is_resumed())

@@ -45,7 +45,7 @@ fn openssl_is_answered_over_both_versions_of_tls() {
     let mut echo = Echo::start();
     let ca = echo.authority.path("ca.pem");
     for (flag, version) in [("-tls1_2", "TLSv1.2"), ("-tls1_3", "TLSv1.3")] {
-        let Some(openssl) = outside("openssl") else {
+        let Some(openssl) = external_program("openssl") else {
             return;
         };
         let report = expect_echo(
@@ -82,7 +82,7 @@ fn socat_is_answered_over_tcp_tls_unix_and_udp() {
         format!("UDP:{}", echo.addresses[2]),
         format!("UNIX-CONNECT:{}", socket.display()),
     ] {
-        let Some(socat) = outside("socat") else {
+        let Some(socat) = external_program("socat") else {
             return;
         };
         expect_echo(socat.args(&["-", &address]));

@@ -16,7 +16,7 @@ pub(crate) fn client(server: SocketAddr) -> UdpSocket {
         "[::1]:0"
     })
     .unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket.connect(server).unwrap();
     socket
 }
@@ -42,7 +42,7 @@ fn the_smallest_and_the_largest_datagram_arrive_whole() {
     for len in [0, 65_507, 0, 1] {
         expect_echo(&socket, len);
     }
-    let (_, peer) = server.journal().datagrams[0];
+    let (_, peer) = server.call_log().datagrams[0];
     assert_eq!(peer.address(), socket.local_addr().unwrap());
     let too_large = server.on_worker(0, move |_, worker| worker.send_to(&peer, pattern(65_508)));
     assert_eq!(too_large.unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -54,7 +54,7 @@ fn on_a_wildcard_address_the_reply_comes_from_the_address_that_was_asked() {
     for last in [1, 2, 77] {
         let socket = client(([127, 0, 0, last], server.address().port()).into());
         expect_echo(&socket, 10);
-        let (_, peer) = server.journal().datagrams.pop().unwrap();
+        let (_, peer) = server.call_log().datagrams.pop().unwrap();
         server
             .on_worker(0, move |_, worker| {
                 (0..3).try_for_each(|n| worker.send_to(&peer, [n]))
@@ -87,7 +87,7 @@ fn datagrams_of_one_turn_arrive_separately_and_in_order() {
     let server = Embedded::start(LISTEN);
     let socket = client(server.address());
     expect_echo(&socket, 1);
-    let (_, peer) = server.journal().datagrams[0];
+    let (_, peer) = server.call_log().datagrams[0];
     let repeated = [
         [64; 60].as_slice(),
         &[0; 3],
@@ -127,7 +127,7 @@ fn every_worker_serves_and_can_answer_any_peer() {
     let server = Embedded::start(&format!("threads = 3\n{LISTEN}"));
     let sockets = Vec::from_iter((0..80).map(|_| client(server.address())));
     sockets.iter().for_each(|socket| expect_echo(socket, 5));
-    let seen = server.journal().datagrams.clone();
+    let seen = server.call_log().datagrams.clone();
     assert_eq!(
         HashSet::<_>::from_iter(seen.iter().map(|(worker, _)| worker)).len(),
         3
@@ -147,13 +147,13 @@ fn a_broadcast_is_delivered_once_however_many_workers_there_are() {
         let server = Embedded::start(&format!("threads = 3\nlisten = ['udp:{host}:0']"));
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.set_broadcast(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         for n in 0..20 {
             let everybody = ("127.255.255.255", server.address().port());
             socket.send_to(&[n], everybody).unwrap();
             assert_eq!(receive(&socket), [n], "on {host}");
         }
-        assert_eq!(server.journal().datagrams.len(), 20);
+        assert_eq!(server.call_log().datagrams.len(), 20);
     }
 }
 

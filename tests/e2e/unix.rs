@@ -42,7 +42,7 @@ impl Place {
 }
 
 fn patient(stream: UnixStream) -> UnixStream {
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     stream
 }
 
@@ -143,7 +143,7 @@ fn every_way_of_dispatching_works_and_no_address_limit_applies() {
             place.listener()
         ));
         let mut clients = Vec::from_iter((0..20).map(|_| place.connect()));
-        clients.iter_mut().for_each(Talk::ping);
+        clients.iter_mut().for_each(LineClient::ping);
         server.stop().unwrap();
     }
 }

@@ -41,7 +41,7 @@ fn twenty_upgrades_and_a_broken_one_under_load_fail_no_client() {
         server.upgrade();
     }
     load.finish();
-    assert_eq!(server.family(), [server.pid()]);
+    assert_eq!(server.process_tree(), [server.pid()]);
     let log = server.terminate();
     assert_eq!(
         (log.matches("ERROR").count(), log.matches("WARN").count()),
@@ -71,12 +71,12 @@ fn every_kind_of_socket_lasts_through_changes_of_dispatch_and_threads() {
         .with(move || assert_eq!(fetch(admin, "/readyz").status, 200))
         .with(move || {
             let mut client = UnixStream::connect(&file).unwrap();
-            client.set_read_timeout(Some(PATIENCE)).unwrap();
+            client.set_read_timeout(Some(TIMEOUT)).unwrap();
             client.ping();
         })
         .with(move || {
             let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.set_read_timeout(Some(TIMEOUT)).unwrap();
             socket.send_to(b"ping", &udp).unwrap();
             assert_eq!(socket.recv(&mut [0; 8]).unwrap(), 4);
         });
@@ -119,7 +119,7 @@ fn the_old_process_finishes_its_requests_while_the_new_one_serves() {
     assert_eq!(client.line(), "one");
     let old = server.hand_over();
     wait_until("the new counters", || {
-        figure(server.admin(), "coreloop_accepts_total") == 0.0
+        metric(server.admin(), "coreloop_accepts_total") == 0.0
     });
     assert_eq!(fetch(server.admin(), "/readyz").status, 200);
     server.connect().ping();

@@ -60,7 +60,7 @@ fn settings_that_cannot_be_used_get_one_error_and_leave_the_sockets() {
     }
     load.finish();
     assert_eq!(server.lines("ERROR").len(), 3);
-    assert_eq!(server.family(), [server.pid()]);
+    assert_eq!(server.process_tree(), [server.pid()]);
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_program_that_hangs_is_killed() {
             &server.fail_to_upgrade(),
             "not ready within timeouts.upgrade",
         );
-        assert_eq!(server.family(), [server.pid()]);
+        assert_eq!(server.process_tree(), [server.pid()]);
         load.finish();
     }
 }
@@ -83,13 +83,13 @@ fn a_program_that_hangs_is_killed() {
 fn a_second_signal_starts_no_second_upgrade() {
     let mut server = Program::probe(HELD[0]).serve("threads = 1");
     server.write("hold", "");
-    server.provoke(Signal::USR2, "upgrading");
+    server.signal_and_await(Signal::USR2, "upgrading");
     assert_contains(&server.fail_to_upgrade(), "an upgrade is under way");
-    server.await_family(2);
+    server.await_process_tree(2);
     server.remove("hold");
     assert_eq!(server.exit_code(), Some(0));
     server.connect().ping();
-    assert_eq!(server.family().len(), 1);
+    assert_eq!(server.process_tree().len(), 1);
 }
 
 #[test]
@@ -97,10 +97,10 @@ fn a_shutdown_during_an_upgrade_ends_both_processes() {
     for mode in HELD {
         let mut server = Program::probe(mode).serve("threads = 1");
         server.write("hold", "");
-        server.provoke(Signal::USR2, "upgrading");
-        server.await_family(2);
+        server.signal_and_await(Signal::USR2, "upgrading");
+        server.await_process_tree(2);
         server.terminate();
-        assert_eq!(server.family(), []);
+        assert_eq!(server.process_tree(), []);
     }
 }
 
@@ -108,7 +108,7 @@ fn a_shutdown_during_an_upgrade_ends_both_processes() {
 fn a_shutdown_at_any_moment_of_an_upgrade_leaves_no_server_that_nobody_knows() {
     for delay in 0..12 {
         let mut server = Process::probe("threads = 1");
-        server.provoke(Signal::USR2, "upgrading");
+        server.signal_and_await(Signal::USR2, "upgrading");
         std::thread::sleep(millis(delay) / 2);
         server.signal(Signal::TERM);
         let code = server.exit_code();
@@ -118,7 +118,7 @@ fn a_shutdown_at_any_moment_of_an_upgrade_leaves_no_server_that_nobody_knows() {
             code == Some(0) || code.is_none() && has_handed_over,
             "{code:?}"
         );
-        server.await_family(has_handed_over.into());
+        server.await_process_tree(has_handed_over.into());
     }
 }
 
@@ -128,6 +128,6 @@ fn a_server_that_drains_does_not_upgrade() {
     let mut client = server.connect();
     client.send("echo one\necho unfinished");
     assert_eq!(client.line(), "one");
-    server.provoke(Signal::TERM, "shutting down");
+    server.signal_and_await(Signal::TERM, "shutting down");
     assert_contains(&server.fail_to_upgrade(), "starting or stopping");
 }

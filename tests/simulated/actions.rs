@@ -8,11 +8,11 @@ use std::time::Duration;
 
 #[test]
 fn without_a_seed_a_send_is_dealt_with_before_it_returns() {
-    let server = Probed::start(None, "");
-    let journal = server.with(0, |probe, _| probe.journal.clone());
+    let server = ProbeServer::start(None, "");
+    let call_log = server.with(0, |probe, _| probe.call_log.clone());
     let client = server.connect();
     client.send("defer\n");
-    assert_eq!(journal.lock().unwrap().replies.len(), 1);
+    assert_eq!(call_log.lock().unwrap().replies.len(), 1);
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn clients_have_addresses_of_their_own_and_spread_over_two_workers() {
         let [a, b] = [server.connect(), server.connect()];
         assert_ne!(a.address().ip(), b.address().ip());
         assert_eq!(
-            server.journal().opened[1].1.socket_addr(),
+            server.call_log().opened[1].1.socket_addr(),
             Some(b.address())
         );
         assert_ne!(ask(&a, "worker"), ask(&b, "worker"));
@@ -32,7 +32,7 @@ fn clients_have_addresses_of_their_own_and_spread_over_two_workers() {
 #[test]
 fn every_way_to_dispatch_uses_all_workers() {
     for dispatch in ["least-connections", "round-robin", "ip-hash", "reuseport"] {
-        let server = Probed::start(None, &format!("dispatch = '{dispatch}'"));
+        let server = ProbeServer::start(None, &format!("dispatch = '{dispatch}'"));
         let clients = [(); 32].map(|()| server.connect());
         let workers = clients.each_ref().map(|client| ask(client, "worker"));
         assert!(
@@ -46,7 +46,10 @@ fn every_way_to_dispatch_uses_all_workers() {
 fn a_client_chooses_its_listener_and_address() {
     let toml = "[[listen]]\nname = 'a'\naddress = '127.0.0.1:1'\n\
                 [[listen]]\nname = 'b'\naddress = '127.0.0.1:2'";
-    let (server, from) = (Probed::start(None, toml), "192.0.2.1:9".parse().unwrap());
+    let (server, from) = (
+        ProbeServer::start(None, toml),
+        "192.0.2.1:9".parse().unwrap(),
+    );
     let _client = server.connect_to("b", Some(from));
     server.on_conn(0, |conn| {
         assert_eq!(conn.listener(), conn.worker().listener("b").ok());
@@ -63,7 +66,7 @@ fn a_reset_and_a_drop_reach_the_service() {
         assert!(server.closes()[0].contains("ConnectionReset"));
         drop(server.connect());
         assert_eq!(server.closes()[1], "PeerClosed");
-        assert_eq!(figure(&server, "connections", &[]), 0);
+        assert_eq!(metric(&server, "connections", &[]), 0);
     }
 }
 
@@ -90,7 +93,7 @@ fn a_client_that_stops_reading_gets_nothing_until_it_resumes() {
 
 #[test]
 fn an_endless_reply_comes_to_rest_between_reads() {
-    let server = Probed::start(None, "");
+    let server = ProbeServer::start(None, "");
     let client = server.connect();
     client.send("blocks 1000000\n");
     assert!([client.read_bytes(), client.read_bytes()].concat() == pattern(32 << 20));
@@ -116,7 +119,7 @@ fn a_peer_reads_and_writes_as_a_socket_that_does_not_block() {
 
 #[test]
 fn no_event_is_lost_however_many_are_sent_at_once() {
-    let server = Probed::start(Some(0), "");
+    let server = ProbeServer::start(Some(0), "");
     (0..100_000).for_each(|n| server.send(1, n));
     assert!(server.events(1).into_iter().eq(0..100_000));
     assert_eq!(server.events(0), []);
@@ -136,7 +139,7 @@ fn time_passes_only_when_told_to() {
 
 #[test]
 fn all_the_time_there_is_can_pass() {
-    let server = Probed::start(None, "");
+    let server = ProbeServer::start(None, "");
     let client = server.connect();
     client.send("later 1000 echo late\n");
     server.advance(Duration::MAX);
@@ -156,9 +159,9 @@ fn a_backend_takes_what_the_factory_connects_to_until_it_is_dropped() {
         let backend = server.listen("db:1");
         let accepted = backend.accept().unwrap();
         assert_eq!(accepted.read_text(), "hello");
-        assert_eq!(figure(&server, "connections", &[("direction", "out")]), 2);
+        assert_eq!(metric(&server, "connections", &[("direction", "out")]), 2);
         drop(backend);
-        assert_eq!(figure(&server, "connections", &[("direction", "out")]), 1);
+        assert_eq!(metric(&server, "connections", &[("direction", "out")]), 1);
         ping(&accepted);
     }
 }
@@ -172,7 +175,7 @@ fn a_factory_that_fails_is_reported() {
 #[test]
 #[should_panic(expected = "will never happen")]
 fn a_stop_that_nothing_can_finish_panics() {
-    let server = Probed::start(None, "timeouts.drain = 'off'");
+    let server = ProbeServer::start(None, "timeouts.drain = 'off'");
     let client = server.connect();
     client.send("pause\n");
     let _ = server.stop();
@@ -181,7 +184,7 @@ fn a_stop_that_nothing_can_finish_panics() {
 #[test]
 #[should_panic(expected = "will never happen")]
 fn a_stop_that_nothing_can_finish_panics_though_a_timer_repeats() {
-    let server = Probed::start(None, "timeouts.drain = 'off'");
+    let server = ProbeServer::start(None, "timeouts.drain = 'off'");
     let client = server.connect();
     client.send("tick 1000;pause\n");
     let _ = server.stop();
@@ -190,7 +193,7 @@ fn a_stop_that_nothing_can_finish_panics_though_a_timer_repeats() {
 #[test]
 #[should_panic(expected = "a callback has panicked")]
 fn a_panic_in_a_callback_fails_the_test() {
-    let server = Probed::start(None, "");
+    let server = ProbeServer::start(None, "");
     server.with(0, |_, worker| {
         worker.after(Duration::from_secs(1), |_, _| panic!("a failed assertion"))
     });

@@ -12,8 +12,8 @@ fn date(text: &str) -> SystemTime {
 }
 
 /// A server whose events are the times at which `schedule` has fired since `start`.
-fn scheduled(start: &str, schedule: &str) -> Probed {
-    let server = Probed::start(None, "threads = 1");
+fn scheduled(start: &str, schedule: &str) -> ProbeServer {
+    let server = ProbeServer::start(None, "threads = 1");
     server.set_wall_clock(date(start));
     server.with(0, |_, worker| {
         let note = |probe: &mut coreloop_tests::Probe, worker: &mut coreloop::Worker<_>| {
@@ -26,7 +26,7 @@ fn scheduled(start: &str, schedule: &str) -> Probed {
 }
 
 /// The times at which the job has run, in UTC, from the month to the minute.
-fn runs(server: &Probed) -> Vec<String> {
+fn runs(server: &ProbeServer) -> Vec<String> {
     let text = |second| Timestamp::from_second(second as i64).unwrap().to_string()[5..16].into();
     server.events(0).into_iter().map(text).collect()
 }
@@ -105,7 +105,7 @@ fn a_date_follows_the_wall_clock_and_a_delay_does_not() {
 
 #[test]
 fn a_panic_costs_a_schedule_one_run() {
-    let server = Probed::start(None, "threads = 1");
+    let server = ProbeServer::start(None, "threads = 1");
     server.with(0, |_, worker| {
         let count = |probe: &mut coreloop_tests::Probe, _: &mut coreloop::Worker<_>| {
             probe.events.push(0);

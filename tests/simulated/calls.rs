@@ -148,7 +148,7 @@ fn a_tokio_codec_gets_its_frames_however_they_arrive_and_keeps_to_the_limits() {
         large.send([b"\0\0\x01\0".as_slice(), &[0; 200]].concat());
         slow.send(b"\0\0\0\x09half");
         server.advance(MINUTE + SECOND);
-        let closes = |reason| figure(&server, "closes_total", &[("reason", reason)]);
+        let closes = |reason| metric(&server, "closes_total", &[("reason", reason)]);
         assert_eq!([closes("frame_too_large"), closes("frame_timeout")], [1, 1]);
         assert_eq!(client.status(), Status::Open);
     }
@@ -226,7 +226,7 @@ fn datagrams_pass_in_a_test_server_in_both_roles() {
         assert_eq!(backend.receive().unwrap(), b"one");
         backend.send("two");
         assert_eq!(backend.receive().unwrap(), b"two");
-        assert_eq!(server.journal().datagrams[1], (1, peer));
+        assert_eq!(server.call_log().datagrams[1], (1, peer));
         server.with(1, |_, worker| {
             assert!(worker.close_udp(&peer) && worker.send_to(&peer, "").is_err())
         });

@@ -22,7 +22,7 @@ fn the_first_failure_stays_the_reason_when_the_output_cannot_be_sent() {
 fn a_panic_inside_with_closes_only_the_connection_that_it_was_given() {
     for server in probes("threads = 1") {
         let [caller, other] = [(); 2].map(|()| server.connect());
-        let id = server.journal().opened[1].0;
+        let id = server.call_log().opened[1].0;
         server.on_conn(0, |conn| {
             conn.after(MOMENT, move |_, conn, _| {
                 let result = conn.worker().with(id, |other, _| {
@@ -40,7 +40,7 @@ fn a_panic_inside_with_closes_only_the_connection_that_it_was_given() {
             ("".into(), Status::Closed)
         );
         ping(&caller);
-        assert_eq!(server.journal().panics, ["inside with"]);
+        assert_eq!(server.call_log().panics, ["inside with"]);
         assert_eq!(
             (server.closes(), server.take_panics()),
             (vec!["Panicked".into()], 1)
@@ -58,12 +58,12 @@ fn a_paused_connection_that_breaks_keeps_its_input_but_not_for_ever() {
         }
         server.on_conn(0, |conn| conn.resume());
         assert_eq!(
-            (server.closes().len(), server.journal().replies.len()),
+            (server.closes().len(), server.call_log().replies.len()),
             (1, 1)
         );
         server.advance(5 * SECOND);
         assert_eq!(
-            (server.closes().len(), server.journal().replies.len()),
+            (server.closes().len(), server.call_log().replies.len()),
             (2, 1)
         );
         assert!(

@@ -2,7 +2,7 @@
 
 use coreloop::testing::{Peer, Status, TestServer};
 use coreloop::{Conn, ConnId, Result, Service, Worker};
-use coreloop_tests::{Journal, Probe};
+use coreloop_tests::{CallLog, Probe};
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -31,40 +31,40 @@ pub(crate) fn start<S: Service>(
 }
 
 /// One server for each of [`seeds`].
-pub(crate) fn probes(toml: &str) -> impl Iterator<Item = Probed> {
-    seeds().map(move |seed| Probed::start(seed, toml))
+pub(crate) fn probes(toml: &str) -> impl Iterator<Item = ProbeServer> {
+    seeds().map(move |seed| ProbeServer::start(seed, toml))
 }
 
-pub(crate) struct Probed {
+pub(crate) struct ProbeServer {
     server: TestServer<Probe>,
-    journal: Arc<Mutex<Journal>>,
+    call_log: Arc<Mutex<CallLog>>,
 }
 
-impl Probed {
+impl ProbeServer {
     pub(crate) fn start(seed: Option<u64>, toml: &str) -> Self {
-        let journal = Arc::<Mutex<Journal>>::default();
+        let call_log = Arc::<Mutex<CallLog>>::default();
         let server = start(seed, toml, |_| {
             let mut probe = Probe::default();
-            probe.journal = journal.clone();
+            probe.call_log = call_log.clone();
             Ok(probe)
         });
-        Self { server, journal }
+        Self { server, call_log }
     }
 
     /// Runs the server until it has no work, and returns the callbacks so far.
-    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
+    pub(crate) fn call_log(&self) -> MutexGuard<'_, CallLog> {
         self.advance(Duration::ZERO);
-        self.journal.lock().unwrap()
+        self.call_log.lock().unwrap()
     }
 
     /// The reason of each `on_close` so far.
     pub(crate) fn closes(&self) -> Vec<String> {
-        Vec::from_iter(self.journal().closed.iter().map(|(_, why)| why.clone()))
+        Vec::from_iter(self.call_log().closed.iter().map(|(_, why)| why.clone()))
     }
 
     /// Runs `f` on the connection that was the `n`th to open, from zero.
     pub(crate) fn on_conn<R>(&self, n: usize, f: impl FnOnce(&mut Conn<Probe>) -> R) -> R {
-        let id: ConnId = self.journal().opened[n].0;
+        let id: ConnId = self.call_log().opened[n].0;
         self.with(id.worker(), |_, worker| worker.with(id, |conn, _| f(conn)))
             .unwrap()
     }
@@ -74,7 +74,7 @@ impl Probed {
     }
 }
 
-impl Deref for Probed {
+impl Deref for ProbeServer {
     type Target = TestServer<Probe>;
 
     fn deref(&self) -> &Self::Target {
@@ -103,6 +103,6 @@ pub(crate) fn end_after<S>(server: &TestServer<S>, peer: &Peer, time: Duration) 
 }
 
 /// The sum of the samples of `coreloop_NAME` that have these labels.
-pub(crate) fn figure<S>(server: &TestServer<S>, name: &str, labels: &[(&str, &str)]) -> usize {
+pub(crate) fn metric<S>(server: &TestServer<S>, name: &str, labels: &[(&str, &str)]) -> usize {
     server.metrics().sum(&format!("coreloop_{name}"), labels) as usize
 }

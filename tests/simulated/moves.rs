@@ -115,7 +115,7 @@ impl Moving {
     }
 
     fn by_worker(&self, name: &str) -> [usize; 2] {
-        ["0", "1"].map(|worker| figure(self, name, &[("worker", worker)]))
+        ["0", "1"].map(|worker| metric(self, name, &[("worker", worker)]))
     }
 }
 
@@ -150,7 +150,7 @@ fn its_timers_are_cancelled() {
         let set = server.on_conn(0, |conn| conn.every(SECOND, |_, _, _| Err("fired".into())));
         assert!(set.is_ok());
         assert_eq!(server.on_conn(0, |conn| conn.move_to(1)), Ok(Ok(())));
-        assert_eq!(figure(&server, "timers", &[]), 0);
+        assert_eq!(metric(&server, "timers", &[]), 0);
         let _in_its_slot = server.connect();
         server.advance(HOUR);
         assert_eq!(server.calls(), "leave 0, arrive 1");
@@ -277,7 +277,7 @@ fn an_outbound_connection_moves_once_it_is_established() {
         let upstream = backend.accept().unwrap();
         assert_eq!(ask(&upstream, "where"), "1");
         assert_eq!(
-            figure(
+            metric(
                 &server,
                 "connections",
                 &[("direction", "out"), ("worker", "1")]

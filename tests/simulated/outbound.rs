@@ -5,7 +5,7 @@ use coreloop::testing::{Peer, Status};
 use coreloop::{ConnId, Endpoint};
 use coreloop_tests::{Session, pattern};
 
-fn dial(server: &Probed, to: &Endpoint) -> ConnId {
+fn dial(server: &ProbeServer, to: &Endpoint) -> ConnId {
     server.with(0, |_, worker| worker.connect(to, Session::default()).id())
 }
 
@@ -43,7 +43,7 @@ fn reconnects_back_off_until_a_connection_has_lasted() {
 }
 
 /// A client and an upstream, each relayed to the other.
-fn relay(server: &Probed) -> [Peer; 2] {
+fn relay(server: &ProbeServer) -> [Peer; 2] {
     let (backend, client) = (server.listen("db:1"), server.connect());
     let upstream = dial(server, &"db:1".parse().unwrap());
     server.on_conn(0, |conn| {
@@ -75,7 +75,7 @@ fn a_relay_holds_little_while_one_direction_is_blocked() {
         client.send(pattern(600_000));
         upstream.send("the other way");
         assert_eq!(client.read_text(), "the other way");
-        assert!(figure(&server, "buffered_bytes", &[]) <= 200_000);
+        assert!(metric(&server, "buffered_bytes", &[]) <= 200_000);
         upstream.resume_reading();
         assert!(upstream.read_bytes() == pattern(600_000));
     }

@@ -91,7 +91,7 @@ fn alone(test: impl FnOnce()) -> Option<Output> {
 fn a_failure_prints_its_seed() {
     let Some(output) = alone(|| {
         for seed in 40..50 {
-            let server = Probed::start(Some(seed), "");
+            let server = ProbeServer::start(Some(seed), "");
             let client = server.connect();
             assert_ne!(ask(&client, &format!("echo {seed}")), "42\n");
         }

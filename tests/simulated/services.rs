@@ -322,7 +322,7 @@ fn a_reload_that_one_service_refuses_is_taken_back_from_the_others() {
         (vec![], 1024)
     );
     assert_eq!(
-        figure(&server, "reloads_total", &[("outcome", "failed")]),
+        metric(&server, "reloads_total", &[("outcome", "failed")]),
         1
     );
 
@@ -332,7 +332,7 @@ fn a_reload_that_one_service_refuses_is_taken_back_from_the_others() {
         (lobby_calls(&server, 1), max_pending(&server)),
         (vec!["max_pending 7".into()], 7)
     );
-    assert_eq!(figure(&server, "reloads_total", &[("outcome", "ok")]), 1);
+    assert_eq!(metric(&server, "reloads_total", &[("outcome", "ok")]), 1);
 }
 
 #[test]

@@ -14,11 +14,11 @@ fn a_client_that_does_not_read_is_not_read_from_and_loses_nothing() {
         client.stop_reading();
         client.send("fill 5020\n".repeat(100));
         // Congestion lasts down to half of the mark.
-        assert!((8 << 10..100 << 10).contains(&figure(&server, "buffered_bytes", &[])));
+        assert!((8 << 10..100 << 10).contains(&metric(&server, "buffered_bytes", &[])));
         ping(&server.connect());
         client.resume_reading();
         assert!(client.read_bytes() == pattern(502_000));
-        assert_eq!(figure(&server, "buffered_bytes", &[]), 0);
+        assert_eq!(metric(&server, "buffered_bytes", &[]), 0);
     }
 }
 
@@ -73,7 +73,9 @@ fn deferred_replies_leave_in_the_order_of_their_requests() {
         let client = server.connect();
         client.send("defer\necho b\ndefer\n");
         client.shutdown_write();
-        let [a, c] = mem::take(&mut server.journal().replies).try_into().unwrap();
+        let [a, c] = mem::take(&mut server.call_log().replies)
+            .try_into()
+            .unwrap();
         c.send("c\n");
         server.advance(HOUR);
         assert_eq!(
@@ -91,7 +93,7 @@ fn a_dropped_reply_closes_its_connection_after_what_came_before() {
     for server in probes("") {
         let client = server.connect();
         client.send("echo a\ndefer\necho c\n");
-        server.journal().replies.clear();
+        server.call_log().replies.clear();
         assert_eq!(client.read_text(), "a\n");
         assert_eq!(server.closes(), ["ReplyDropped"]);
     }
@@ -126,7 +128,7 @@ fn a_proxy_header_names_the_client_however_it_is_split() {
             let client = server.connect();
             client.send(header);
             ping(&client);
-            assert_eq!(server.journal().opened[0].1.to_string(), "192.0.2.1:9");
+            assert_eq!(server.call_log().opened[0].1.to_string(), "192.0.2.1:9");
         }
     }
 }
@@ -139,6 +141,6 @@ fn a_proxy_header_that_is_wrong_or_late_is_refused() {
         late.send("PROXY TCP4 ");
         assert_eq!(wrong.status(), Status::Reset);
         assert_eq!(end_after(&server, &late, 10 * SECOND), Status::Reset);
-        assert_eq!(server.journal().opened, []);
+        assert_eq!(server.call_log().opened, []);
     }
 }

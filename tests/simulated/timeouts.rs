@@ -18,7 +18,7 @@ fn a_silent_client_is_closed_after_the_idle_timeout() {
 
 #[test]
 fn each_of_many_clients_times_out_at_its_own_moment() {
-    let server = Probed::start(Some(0), "timeouts.idle = '1h'");
+    let server = ProbeServer::start(Some(0), "timeouts.idle = '1h'");
     let clients = [(); 200].map(|()| {
         server.advance(10 * SECOND);
         server.connect()
@@ -28,7 +28,7 @@ fn each_of_many_clients_times_out_at_its_own_moment() {
         assert_eq!(end_after(&server, client, 10 * SECOND), Status::Closed);
     }
     assert_eq!(
-        figure(&server, "closes_total", &[("reason", "idle_timeout")]),
+        metric(&server, "closes_total", &[("reason", "idle_timeout")]),
         200
     );
 }
@@ -113,9 +113,9 @@ fn a_peer_that_does_not_answer_a_close_is_given_two_seconds() {
         let client = server.connect();
         client.send("close\n");
         server.advance(2 * SECOND - MOMENT);
-        assert_eq!(figure(&server, "connections", &[]), 1);
+        assert_eq!(metric(&server, "connections", &[]), 1);
         server.advance(MOMENT);
-        assert_eq!(figure(&server, "connections", &[]), 0);
+        assert_eq!(metric(&server, "connections", &[]), 0);
         assert_eq!(client.status(), Status::Closed);
     }
 }

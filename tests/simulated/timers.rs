@@ -86,7 +86,7 @@ fn idle_entries_count_break_and_cancel() {
 
 #[test]
 fn an_instant_lies_as_far_ahead_as_on_the_real_clock() {
-    let server = Probed::start(None, "");
+    let server = ProbeServer::start(None, "");
     server.advance(1_000_000 * HOUR);
     server.with(0, |_, worker| {
         worker.after(std::time::Instant::now() + 2 * HOUR, |probe, _| {

@@ -1,6 +1,6 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
-pub mod wanderer;
+pub mod moving_echo;
 
 use coreloop::{
     Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
@@ -29,7 +29,7 @@ pub fn hold(path: &str) {
 
 /// The callbacks that have run, on all workers of a server.
 #[derive(Debug, Default)]
-pub struct Journal {
+pub struct CallLog {
     /// Calls of `on_open`.
     pub opened: Vec<(ConnId, Address)>,
     /// Calls of `on_ready`.
@@ -51,7 +51,7 @@ pub struct Journal {
 #[derive(Debug, Default)]
 pub struct Probe {
     /// Where the probe records its callbacks.
-    pub journal: Arc<Mutex<Journal>>,
+    pub call_log: Arc<Mutex<CallLog>>,
     /// The events that this worker got.
     pub events: Vec<u64>,
     /// The callback that panics the next time that it runs.
@@ -92,7 +92,7 @@ impl Probe {
         }
     }
 
-    fn obey(&mut self, conn: &mut Conn<Self>, session: &mut Session, command: &str) -> Result {
+    fn execute(&mut self, conn: &mut Conn<Self>, session: &mut Session, command: &str) -> Result {
         let (word, text) = command.split_once(' ').unwrap_or((command, ""));
         match word {
             "echo" => writeln!(conn, "{text}"),
@@ -105,7 +105,7 @@ impl Probe {
             "close" => conn.close(),
             "abort" => conn.abort(),
             "abort-nth" => {
-                let (id, _) = self.journal.lock().unwrap().opened[text.parse::<usize>()?];
+                let (id, _) = self.call_log.lock().unwrap().opened[text.parse::<usize>()?];
                 if let Ok(mut other) = conn.worker().stream(id) {
                     other.abort();
                 }
@@ -119,9 +119,9 @@ impl Probe {
                 let _second = PanicsInDrop;
                 panic!("told to panic");
             }
-            "defer" => self.journal.lock().unwrap().replies.push(conn.defer()),
+            "defer" => self.call_log.lock().unwrap().replies.push(conn.defer()),
             "defer-unordered" => self
-                .journal
+                .call_log
                 .lock()
                 .unwrap()
                 .replies
@@ -139,7 +139,7 @@ impl Probe {
                 let command = command.to_owned();
                 conn.after(
                     Duration::from_millis(millis.parse()?),
-                    move |probe, conn, session| probe.obey(conn, session, &command),
+                    move |probe, conn, session| probe.execute(conn, session, &command),
                 );
             }
             "block" => thread::sleep(Duration::from_millis(text.parse()?)),
@@ -195,7 +195,7 @@ impl Service for Probe {
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Session> {
         self.enter("on_open")?;
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .opened
@@ -213,22 +213,22 @@ impl Service for Probe {
             return Ok(());
         };
         let mut commands = str::from_utf8(line)?.split(';');
-        commands.try_for_each(|command| self.obey(conn, session, command))
+        commands.try_for_each(|command| self.execute(conn, session, command))
     }
 
     fn on_ready(&mut self, conn: &mut Conn<Self>, session: &mut Session) -> Result {
-        self.journal.lock().unwrap().ready.push(conn.id());
+        self.call_log.lock().unwrap().ready.push(conn.id());
         let mut commands = self
             .when_ready
             .take()
             .into_iter()
             .flat_map(|line| line.split(';'));
-        commands.try_for_each(|command| self.obey(conn, session, command))
+        commands.try_for_each(|command| self.execute(conn, session, command))
     }
 
     fn on_eof(&mut self, conn: &mut Conn<Self>, session: &mut Session, _: &mut Input) -> Result {
         self.enter("on_eof")?;
-        self.journal.lock().unwrap().ended.push(conn.id());
+        self.call_log.lock().unwrap().ended.push(conn.id());
         if !session.outlives_input {
             conn.close();
         }
@@ -257,7 +257,7 @@ impl Service for Probe {
     }
 
     fn on_close(&mut self, worker: &mut Worker<Self>, id: ConnId, _: Session, why: CloseReason) {
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .closed
@@ -270,7 +270,7 @@ impl Service for Probe {
 
     fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, bytes: &[u8]) -> Result {
         self.enter("on_datagram")?;
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .datagrams
@@ -284,7 +284,7 @@ impl Service for Probe {
     }
 
     fn on_panic(&mut self, _: &mut Worker<Self>, message: &str) -> Result {
-        self.journal.lock().unwrap().panics.push(message.into());
+        self.call_log.lock().unwrap().panics.push(message.into());
         self.enter("on_panic")
     }
 

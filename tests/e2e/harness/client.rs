@@ -1,4 +1,4 @@
-use super::{PATIENCE, millis};
+use super::{TIMEOUT, millis};
 use coreloop_tests::pattern;
 use socket2::{Domain, SockRef, Socket, Type};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
@@ -14,7 +14,7 @@ impl Client {
     }
 
     /// A client for which the kernel buffers little, at either end.
-    pub(crate) fn narrow(address: SocketAddr) -> Self {
+    pub(crate) fn with_small_buffers(address: SocketAddr) -> Self {
         Self::prepared(address, |socket| {
             socket.set_tcp_mss(1400).unwrap();
             socket.set_recv_buffer_size(8192).unwrap();
@@ -24,8 +24,8 @@ impl Client {
 
     pub(crate) fn prepared(address: SocketAddr, prepare: impl FnOnce(&Socket)) -> Self {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         socket.set_tcp_nodelay(true).unwrap();
         prepare(&socket);
         socket.connect(&address.into()).unwrap();
@@ -34,8 +34,8 @@ impl Client {
 
     /// The other end of a server's outbound connection.
     pub(super) fn accepted(socket: TcpStream) -> Self {
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self(BufReader::new(socket))
     }
@@ -92,7 +92,7 @@ impl Client {
 
     /// Sends `commands` to the probe, and waits until they have run.
     #[track_caller]
-    pub(crate) fn order(&mut self, commands: &str) {
+    pub(crate) fn execute(&mut self, commands: &str) {
         assert_eq!(self.ask(&format!("{commands};echo done")), "done");
     }
 
@@ -131,7 +131,7 @@ impl Client {
     pub(crate) fn expect_silence(&mut self) {
         self.socket().set_read_timeout(Some(millis(100))).unwrap();
         assert_eq!(self.0.fill_buf().unwrap_err().kind(), ErrorKind::WouldBlock);
-        self.socket().set_read_timeout(Some(PATIENCE)).unwrap();
+        self.socket().set_read_timeout(Some(TIMEOUT)).unwrap();
     }
 
     /// Half-closes the connection, unless the server has reset it already.

@@ -1,7 +1,7 @@
-use super::{Client, PATIENCE, wait_for};
+use super::{Client, TIMEOUT, wait_for};
 use coreloop::config::{Listen, Pin, Threads};
 use coreloop::{Config, Conn, ConnId, Endpoint, Error, Reply, Running, Server, Worker};
-use coreloop_tests::{Journal, Probe, Session};
+use coreloop_tests::{CallLog, Probe, Session};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
@@ -32,7 +32,7 @@ pub(crate) fn start_error(toml: &str) -> String {
 /// A [`Probe`] in this process, so that a test can reach into its workers.
 pub(crate) struct Embedded {
     pub(crate) running: Running<Probe>,
-    journal: Arc<Mutex<Journal>>,
+    call_log: Arc<Mutex<CallLog>>,
 }
 
 impl Embedded {
@@ -41,16 +41,16 @@ impl Embedded {
     }
 
     pub(crate) fn with(config: Config) -> Self {
-        let journal = Arc::<Mutex<Journal>>::default();
-        let shared = journal.clone();
+        let call_log = Arc::<Mutex<CallLog>>::default();
+        let shared = call_log.clone();
         let running = Server::new(config).start(move |_| {
             let mut probe = Probe::default();
-            probe.journal = shared.clone();
+            probe.call_log = shared.clone();
             Ok(probe)
         });
         Self {
             running: running.unwrap(),
-            journal,
+            call_log,
         }
     }
 
@@ -58,8 +58,8 @@ impl Embedded {
         self.running.address().socket_addr().unwrap()
     }
 
-    pub(crate) fn journal(&self) -> MutexGuard<'_, Journal> {
-        self.journal.lock().unwrap()
+    pub(crate) fn call_log(&self) -> MutexGuard<'_, CallLog> {
+        self.call_log.lock().unwrap()
     }
 
     /// Connects a client, and waits for its `on_open`.
@@ -68,11 +68,11 @@ impl Embedded {
     }
 
     pub(crate) fn admit(&self, connect: impl FnOnce(SocketAddr) -> Client) -> (Client, ConnId) {
-        let known = self.journal().opened.len();
+        let known = self.call_log().opened.len();
         let client = connect(self.address());
         let id = wait_for("on_open", || {
-            let journal = self.journal();
-            let mut new = journal.opened[known..].iter();
+            let call_log = self.call_log();
+            let mut new = call_log.opened[known..].iter();
             Some(
                 new.find(|(_, peer)| peer.socket_addr() == Some(client.address()))?
                     .0,
@@ -84,7 +84,7 @@ impl Embedded {
     /// Waits for the `on_open` of the client that is the `n`th, from zero.
     #[track_caller]
     pub(crate) fn opened(&self, n: usize) -> ConnId {
-        wait_for("on_open", || Some(self.journal().opened.get(n)?.0))
+        wait_for("on_open", || Some(self.call_log().opened.get(n)?.0))
     }
 
     /// Begins an outbound connection on the first worker, and writes `first` to it at once.
@@ -101,7 +101,7 @@ impl Embedded {
     #[track_caller]
     pub(crate) fn replies<const N: usize>(&self) -> [Reply; N] {
         wait_for("deferred replies", || {
-            let replies = &mut self.journal().replies;
+            let replies = &mut self.call_log().replies;
             (replies.len() >= N).then(|| std::mem::take(replies))
         })
         .try_into()
@@ -110,8 +110,8 @@ impl Embedded {
 
     /// The reason of each `on_close` that a connection has had.
     pub(crate) fn closes(&self, id: ConnId) -> Vec<String> {
-        let journal = self.journal();
-        let own = journal.closed.iter().filter(|(closed, _)| *closed == id);
+        let call_log = self.call_log();
+        let own = call_log.closed.iter().filter(|(closed, _)| *closed == id);
         own.map(|(_, why)| why.clone()).collect()
     }
 
@@ -133,7 +133,7 @@ impl Embedded {
         handle
             .post(move |probe, worker| _ = reply.send(f(probe, worker)))
             .unwrap();
-        result.recv_timeout(PATIENCE).unwrap()
+        result.recv_timeout(TIMEOUT).unwrap()
     }
 
     #[track_caller]

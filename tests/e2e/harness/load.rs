@@ -1,6 +1,6 @@
 //! Clients that keep asking while a test does something to their server.
 
-use super::{PATIENCE, millis, wait_until};
+use super::{TIMEOUT, millis, wait_until};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -18,7 +18,7 @@ impl Load {
         let (is_over, count) = (self.is_over.clone(), Arc::<AtomicUsize>::default());
         let (counted, start) = (count.clone(), Instant::now());
         let client = thread::spawn(move || {
-            while !is_over.load(Relaxed) && start.elapsed() < 4 * PATIENCE {
+            while !is_over.load(Relaxed) && start.elapsed() < 4 * TIMEOUT {
                 request();
                 counted.fetch_add(1, Relaxed);
                 thread::sleep(millis(1) / 2); // Closed connections keep their ports for a minute.

@@ -2,13 +2,13 @@
 
 mod client;
 mod embedded;
+mod external;
+mod line_client;
 mod load;
 mod operator;
-mod outside;
 mod process;
 mod procfs;
 pub(crate) mod resp;
-mod talk;
 mod tls;
 mod upstream;
 pub(crate) mod web;
@@ -19,18 +19,18 @@ use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
 pub(crate) use embedded::{Embedded, settings, start_error};
+pub(crate) use external::external_program;
+pub(crate) use line_client::LineClient;
 pub(crate) use load::Load;
-pub(crate) use operator::{ADMIN, fetch, figure};
-pub(crate) use outside::outside;
+pub(crate) use operator::{ADMIN, fetch, metric};
 pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
 pub(crate) use rustix::process::Signal;
-pub(crate) use talk::Talk;
 pub(crate) use tls::{Authority, Expiring, Expiry, TlsClient, secure};
 pub(crate) use upstream::Upstream;
 
 pub(crate) const MIB: usize = 1 << 20;
 /// Only a failing test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) const fn millis(n: u64) -> Duration {
     Duration::from_millis(n)
@@ -44,7 +44,7 @@ pub(crate) fn wait_for<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = ask() {
             return answer;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         thread::sleep(millis(2));
     }
 }

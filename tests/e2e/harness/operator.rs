@@ -18,7 +18,7 @@ pub(crate) fn fetch(address: SocketAddr, target: &str) -> Response {
 
 /// The sum of the lines of `/metrics` that begin with `start`.
 #[track_caller]
-pub(crate) fn figure(admin: SocketAddr, start: &str) -> f64 {
+pub(crate) fn metric(admin: SocketAddr, start: &str) -> f64 {
     let page = fetch(admin, "/metrics");
     assert_eq!(page.status, 200);
     let lines = page.text().lines().filter(|line| line.starts_with(start));
@@ -63,7 +63,7 @@ impl Process {
 
     /// Sends `signal`, and returns the next line of the log that has `part`.
     #[track_caller]
-    pub(crate) fn provoke(&self, signal: Signal, part: &str) -> String {
+    pub(crate) fn signal_and_await(&self, signal: Signal, part: &str) -> String {
         // A successor then becomes this process's child, and keeps its id until it is waited for.
         set_child_subreaper(Some(getpid())).unwrap();
         let known = self.lines(part).len();
@@ -76,21 +76,21 @@ impl Process {
     #[track_caller]
     pub(crate) fn reload(&self, toml: &str) {
         self.write("server.toml", toml);
-        self.provoke(Signal::HUP, ": reloaded");
+        self.signal_and_await(Signal::HUP, ": reloaded");
     }
 
     /// Reloads with settings that must be refused, and returns the logged error.
     #[track_caller]
     pub(crate) fn fail_to_reload(&self, toml: &str) -> String {
         self.write("server.toml", toml);
-        self.provoke(Signal::HUP, "cannot reload; nothing has changed")
+        self.signal_and_await(Signal::HUP, "cannot reload; nothing has changed")
     }
 
     /// Upgrades, so that `self` refers to the new process from now on. Returns the old process's
     /// id; that process may still be draining.
     #[track_caller]
     pub(crate) fn hand_over(&mut self) -> Pid {
-        let line = self.provoke(Signal::USR2, "the new process is serving");
+        let line = self.signal_and_await(Signal::USR2, "the new process is serving");
         let new = line.split_once("pid=").unwrap().1.parse().unwrap();
         self.await_log(&format!(": serving pid={new} "));
         std::mem::replace(&mut self.pid, Pid::from_raw(new).unwrap())
@@ -106,7 +106,7 @@ impl Process {
     /// Starts an upgrade that must fail, and returns the logged error.
     #[track_caller]
     pub(crate) fn fail_to_upgrade(&self) -> String {
-        self.provoke(Signal::USR2, "cannot upgrade")
+        self.signal_and_await(Signal::USR2, "cannot upgrade")
     }
 
     /// Waits for the exit of the child, or of a successor whose parent has ended.
@@ -121,7 +121,7 @@ impl Process {
 
     /// The child and its descendants, as far as they are alive. They are found by their working
     /// directory, which no other process has.
-    pub(crate) fn family(&self) -> Vec<Pid> {
+    pub(crate) fn process_tree(&self) -> Vec<Pid> {
         let folder = self.path("").canonicalize().unwrap();
         let member = |entry: fs::DirEntry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
@@ -135,16 +135,18 @@ impl Process {
     }
 
     #[track_caller]
-    pub(crate) fn await_family(&self, size: usize) {
-        wait_until("processes to start or end", || self.family().len() == size);
+    pub(crate) fn await_process_tree(&self, size: usize) {
+        wait_until("processes to start or end", || {
+            self.process_tree().len() == size
+        });
     }
 
     pub(super) fn end_successors(&self) {
-        let family = self.family();
-        family
+        let processes = self.process_tree();
+        processes
             .iter()
             .for_each(|&pid| _ = kill_process(pid, Signal::KILL));
-        family
+        processes
             .iter()
             .for_each(|&pid| _ = waitpid(Some(pid), WaitOptions::empty()));
     }

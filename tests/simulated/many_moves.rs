@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 use coreloop::testing::{Peer, Status};
-use coreloop_tests::wanderer::{Wanderer, frame, replies};
+use coreloop_tests::moving_echo::{MovingEcho, frame, replies};
 use fastrand::Rng;
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use std::fs;
@@ -47,10 +47,10 @@ impl Client {
     }
 }
 
-fn wander(toml: &str, tls: Option<Arc<ClientConfig>>) {
+fn check_moves(toml: &str, tls: Option<Arc<ClientConfig>>) {
     for seed in 0..8 {
         let toml = format!("threads = 3\nlimits.write_high_water = '32KiB'\n{toml}");
-        let server = start(Some(seed), &toml, |_| Ok(Wanderer));
+        let server = start(Some(seed), &toml, |_| Ok(MovingEcho));
         let mut chance = Rng::with_seed(seed);
         let mut clients = [(); 3].map(|()| Client {
             peer: server.connect(),
@@ -80,22 +80,22 @@ fn wander(toml: &str, tls: Option<Arc<ClientConfig>>) {
             assert_eq!(client.peer.status(), Status::Closed);
         }
         assert_eq!(
-            figure(&server, "moves_total", &[("by", "service")]),
+            metric(&server, "moves_total", &[("by", "service")]),
             3 * FRAMES
         );
         assert_eq!(
-            figure(&server, "closes_total", &[("reason", "peer_closed")]),
+            metric(&server, "closes_total", &[("reason", "peer_closed")]),
             3
         );
-        assert_eq!(figure(&server, "connections", &[]), 0);
-        assert_eq!(figure(&server, "buffered_bytes", &[]), 0);
+        assert_eq!(metric(&server, "connections", &[]), 0);
+        assert_eq!(metric(&server, "buffered_bytes", &[]), 0);
         server.stop().unwrap();
     }
 }
 
 #[test]
 fn thousands_of_moves_lose_no_byte() {
-    wander("", None);
+    check_moves("", None);
 }
 
 #[test]
@@ -115,5 +115,5 @@ fn thousands_of_moves_lose_no_byte_under_tls() {
             .with_no_client_auth();
     let toml =
         format!("[[listen]]\naddress = '127.0.0.1:1'\ntls = {{ cert = {cert:?}, key = {key:?} }}");
-    wander(&toml, Some(client.into()));
+    check_moves(&toml, Some(client.into()));
 }

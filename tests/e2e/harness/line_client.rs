@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
 /// The line-based calls of a [`Client`](super::Client), for other streams. They never read ahead.
-pub(crate) trait Talk: Read + Write {
+pub(crate) trait LineClient: Read + Write {
     #[track_caller]
     fn say(&mut self, line: &str) {
         self.write_all(format!("{line}\n").as_bytes()).unwrap();
@@ -48,5 +48,5 @@ pub(crate) trait Talk: Read + Write {
     }
 }
 
-impl Talk for TlsClient {}
-impl Talk for UnixStream {}
+impl LineClient for TlsClient {}
+impl LineClient for UnixStream {}

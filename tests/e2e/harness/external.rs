@@ -6,7 +6,7 @@ use std::{env, thread};
 /// The program of this name. If there is none, this says what is skipped, and the test should
 /// return. With `TESTS_SKIP_NOTHING` set, the test fails instead.
 #[track_caller]
-pub(crate) fn outside(name: &str) -> Option<Program> {
+pub(crate) fn external_program(name: &str) -> Option<Program> {
     let path = env::var_os("PATH").unwrap_or_default();
     // Debian keeps servers where a user's PATH doesn't look.
     let folders = env::split_paths(&path).chain(["/usr/sbin".into()]);

@@ -6,7 +6,7 @@ use std::ops::Range;
 /// Echoes each [`frame`], moves the connection to the next worker, and writes the count of frames
 /// there.
 #[derive(Debug)]
-pub struct Wanderer;
+pub struct MovingEcho;
 
 /// Every fiftieth frame is larger than a TLS record.
 fn frame_len(n: usize) -> usize {
@@ -29,7 +29,7 @@ pub fn replies(frames: Range<usize>) -> Vec<u8> {
     Vec::from_iter(frames.flat_map(reply)).concat()
 }
 
-impl Service for Wanderer {
+impl Service for MovingEcho {
     type Session = usize;
     type Event = ();
 
