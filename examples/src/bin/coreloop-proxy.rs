@@ -101,7 +101,7 @@ impl Service for Proxy {
         Ok(())
     }
 
-    /// Never called, since a connection is relayed before its input is read.
+    /// The input of a relayed connection bypasses this callback.
     fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Side, _: &mut Input) -> Result {
         Ok(())
     }
