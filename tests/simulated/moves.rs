@@ -21,7 +21,8 @@ struct Notes {
     panics_in: &'static str,
 }
 
-/// Obeys lines of commands, parted by `;`. Its session is the id that it has last heard of.
+/// Executes lines of commands, separated by `;`. A connection's session is the last id that a
+/// callback had for it.
 struct Mover(Rc<RefCell<Notes>>);
 
 impl Mover {
@@ -88,7 +89,7 @@ struct Moving {
     notes: Rc<RefCell<Notes>>,
 }
 
-/// In each, the first client comes to worker 0.
+/// One server for each seed. The first client of each goes to worker 0.
 fn servers(toml: &str) -> impl Iterator<Item = Moving> {
     seeds().map(move |seed| {
         let notes = Rc::<RefCell<Notes>>::default();
@@ -114,7 +115,7 @@ impl Moving {
     }
 
     fn by_worker(&self, name: &str) -> [usize; 2] {
-        ["0", "1"].map(|worker| figure(self, name, &[("worker", worker)]))
+        ["0", "1"].map(|worker| metric(self, name, &[("worker", worker)]))
     }
 }
 
@@ -149,7 +150,7 @@ fn its_timers_are_cancelled() {
         let set = server.on_conn(0, |conn| conn.every(SECOND, |_, _, _| Err("fired".into())));
         assert!(set.is_ok());
         assert_eq!(server.on_conn(0, |conn| conn.move_to(1)), Ok(Ok(())));
-        assert_eq!(figure(&server, "timers", &[]), 0);
+        assert_eq!(metric(&server, "timers", &[]), 0);
         let _in_its_slot = server.connect();
         server.advance(HOUR);
         assert_eq!(server.calls(), "leave 0, arrive 1");
@@ -276,7 +277,7 @@ fn an_outbound_connection_moves_once_it_is_established() {
         let upstream = backend.accept().unwrap();
         assert_eq!(ask(&upstream, "where"), "1");
         assert_eq!(
-            figure(
+            metric(
                 &server,
                 "connections",
                 &[("direction", "out"), ("worker", "1")]
@@ -334,7 +335,7 @@ fn a_panic_in_on_leave_or_on_arrive_closes_only_that_connection() {
 }
 
 #[test]
-fn its_memory_and_its_seat_count_toward_its_new_worker() {
+fn a_moved_connection_and_its_memory_count_toward_its_new_worker() {
     for server in servers("limits.max_connections = 3") {
         let client = server.connect();
         client.stop_reading();

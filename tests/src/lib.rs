@@ -1,6 +1,6 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
-pub mod wanderer;
+pub mod moving_echo;
 
 use coreloop::{
     Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
@@ -9,10 +9,11 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use std::{process, thread};
+use std::{iter, process, thread};
 use tracing::{info, info_span};
 
-/// The reply to `fill`. Its period is a prime, so a lost or repeated block shows.
+/// The reply to `fill`. The pattern repeats after a prime number of bytes, so a lost or repeated
+/// block shows.
 pub fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = Vec::from_iter(0..251).repeat(len / 251 + 1);
     bytes.truncate(len);
@@ -26,16 +27,16 @@ pub fn hold(path: &str) {
     }
 }
 
-/// What all workers of a server have seen.
+/// The callbacks that have run, on all workers of a server.
 #[derive(Debug, Default)]
-pub struct Journal {
+pub struct CallLog {
     /// Calls of `on_open`.
     pub opened: Vec<(ConnId, Address)>,
     /// Calls of `on_ready`.
     pub ready: Vec<ConnId>,
     /// Calls of `on_datagram`, with the worker's index.
     pub datagrams: Vec<(usize, UdpPeer)>,
-    /// What `defer` and `defer-unordered` have left to the test.
+    /// The replies that the commands `defer` and `defer-unordered` leave for the test to send.
     pub replies: Vec<Reply>,
     /// Calls of `on_eof`.
     pub ended: Vec<ConnId>,
@@ -45,11 +46,12 @@ pub struct Journal {
     pub panics: Vec<String>,
 }
 
-/// Obeys lines of commands. Those on one line are parted by `;`, and run in one callback.
+/// A service that executes lines of commands. The commands on one line are separated by `;`, and
+/// run in one callback.
 #[derive(Debug, Default)]
 pub struct Probe {
-    /// Where it notes its callbacks.
-    pub journal: Arc<Mutex<Journal>>,
+    /// Where the probe records its callbacks.
+    pub call_log: Arc<Mutex<CallLog>>,
     /// The events that this worker got.
     pub events: Vec<u64>,
     /// The callback that panics the next time that it runs.
@@ -58,9 +60,10 @@ pub struct Probe {
     pub fail_in: Option<&'static str>,
     /// Where `on_close` connects again.
     pub reconnect_to: Option<Endpoint>,
-    /// The commands that the next `on_ready` obeys.
+    /// The commands that the next `on_ready` executes.
     pub when_ready: Option<&'static str>,
     logged: usize,
+    files: Vec<File>,
 }
 
 /// What a connection's commands have asked for.
@@ -89,7 +92,7 @@ impl Probe {
         }
     }
 
-    fn obey(&mut self, conn: &mut Conn<Self>, session: &mut Session, command: &str) -> Result {
+    fn execute(&mut self, conn: &mut Conn<Self>, session: &mut Session, command: &str) -> Result {
         let (word, text) = command.split_once(' ').unwrap_or((command, ""));
         match word {
             "echo" => writeln!(conn, "{text}"),
@@ -102,7 +105,7 @@ impl Probe {
             "close" => conn.close(),
             "abort" => conn.abort(),
             "abort-nth" => {
-                let (id, _) = self.journal.lock().unwrap().opened[text.parse::<usize>()?];
+                let (id, _) = self.call_log.lock().unwrap().opened[text.parse::<usize>()?];
                 if let Ok(mut other) = conn.worker().stream(id) {
                     other.abort();
                 }
@@ -116,9 +119,9 @@ impl Probe {
                 let _second = PanicsInDrop;
                 panic!("told to panic");
             }
-            "defer" => self.journal.lock().unwrap().replies.push(conn.defer()),
+            "defer" => self.call_log.lock().unwrap().replies.push(conn.defer()),
             "defer-unordered" => self
-                .journal
+                .call_log
                 .lock()
                 .unwrap()
                 .replies
@@ -128,12 +131,15 @@ impl Probe {
                 let (len, path) = text.split_once(' ').ok_or("file LENGTH PATH")?;
                 conn.write_file(File::open(path)?, 0..len.parse()?);
             }
+            "exhaust-descriptors" => {
+                (self.files).extend(iter::from_fn(|| File::open("/dev/null").ok()))
+            }
             "later" => {
                 let (millis, command) = text.split_once(' ').ok_or("later MILLIS COMMAND")?;
                 let command = command.to_owned();
                 conn.after(
                     Duration::from_millis(millis.parse()?),
-                    move |probe, conn, session| probe.obey(conn, session, &command),
+                    move |probe, conn, session| probe.execute(conn, session, &command),
                 );
             }
             "block" => thread::sleep(Duration::from_millis(text.parse()?)),
@@ -189,7 +195,7 @@ impl Service for Probe {
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Session> {
         self.enter("on_open")?;
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .opened
@@ -207,22 +213,22 @@ impl Service for Probe {
             return Ok(());
         };
         let mut commands = str::from_utf8(line)?.split(';');
-        commands.try_for_each(|command| self.obey(conn, session, command))
+        commands.try_for_each(|command| self.execute(conn, session, command))
     }
 
     fn on_ready(&mut self, conn: &mut Conn<Self>, session: &mut Session) -> Result {
-        self.journal.lock().unwrap().ready.push(conn.id());
+        self.call_log.lock().unwrap().ready.push(conn.id());
         let mut commands = self
             .when_ready
             .take()
             .into_iter()
             .flat_map(|line| line.split(';'));
-        commands.try_for_each(|command| self.obey(conn, session, command))
+        commands.try_for_each(|command| self.execute(conn, session, command))
     }
 
     fn on_eof(&mut self, conn: &mut Conn<Self>, session: &mut Session, _: &mut Input) -> Result {
         self.enter("on_eof")?;
-        self.journal.lock().unwrap().ended.push(conn.id());
+        self.call_log.lock().unwrap().ended.push(conn.id());
         if !session.outlives_input {
             conn.close();
         }
@@ -251,7 +257,7 @@ impl Service for Probe {
     }
 
     fn on_close(&mut self, worker: &mut Worker<Self>, id: ConnId, _: Session, why: CloseReason) {
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .closed
@@ -264,7 +270,7 @@ impl Service for Probe {
 
     fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, bytes: &[u8]) -> Result {
         self.enter("on_datagram")?;
-        self.journal
+        self.call_log
             .lock()
             .unwrap()
             .datagrams
@@ -278,7 +284,7 @@ impl Service for Probe {
     }
 
     fn on_panic(&mut self, _: &mut Worker<Self>, message: &str) -> Result {
-        self.journal.lock().unwrap().panics.push(message.into());
+        self.call_log.lock().unwrap().panics.push(message.into());
         self.enter("on_panic")
     }
 

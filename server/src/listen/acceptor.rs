@@ -1,6 +1,8 @@
-//! Accepting, and pausing that when there is no room. The dispatcher or each worker has an acceptor.
+//! Accepts clients, and pauses at the connection limit. The dispatcher or each worker has an
+//! acceptor.
 
 use super::limiter::ConnLimiter;
+use super::spare_fds::SpareFds;
 use crate::conn::ListenerIndex;
 use crate::net::activated::EarlyClients;
 use crate::net::address::PackedAddress;
@@ -13,7 +15,8 @@ use std::{io, mem};
 use tracing::warn;
 
 const ACCEPTS_PER_TURN: usize = 64;
-/// More than any backlog that is likely, so that a flood cannot hold up a shutdown.
+/// The most clients to accept from a listener that closes. This exceeds any likely backlog, yet
+/// keeps a flood from holding up a shutdown.
 const ACCEPTS_AT_CLOSE: usize = 65_536;
 const SHORT_TURN: Duration = Duration::from_micros(100);
 /// The wait after the system has refused an accept, as for lack of descriptors.
@@ -24,6 +27,7 @@ pub(crate) struct Listener {
     socket: Arc<socket2::Socket>,
     config: ListenerIndex,
     early_clients: EarlyClients,
+    spare_fds: SpareFds,
     is_watched: bool,
 }
 
@@ -37,7 +41,16 @@ impl Listener {
             },
             socket,
             config: config as ListenerIndex,
+            spare_fds: SpareFds::default(),
             is_watched: false,
+        }
+    }
+
+    /// Reserves `count` descriptors, for clients that come while the process has no others.
+    pub(super) fn with_spare_fds(self, count: usize) -> Self {
+        Self {
+            spare_fds: SpareFds::new(count),
+            ..self
         }
     }
 }
@@ -92,7 +105,8 @@ impl Acceptor {
     }
 
     /// How many clients to take from a listener that is ready. An accept that finds nothing costs
-    /// more than a short turn, so while turns are short, each takes one and epoll reports the next.
+    /// more than a short turn, so while turns are short, each turn accepts one client, and epoll
+    /// reports the listener again for the next.
     pub(crate) fn batch_size(last_turn: Duration) -> usize {
         if last_turn < SHORT_TURN {
             1
@@ -107,7 +121,7 @@ impl Acceptor {
         lp: &mut Loop<H>,
         index: usize,
     ) -> Option<Accepted> {
-        let listener = self.listeners.get(index)?;
+        let listener = self.listeners.get_mut(index)?;
         let config = listener.config;
         if !self.limiter.admit(config) {
             self.pause(lp, index);
@@ -120,7 +134,9 @@ impl Acceptor {
             }
             return None;
         }
-        let accepted = (listener.socket).accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        let accepted = listener.spare_fds.accept(&listener.socket, |socket| {
+            socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC)
+        });
         match accepted.inspect(|(socket, _)| listener.early_clients.prepare(socket)) {
             Ok((socket, peer)) => Some(Accepted {
                 socket: Socket::Kernel(socket),
@@ -134,6 +150,15 @@ impl Acceptor {
                 }
                 None
             }
+        }
+    }
+
+    /// Takes back the spare descriptors that clients have used. Call this right after closing a
+    /// socket, before another thread takes its descriptor.
+    #[inline]
+    pub(crate) fn refill_spare_fds(&mut self) {
+        for listener in &mut self.listeners {
+            listener.spare_fds.refill();
         }
     }
 
@@ -152,7 +177,7 @@ impl Acceptor {
     fn pause<H: Accepts>(&mut self, lp: &mut Loop<H>, index: usize) {
         let listener = &mut self.listeners[index];
         if mem::take(&mut listener.is_watched) {
-            let _ = lp.unwatch(&listener.socket, H::listener_token(index)); // It is watched.
+            let _ = lp.unwatch(&listener.socket, H::listener_token(index)); // Cannot fail.
         }
     }
 
@@ -165,8 +190,9 @@ impl Acceptor {
     }
 }
 
-/// Linux passes on the network errors of the connection that it was about to return. The listener
-/// is level-triggered, so those behind it are reported again.
+/// Whether an error of `accept` leaves the listener usable. Linux passes on the network errors of
+/// the connection that it was about to return. The listener is level-triggered, so epoll reports
+/// the remaining clients again.
 fn concerns_one_connection(error: &io::Error) -> bool {
     use io::ErrorKind::*;
     matches!(

@@ -55,11 +55,8 @@ impl Launch {
             builder.set_udp(listeners.datagrams(0, usize::MAX)); // The first socket of each address.
         }
 
-        let resources = Resources::inspect(files_to_come(
-            &shared.config,
-            cores.len(),
-            &listeners.addresses(),
-        ));
+        let more_files = files_to_come(&shared.config, cores.len(), &listeners.addresses());
+        let resources = Resources::inspect(more_files, cores.len(), thread::STACK);
         shared.set_limits(&shared.config, resources);
         let log = process.as_ref().and_then(Process::log);
         Ok(Self {
@@ -130,16 +127,12 @@ impl Launch {
 }
 
 /// The descriptors that the server has yet to open: each loop's epoll and timer, the workers' own
-/// sockets, and the admin endpoint's clients.
+/// sockets, and the admin endpoint's.
 fn files_to_come(config: &Config, workers: usize, addresses: &[Address]) -> usize {
     let is_multiplied = |address: &&Address| {
         matches!(address, Address::Udp(_)) || config.dispatch == Dispatch::Reuseport
     };
-    let admin = config
-        .admin
-        .address
-        .as_ref()
-        .map_or(0, |_| 3 + admin::MAX_CONNECTIONS);
+    let admin = config.admin.address.as_ref().map_or(0, |_| admin::MAX_FDS);
     2 * (workers + 1) + (workers - 1) * addresses.iter().filter(is_multiplied).count() + admin
 }
 

@@ -3,11 +3,12 @@
 use coreloop::{Conn, ConnId, Input, Result, Service};
 use std::ops::Range;
 
-/// Echoes each [`frame`], moves on to the next worker, and writes the count of frames there.
+/// Echoes each [`frame`], moves the connection to the next worker, and writes the count of frames
+/// there.
 #[derive(Debug)]
-pub struct Wanderer;
+pub struct MovingEcho;
 
-/// Every fiftieth is larger than a TLS record.
+/// Every fiftieth frame is larger than a TLS record.
 fn frame_len(n: usize) -> usize {
     if n % 50 == 49 {
         20_000
@@ -28,7 +29,7 @@ pub fn replies(frames: Range<usize>) -> Vec<u8> {
     Vec::from_iter(frames.flat_map(reply)).concat()
 }
 
-impl Service for Wanderer {
+impl Service for MovingEcho {
     type Session = usize;
     type Event = ();
 
