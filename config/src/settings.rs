@@ -26,6 +26,8 @@ pub struct Config {
     pub limits: Limits,
     /// How long to wait for peers.
     pub timeouts: Timeouts,
+    /// How far subscribers can slow a publisher.
+    pub topics: Topics,
     /// What is logged, and where.
     pub log: Log,
     /// The endpoint for health checks and metrics.
@@ -65,6 +67,7 @@ impl Config {
         let (own, server) = (listener.timeouts, self.timeouts);
         Timeouts {
             idle: own.idle.unwrap_or(server.idle),
+            read: own.read.unwrap_or(server.read),
             frame: own.frame.unwrap_or(server.frame),
             write: own.write.unwrap_or(server.write),
             handshake: own.handshake.unwrap_or(server.handshake),
@@ -84,6 +87,7 @@ impl Default for Config {
             timeouts: Timeouts::default(),
             log: Log::default(),
             admin: Admin::default(),
+            topics: Topics::default(),
             warnings: Warnings::default(),
             source: Source::default(),
         }
@@ -223,6 +227,8 @@ pub struct ListenLimits {
 pub struct ListenTimeouts {
     /// Overrides [`Timeouts::idle`].
     pub idle: Option<Option<Duration>>,
+    /// Overrides [`Timeouts::read`].
+    pub read: Option<Option<Duration>>,
     /// Overrides [`Timeouts::frame`].
     pub frame: Option<Option<Duration>>,
     /// Overrides [`Timeouts::write`].
@@ -349,6 +355,8 @@ impl Default for Limits {
 pub struct Timeouts {
     /// For a byte in either direction.
     pub idle: Option<Duration>,
+    /// For a byte from the peer, while the connection is being read.
+    pub read: Option<Duration>,
     /// For the rest of a partial frame.
     pub frame: Option<Duration>,
     /// For queued output to make progress.
@@ -369,6 +377,7 @@ impl Default for Timeouts {
     fn default() -> Self {
         Self {
             idle: None,
+            read: None,
             frame: Some(Duration::from_secs(60)),
             write: Some(Duration::from_secs(60)),
             handshake: Some(Duration::from_secs(10)),
@@ -377,6 +386,26 @@ impl Default for Timeouts {
             upgrade: Some(Duration::from_secs(30)),
             // Kubernetes kills at 30 s.
             drain: Some(Duration::from_secs(25)),
+        }
+    }
+}
+
+/// How far the subscribers of a topic can slow its publishers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Topics {
+    /// A publisher is not slowed below this many bytes per second.
+    pub min_rate: usize,
+    /// The longest that a publisher is paused at once. A subscriber that takes nothing for this long
+    /// no longer sets the pace. With `None`, publishers are never paused for subscribers.
+    pub max_pause: Option<Duration>,
+}
+
+impl Default for Topics {
+    fn default() -> Self {
+        Self {
+            min_rate: 1 << 20,
+            max_pause: Some(Duration::from_secs(2)),
         }
     }
 }

@@ -5,13 +5,20 @@ use super::limits;
 use crate::listen::{Listeners, StreamAddress};
 use crate::settings::Config;
 use crate::tree::join;
-use crate::value::{Delay, Kind, LogFile, LogLevels, Off, Pinning, ThreadCount, Word};
+use crate::value::{
+    Delay, Kind, LogFile, LogLevels, Off, Pinning, Rate, ThreadCount, Timeout, Word,
+};
 
 const TOP_LEVEL: &[Key] = &[
     key!(threads: ThreadCount),
     key!(pin: Pinning),
     key!(dispatch: Word),
     key!(listen: Listeners),
+];
+
+const TOPICS: &[Key] = &[
+    key!(topics.min_rate: Rate),
+    key!(topics.max_pause: Off(Timeout)),
 ];
 
 const LOG_AND_ADMIN: &[Key] = &[
@@ -33,7 +40,7 @@ const LOG_AND_ADMIN: &[Key] = &[
 
 /// Every key, in the order in which they are printed.
 pub(crate) fn keys() -> impl Iterator<Item = &'static Key> {
-    [TOP_LEVEL, limits::KEYS, LOG_AND_ADMIN]
+    [TOP_LEVEL, limits::KEYS, TOPICS, LOG_AND_ADMIN]
         .into_iter()
         .flatten()
 }

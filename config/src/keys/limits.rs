@@ -18,6 +18,7 @@ pub(super) const KEYS: &[Key] = &[
     key!(limits.write_rate: Off(Rate), per_listener),
     key!(limits.blocking_threads: CountUpTo(4096)),
     key!(timeouts.idle: Off(Timeout), per_listener),
+    key!(timeouts.read: Off(Timeout), per_listener),
     key!(timeouts.frame: Off(Timeout), per_listener),
     key!(timeouts.write: Off(Timeout), per_listener),
     key!(timeouts.handshake: Off(Timeout), per_listener),
