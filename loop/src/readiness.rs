@@ -49,6 +49,12 @@ impl Ready {
         self.any(EPOLLRDHUP | EPOLLHUP)
     }
 
+    /// Both directions have ended, as when the peer of a Unix socket has closed it.
+    #[inline]
+    pub fn is_hung_up(self) -> bool {
+        self.any(EPOLLHUP)
+    }
+
     /// An error is pending, such as a reset.
     #[inline]
     pub fn is_error(self) -> bool {

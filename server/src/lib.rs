@@ -59,10 +59,12 @@ pub use service::{Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
 pub use shared::cores::unpinned;
 pub use shared::messages::DrainReason;
 pub use shared::serial_queue::SerialQueue;
+pub use shared::topics::TopicError;
 pub use worker::moving::CannotMove;
 #[cfg(feature = "calendar")]
 pub use worker::schedule::Schedule;
 pub use worker::source_table::SourceId;
+pub use worker::subscriptions::WhenBehind;
 
 pub use bytes::Bytes;
 pub use coreloop_config::{self as config, Config};

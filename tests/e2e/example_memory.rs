@@ -109,7 +109,7 @@ fn a_huge_mget_is_refused_with_its_limit() {
 fn clients_that_get_one_large_value_share_it_across_workers() {
     let server = store(2);
     set(&mut server.connect(), "a", &pattern(MIB));
-    let mut clients = Vec::from_iter((0..60).map(|_| Client::narrow(server.address())));
+    let mut clients = Vec::from_iter((0..60).map(|_| Client::with_small_buffers(server.address())));
     assert_growth_below(&server, 8, || {
         send_together(&server, &clients, b"get a\n");
         for client in &mut clients {

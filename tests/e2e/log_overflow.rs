@@ -172,6 +172,6 @@ fn the_lines_that_a_full_disk_never_took_are_counted_on_standard_error() {
     prlimit(Some(server.pid()), Resource::Fsize, full).unwrap();
     server.connect().execute("log 1000");
     server.terminate();
-    let lost = 1003 - server.read("server.log").matches('\n').count();
+    let lost = 1001 + AT_STOP - server.read("server.log").matches('\n').count();
     assert_contains(&server.read("stderr"), &format!("lacks {lost} lines"));
 }

@@ -10,6 +10,7 @@ mod cores;
 mod deferred;
 mod example_memory;
 mod extremes;
+mod fairness;
 mod files;
 mod frames;
 mod haproxy;

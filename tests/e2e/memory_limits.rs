@@ -2,17 +2,24 @@
 
 use crate::harness::*;
 use std::io::Write;
+use std::thread;
 
 /// Sends unfinished frames that add up to more than the limit, which is in KiB.
 fn survives_unfinished_frames(option: &str, limit: usize) {
     let script = format!("ulimit -c 0 && ulimit {option} {limit}");
     let mut server = Program::after_script(&script, PROBE).serve("threads = 2");
     let frame = vec![b'x'; 4 * MIB];
-    let clients = Vec::from_iter((0..=limit * 1024 / frame.len()).map(|_| {
-        let client = server.connect();
-        let _ = client.socket().write_all(&frame); // The server may reset this client.
-        client
-    }));
+    let clients = Vec::from_iter((0..=limit * 1024 / frame.len()).map(|_| server.connect()));
+    thread::scope(|scope| {
+        for client in &clients {
+            client
+                .socket()
+                .set_write_timeout(Some(millis(2000)))
+                .unwrap();
+            // The server may slow or reset this client.
+            scope.spawn(|| client.socket().write(&frame));
+        }
+    });
     server.await_log("max_buffered");
     server.connect().ping();
     drop(clients);

@@ -244,3 +244,47 @@ fn the_jobs_of_a_serial_queue_never_overlap_though_two_workers_share_it() {
     all.sort_unstable();
     assert!(all.into_iter().eq(0..1000));
 }
+
+#[test]
+fn a_half_closed_socket_is_watched_until_its_output_is_written() {
+    let (server, (ours, mut theirs)) = (Embedded::start(""), UnixStream::pair().unwrap());
+    ours.set_nonblocking(true).unwrap();
+    theirs.shutdown(std::net::Shutdown::Write).unwrap();
+    let mut left = 4 * MIB;
+    server.on_worker(0, move |_, worker| {
+        let both = Interest::READ | Interest::WRITE;
+        let watched = worker.watch(ours, both, move |_, _, socket, _| {
+            left -= socket.write(&[0; 65_536][..left.min(65_536)]).unwrap_or(0);
+            if left == 0 {
+                socket.shutdown(std::net::Shutdown::Write)?;
+            }
+            Ok(())
+        });
+        watched.unwrap()
+    });
+    assert_eq!(theirs.read_to_end(&mut Vec::new()).unwrap(), 4 * MIB);
+}
+
+#[test]
+fn a_callback_can_give_its_descriptor_to_a_new_source() {
+    let (server, (ours, mut theirs)) = (Embedded::start(""), UnixStream::pair().unwrap());
+    server.on_worker(0, |_, worker| {
+        let id = std::rc::Rc::new(std::cell::OnceCell::new());
+        let own = id.clone();
+        let first = worker.watch(
+            Arc::new(ours),
+            Interest::READ,
+            move |_, worker, socket, _| {
+                assert!(worker.cancel_source(*own.get().unwrap()));
+                worker.watch(socket.clone(), Interest::READ, |probe, _, socket, _| {
+                    probe.events.push((&**socket).read(&mut [0; 9])? as u64);
+                    Ok(())
+                })?;
+                Ok(())
+            },
+        );
+        id.set(first.unwrap()).unwrap();
+    });
+    theirs.write_all(b"abc").unwrap();
+    assert_eq!(server.events(0, 1), [3]);
+}

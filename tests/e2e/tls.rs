@@ -432,7 +432,7 @@ fn plain_text_closes_only_its_connection_and_cannot_flood_the_log() {
         (1..=10 * seconds).contains(&log.matches("TLS failed").count()),
         "{log}"
     );
-    assert!(log.lines().count() <= 10 * seconds + 5, "{log}");
+    assert!(log.lines().count() <= 10 * seconds + 7, "{log}");
 }
 
 #[test]

@@ -281,3 +281,44 @@ fn serial_jobs_and_their_continuations_keep_their_order_through_a_panic() {
         assert_eq!(server.events(0), [1, 2, 0, 3, 4]);
     }
 }
+
+#[test]
+fn frames_that_a_service_holds_are_still_served_after_a_reset() {
+    let served = std::rc::Rc::new(std::cell::Cell::new(0));
+    struct Queue(std::rc::Rc<std::cell::Cell<usize>>);
+
+    impl Service for Queue {
+        type Session = usize;
+        type Event = ();
+
+        fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<usize> {
+            conn.pause();
+            conn.after(SECOND / 2, |_, conn, _| {
+                conn.resume();
+                Ok(())
+            });
+            Ok(0)
+        }
+
+        fn on_data(
+            &mut self,
+            conn: &mut Conn<Self>,
+            held: &mut usize,
+            input: &mut Input,
+        ) -> Result {
+            *held += input.take_all().len();
+            if *held > 0 {
+                (*held, _) = (*held - 1, self.0.set(self.0.get() + 1));
+                conn.request_on_data();
+            }
+            Ok(())
+        }
+    }
+
+    let server = start(None, "", |_| Ok(Queue(served.clone())));
+    let client = server.connect();
+    client.send([0; 100]);
+    client.reset();
+    server.advance(SECOND);
+    assert_eq!(served.get(), 100);
+}

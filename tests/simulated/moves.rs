@@ -358,10 +358,15 @@ fn a_moved_connection_and_its_memory_count_toward_its_new_worker() {
 
 #[test]
 fn the_memory_limit_finds_it_on_its_new_worker() {
-    for server in servers("limits.max_buffered = '1MiB'") {
+    for server in servers("") {
         let client = server.connect();
         client.stop_reading();
         client.send("fill 2000000;move 1\n");
+        assert_eq!(server.calls(), "leave 0, arrive 1");
+        server
+            .reload_with("limits.max_buffered = '1MiB'".parse().unwrap())
+            .unwrap();
+        server.advance(2 * SECOND);
         assert_eq!(server.calls(), "leave 0, arrive 1, MemoryLimit 1");
         assert_eq!(server.by_worker("buffered_bytes"), [0, 0]);
     }

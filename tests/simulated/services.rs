@@ -29,12 +29,23 @@ impl Service for Login {
             return Ok(());
         };
         conn.write("welcome\n");
+        if name == b"late" {
+            let reply = conn.defer();
+            conn.after(SECOND, |_, _, _| {
+                reply.send("checked\n");
+                Ok(())
+            });
+        }
         conn.hand_to::<Lobby>(str::from_utf8(name)?.into())?;
         assert!(conn.hand_to::<Lobby>("again".into()).is_err());
         match name {
             b"fail" => Err("after the handover".into()),
             _ => Ok(()),
         }
+    }
+
+    fn on_eof(&mut self, conn: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result {
+        conn.hand_to::<Lobby>("nobody".into())
     }
 
     fn on_close(&mut self, _: &mut Worker<Self>, _: ConnId, _: (), why: CloseReason) {
@@ -65,6 +76,12 @@ impl Service for Lobby {
         if let Some(line) = input.line(80)? {
             writeln!(conn, "{name}: {}", line.escape_ascii());
         }
+        Ok(())
+    }
+
+    fn on_eof(&mut self, conn: &mut Conn<Self>, _: &mut String, rest: &mut Input) -> Result {
+        conn.write(rest.take_all());
+        conn.close();
         Ok(())
     }
 
@@ -346,5 +363,27 @@ fn a_drain_tells_each_service_first_and_a_connection_that_is_handed_over_again()
         assert_eq!(early.read_text(), "goodbye\n");
         assert_eq!(ask(&late, "b"), "welcome\nbob is in\ngoodbye\n");
         assert_eq!(late.status(), Status::Open);
+    }
+}
+
+#[test]
+fn a_handover_keeps_the_end_of_input_and_a_reply_that_a_timer_holds() {
+    for seed in seeds() {
+        let server = Server::new(Config::default()).service(|_| Ok(Lobby::default()));
+        let server =
+            TestServer::from_server(server.on("main", |_| Ok(Login::default())), seed).unwrap();
+        let (short, late) = (server.connect(), server.connect());
+        short.send("hi");
+        short.shutdown_write();
+        assert_eq!(
+            (short.read_text(), short.status()),
+            ("nobody is in\nhi".into(), Status::Closed)
+        );
+        late.send("late\nnext\n");
+        server.advance(SECOND);
+        assert_eq!(
+            late.read_text(),
+            "welcome\nchecked\nlate is in\nlate: next\n"
+        );
     }
 }

@@ -2,6 +2,10 @@
 
 pub mod moving_echo;
 
+mod hub;
+
+pub use hub::{Hub, HubRecord};
+
 use coreloop::{
     Address, CloseReason, Conn, ConnId, Endpoint, Input, Reply, Result, Service, UdpPeer, Worker,
 };

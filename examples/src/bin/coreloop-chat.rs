@@ -1,32 +1,23 @@
 //! One chat room across all workers. `/nick NAME` sets a name; any other line goes to everybody else.
 
-use coreloop::{Bytes, CloseReason, Config, Conn, ConnId, Input, Result, Server, Service, Worker};
-use std::collections::HashSet;
+use coreloop::{Config, Conn, Input, Result, Server, Service};
 
 const MAX_LINE: usize = 64 << 10;
 const MAX_NAME: usize = 64;
+const ROOM: &str = "room";
 
-/// The part of the room that is on one worker.
-#[derive(Default)]
-struct Chat {
-    members: HashSet<ConnId>,
-}
+struct Chat;
 
 struct Member {
     name: String,
 }
 
-struct Message {
-    from: ConnId,
-    line: Bytes,
-}
-
 impl Service for Chat {
     type Session = Member;
-    type Event = Message;
+    type Event = ();
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Member> {
-        self.members.insert(conn.id());
+        conn.subscribe(ROOM)?;
         Ok(Member {
             name: format!("guest-{}", conn.id()),
         })
@@ -47,19 +38,6 @@ impl Service for Chat {
         conn.close();
         Ok(())
     }
-
-    /// Writing never waits. The toolkit drops a member who falls too far behind.
-    fn on_event(&mut self, worker: &mut Worker<Self>, message: Message) {
-        for &id in self.members.iter().filter(|&&id| id != message.from) {
-            if let Ok(mut stream) = worker.stream(id) {
-                stream.write_shared(&message.line);
-            }
-        }
-    }
-
-    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, _: Member, _: CloseReason) {
-        self.members.remove(&id);
-    }
 }
 
 impl Member {
@@ -69,11 +47,7 @@ impl Member {
             .replace(is_control, "");
         let (word, rest) = text.split_once(' ').unwrap_or((&text, ""));
         if word != "/nick" {
-            let (from, line) = (conn.id(), Bytes::from(format!("{}: {text}\n", self.name)));
-            conn.worker().broadcast(|| Message {
-                from,
-                line: line.clone(),
-            })?;
+            conn.publish_to_others(ROOM, format!("{}: {text}\n", self.name))?;
         } else if (1..=MAX_NAME).contains(&rest.trim().chars().count()) {
             self.name = rest.trim().into();
         } else {
@@ -89,7 +63,7 @@ fn is_control(c: char) -> bool {
 }
 
 fn main() -> Result {
-    Ok(Server::new(Config::from_args()?).run(|_worker| Ok(Chat::default()))?)
+    Ok(Server::new(Config::from_args()?).run(|_worker| Ok(Chat))?)
 }
 
 #[cfg(test)]
@@ -99,9 +73,7 @@ mod tests {
     use std::time::Duration;
 
     fn rooms() -> impl Iterator<Item = TestServer<Chat>> {
-        (0..50).map(|seed| {
-            TestServer::with_seed(seed, Config::default(), |_| Ok(Chat::default())).unwrap()
-        })
+        (0..50).map(|seed| TestServer::with_seed(seed, Config::default(), |_| Ok(Chat)).unwrap())
     }
 
     #[test]

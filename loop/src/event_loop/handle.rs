@@ -41,6 +41,11 @@ impl<H: Handler> Handle<H> {
         }
     }
 
+    /// Whether a call from this thread would wait for room, as [`waiting`](Self::waiting) says.
+    pub fn may_wait(&self) -> bool {
+        matches!(self.when_full, WhenFull::Wait) && !IN_TURN.get()
+    }
+
     /// A handle that ignores the mailbox's limit, for posts whose number something else bounds,
     /// such as replies. Only a stopped loop refuses them.
     #[must_use]

@@ -10,7 +10,8 @@ use tokio_util::codec::{Decoder, Encoder};
 /// `tokio-codec`. Keep one in each connection's session, since such a codec has state.
 ///
 /// An unfinished frame stays in the connection's input, so `limits.max_frame` and `timeouts.frame`
-/// apply to it. The codec works on a copy, which costs more than a [decoder](super::Decoder) of
+/// apply to it. Bytes that the codec consumes without a frame, as a header or a heartbeat, count
+/// toward `max_frame` until the next frame, but do not start `timeouts.frame`. The codec works on a copy, which costs more than a [decoder](super::Decoder) of
 /// this crate does.
 ///
 /// ```

@@ -2,13 +2,19 @@
 
 /// A pool keeps this many bytes for good.
 const KEPT_BYTES: usize = 1 << 20;
-/// A pool keeps up to this many bytes while its buffers are being reused.
+/// A pool keeps at most this many bytes while its buffers are being reused.
 const MAX_BYTES: usize = 32 << 20;
 
 /// An empty buffer that keeps its memory for the next user.
 pub(super) trait Reusable: Default {
     /// The bytes that the empty buffer has allocated.
     fn capacity(&self) -> usize;
+
+    /// That, and the buffer itself.
+    #[inline]
+    fn footprint(&self) -> usize {
+        size_of::<Self>() + self.capacity()
+    }
 }
 
 #[derive(Default)]
@@ -17,6 +23,7 @@ pub(super) struct BufferPool<T> {
     bytes: usize,
     /// This many buffers have not been taken since the last trim.
     unused: usize,
+    max_bytes: usize,
 }
 
 impl<T: Reusable> BufferPool<T> {
@@ -25,18 +32,23 @@ impl<T: Reusable> BufferPool<T> {
         self.unused = self.unused.min(self.spare.len().saturating_sub(1));
         self.spare
             .pop()
-            .inspect(|buffer| self.bytes -= footprint(&**buffer))
+            .inspect(|buffer| self.bytes -= buffer.footprint())
             .unwrap_or_default()
     }
 
     /// Takes back a buffer that is empty.
     #[inline]
     pub(super) fn give(&mut self, buffer: Box<T>) {
-        let bytes = self.bytes + footprint(&*buffer);
-        if bytes <= MAX_BYTES {
+        let bytes = self.bytes + buffer.footprint();
+        if bytes <= self.max_bytes {
             self.bytes = bytes;
             self.spare.push(buffer);
         }
+    }
+
+    /// Lowers `MAX_BYTES` for a server that has little memory.
+    pub(super) fn set_limit(&mut self, bytes: usize) {
+        self.max_bytes = bytes.min(MAX_BYTES);
     }
 
     #[inline]
@@ -51,15 +63,10 @@ impl<T: Reusable> BufferPool<T> {
             let is_freed = unused > 0 && self.bytes > KEPT_BYTES;
             if is_freed {
                 unused -= 1;
-                self.bytes -= footprint(&**buffer);
+                self.bytes -= buffer.footprint();
             }
             !is_freed
         });
         self.unused = self.spare.len();
     }
-}
-
-#[inline]
-fn footprint<T: Reusable>(buffer: &T) -> usize {
-    size_of::<T>() + buffer.capacity()
 }

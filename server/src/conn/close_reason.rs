@@ -41,6 +41,9 @@ pub enum CloseReason {
     /// No byte went either way for `timeouts.idle`.
     #[error("idle for too long")]
     IdleTimeout,
+    /// No byte arrived for `timeouts.read`, while the connection was being read.
+    #[error("the peer sent nothing for timeouts.read")]
+    ReadTimeout,
     /// A frame stayed incomplete for `timeouts.frame`.
     #[error("a frame took longer than timeouts.frame")]
     FrameTimeout,
@@ -50,9 +53,13 @@ pub enum CloseReason {
     /// More was written on top of a backlog above `limits.max_write_buffer`. *Reset*.
     #[error("the peer is more than limits.max_write_buffer behind")]
     SlowConsumer,
-    /// The server was above `limits.max_buffered`, and this connection held the most. *Reset*.
-    #[error("it held the most when the server passed limits.max_buffered")]
+    /// The server ran short of `limits.max_buffered`, and this connection was among the largest
+    /// whose peers didn't keep up. *Reset*.
+    #[error("it held the most when the server ran short of limits.max_buffered")]
     MemoryLimit,
+    /// The server ran out of descriptors, and this connection's peer took none of its queued files. *Reset*.
+    #[error("it kept files open when the server ran out of descriptors")]
+    DescriptorLimit,
     /// The service aborted it. *Reset*.
     #[error("aborted by the service")]
     Aborted,
@@ -101,7 +108,8 @@ impl CloseReason {
         SlowConsumer: "slow_consumer", MemoryLimit: "memory_limit", Aborted: "aborted",
         ReplyDropped: "reply_dropped", ConnectFailed: "connect_failed", Tls: "tls",
         HandshakeTimeout: "handshake_timeout", ProxyHeader: "proxy_header",
-        AddressLimit: "address_limit", Io: "io",
+        AddressLimit: "address_limit", ReadTimeout: "read_timeout",
+        DescriptorLimit: "descriptor_limit", Io: "io",
     }
 
     /// Whether the stream broke off, so that either side may have missed some of it. That is so
@@ -137,6 +145,7 @@ impl CloseReason {
                 | WriteTimeout
                 | SlowConsumer
                 | MemoryLimit
+                | DescriptorLimit
                 | ReplyDropped
                 | ConnectFailed(_)
                 | Tls(_)

@@ -1,22 +1,24 @@
 //! Taking a connection through the phases of its end, as reading and writing allow.
 
+use super::backlog;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::context::ConnContext;
+use super::deferring;
 use super::failure;
 use super::flags::{Flags, Pause};
 use super::life_cycle::Phase;
 use super::timeouts;
 use super::transport::Side;
 use coreloop_loop::Time;
-use std::io::{self};
+use std::io;
 use std::time::Duration;
 
 /// How long `close_when_quiet` waits for a first request from a peer that has sent nothing.
 const FIRST_INPUT: Duration = Duration::from_secs(1);
 /// How long input that arrived before a reset waits for a service that has paused its connection.
-/// A pause may last for ever, as in a long poll, and must not keep a dead connection.
-const BROKEN_PAUSE: Duration = Duration::from_secs(5);
+/// A pause or a series of `request_on_data` may last for ever, and must not keep a dead connection.
+const BROKEN_PAUSE: Duration = Duration::from_secs(1);
 /// How long a closed connection waits for a silent peer to close too, and for one that is sending.
 const LINGER: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(30));
 
@@ -56,6 +58,11 @@ pub(crate) fn advance(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     let is_unnoticed = !conn.is_reading() && !conn.is_opening() && !conn.life.is_broken();
     if is_unnoticed && let Some(error) = conn.transport.take_error() {
         failure::socket_failed(conn, error, cx);
+    } else if conn.transport.has_peer_closed() && is_waiting_in_vain(conn) {
+        failure::socket_failed(conn, io::ErrorKind::BrokenPipe.into(), cx);
+    }
+    if conn.is_paused(Pause::PENDING) {
+        deferring::review(conn, cx, now);
     }
     if let Some(extras) = &mut conn.extras {
         extras.filters.renew_rates(now);
@@ -67,21 +74,34 @@ pub(crate) fn advance(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
         advance_closing(conn, cx, now);
     }
     timeouts::run_clocks(conn, now);
-    cx.recount(&mut conn.reader, &mut conn.writer);
+    backlog::recount(conn, cx);
+}
+
+/// For a connection whose peer has closed: whether all its input has been delivered, and it only
+/// waits for the service to answer.
+fn is_waiting_in_vain(conn: &Connection) -> bool {
+    let awaits_service = conn.pending() > 0 || conn.is_paused(Pause::SERVICE);
+    let can_answer = conn.transport.output() == Side::Open && !conn.is_opening();
+    awaits_service && can_answer && !conn.is_reading() && !has_undelivered_input(conn)
+}
+
+fn has_undelivered_input(conn: &Connection) -> bool {
+    !conn.reader.is_empty() || conn.transport.peek(&mut [0]).is_ok_and(|n| n > 0)
 }
 
 /// Closes a broken connection once it has no more input for the service.
 fn advance_broken(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     let has_more = match conn.transport.input() {
-        Side::Ended => conn.reader.has_fresh_input(),
+        Side::Ended => conn.reader.has_fresh_input() || conn.has(Flags::WANTS_ON_DATA),
         _ if conn.has_input() || conn.can_advance_handshake() => true,
         _ if conn.is_reading() => false,
-        _ => !conn.reader.is_empty() || conn.transport.peek(&mut [0]).is_ok_and(|n| n > 0),
+        // After a clean close, the end of the input is still to be delivered.
+        _ => has_undelivered_input(conn) || conn.transport.has_peer_closed(),
     };
     if !has_more {
         conn.life.end();
         failure::drop_buffers(conn, cx);
-    } else if conn.is_paused(Pause::SERVICE | Pause::PENDING) {
+    } else if conn.is_paused(Pause::SERVICE | Pause::PENDING) || conn.has(Flags::WANTS_ON_DATA) {
         conn.life
             .wait_until(conn.life.deadline().min(now + BROKEN_PAUSE));
     }

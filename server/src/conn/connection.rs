@@ -15,6 +15,7 @@ use super::id::{ConnId, ServiceId};
 use super::life_cycle::{LifeCycle, Phase};
 use super::link::Link;
 use super::listener_config::{ConnLimits, ListenerIndex};
+use super::memory::Holding;
 use super::output::Output;
 use super::reader::Reader;
 use super::transport::{Side, Transport};
@@ -24,7 +25,8 @@ use crate::net::endpoint::Attempt;
 use crate::net::socket::{Readiness, Socket};
 use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
-use std::io::{self};
+use std::io;
+use std::time::Duration;
 
 /// All that an idle connection costs.
 pub(crate) struct Connection {
@@ -101,9 +103,12 @@ impl Connection {
         self.service
     }
 
-    /// The new service gets the input that is waiting, and its own `on_drain`.
+    /// The new service gets the input that is waiting, and its own `on_eof` and `on_drain`.
     pub(crate) fn set_service(&mut self, service: ServiceId) {
         self.service = service;
+        if self.transport.input() == Side::Ended && !self.life.is_ending() {
+            self.transport.set_input(Side::Ending);
+        }
         self.flags -= Flags::DRAINED | Flags::WANTS_ON_DATA;
         self.resume(Pause::HANDOVER | Pause::SERVICE);
         if let Phase::Finishing { .. } = self.life.phase() {
@@ -123,7 +128,9 @@ impl Connection {
     /// Applies the listener's settings wherever the service has not made a choice of its own.
     pub(crate) fn apply_settings(&mut self, cx: &mut ConnContext, now: Time) {
         let limits = self.limits(cx);
-        if self.extras.is_some() || limits.read_rate.or(limits.write_rate).is_some() {
+        let has_rate = limits.read_rate.or(limits.write_rate).is_some();
+        if self.extras.is_some() || has_rate || limits.read != Duration::MAX {
+            self.extras().apply_read_timeout(limits.read);
             self.extras().filters.apply_rates(limits, now);
             self.follow_read_rate();
         }
@@ -279,7 +286,10 @@ impl Connection {
     /// Unread input is offered again, since the service may have left it because of the pause.
     pub(crate) fn resume(&mut self, why: Pause) {
         self.pauses -= why;
-        self.reader.offer_again();
+        // A connection waits for memory only after the service has asked for more input.
+        if why != Pause::MEMORY {
+            self.reader.offer_again();
+        }
         self.life.wait_until(Time::NEVER);
     }
 
@@ -290,7 +300,7 @@ impl Connection {
     }
 
     #[inline(always)]
-    pub(super) fn reads_for_service(&self) -> bool {
+    pub(crate) fn reads_for_service(&self) -> bool {
         self.pauses.is_empty() && self.is_open()
     }
 
@@ -327,7 +337,7 @@ impl Connection {
     pub(crate) fn can_receive(&self) -> bool {
         self.transport.is_readable()
             && self.is_reading()
-            && (self.reader.is_empty() || !self.needs_on_data())
+            && !(self.reader.has_fresh_input() && self.delivers())
     }
 
     #[inline(always)]
@@ -378,7 +388,7 @@ impl Connection {
     }
 
     #[inline(always)]
-    pub(super) fn takes_output(&self) -> bool {
+    pub(crate) fn takes_output(&self) -> bool {
         self.is_open() && self.transport.output() == Side::Open
     }
 
@@ -387,11 +397,25 @@ impl Connection {
         self.writer.is_congested()
     }
 
-    #[inline(never)] // It runs once in a turn, but its call is in every write.
+    #[inline(never)] // This runs once in a turn, but its call is in every write.
     pub(super) fn acquire_output(&mut self, cx: &mut ConnContext) {
+        let bytes = self
+            .high_water(cx)
+            .min(cx.memory.allowance().per_connection);
+        let files = cx.memory.files_high_water();
+        self.writer.acquire(&mut cx.output_pool, (bytes, files));
+    }
+
+    #[inline]
+    pub(crate) fn high_water(&self, cx: &ConnContext) -> usize {
         let own = self.extra(|extras| extras.high_water);
-        let high_water = own.unwrap_or_else(|| self.limits(cx).write_high_water);
-        self.writer.acquire(&mut cx.output_pool, high_water);
+        own.unwrap_or_else(|| self.limits(cx).write_high_water)
+    }
+
+    #[inline]
+    pub(crate) fn max_write_buffer(&self, cx: &ConnContext) -> usize {
+        let own = self.extra(|extras| extras.max_write_buffer);
+        own.unwrap_or_else(|| self.limits(cx).max_write_buffer)
     }
 
     /// Whether some of the service's output waits for nothing but the socket.
@@ -507,9 +531,13 @@ impl Connection {
 
 /// # The end of a turn, and deadlines
 impl Connection {
-    /// The bytes that count toward `max_buffered`.
-    pub(crate) fn held(&self) -> usize {
-        self.reader.counted() + self.writer.counted()
+    /// What has been counted for the connection in its worker's total.
+    #[inline]
+    pub(crate) fn holding(&self) -> Holding {
+        let mut holding = self.writer.counted();
+        holding.bytes +=
+            self.reader.counted() + self.extras.as_deref().map_or(0, Extras::tls_counted);
+        holding
     }
 
     /// Whether the connection is open both ways, unpaused, and has nothing under way.
@@ -540,7 +568,10 @@ impl Connection {
     /// Whether work is left that no event will announce.
     #[inline]
     pub(super) fn has_work(&self) -> bool {
-        self.has_input() || self.can_send() || self.can_advance_handshake()
+        self.has_input()
+            || self.can_send()
+            || self.writer.is_relieved()
+            || self.can_advance_handshake()
     }
 
     pub(super) fn can_advance_handshake(&self) -> bool {

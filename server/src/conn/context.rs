@@ -1,9 +1,13 @@
 //! What the connections of one worker have in common.
 
 use super::buffer_pool::BufferPool;
+use super::flags::FollowUp;
 use super::listener_config::{ConnLimits, ListenerConfig, ListenerIndex};
-use super::reader::{InputBuffer, Reader};
-use super::writer::{OutputBuffer, Writer};
+use super::memory::MemoryUse;
+use super::reader::InputBuffer;
+use super::reply::ReplyPath;
+use super::reply_window::RecentSize;
+use super::writer::OutputBuffer;
 use crate::net::endpoint::Network;
 use std::sync::Arc;
 
@@ -15,24 +19,34 @@ pub(crate) struct ConnContext {
     /// All bytes that have ever been received and sent for services.
     pub(crate) received: u64,
     pub(crate) sent: u64,
-    /// The bytes that all connections hold.
-    pub(crate) held: usize,
-    /// No connection holds more bytes than this.
-    pub(crate) most_held: usize,
+    pub(crate) memory: MemoryUse,
+    pub(super) reply_path: Arc<dyn ReplyPath>,
+    pub(super) recent_reply: RecentSize,
+    /// The slots to flush when the running callback returns.
+    pub(super) to_flush: Vec<usize>,
+    pub(crate) follow_up: FollowUp,
     pub(super) input_pool: BufferPool<InputBuffer>,
     pub(super) output_pool: BufferPool<OutputBuffer>,
 }
 
 impl ConnContext {
-    pub(crate) fn new(listeners: Arc<[ListenerConfig]>, network: Option<Network>) -> Self {
+    pub(crate) fn new(
+        listeners: Arc<[ListenerConfig]>,
+        network: Option<Network>,
+        memory: MemoryUse,
+        reply_path: Arc<dyn ReplyPath>,
+    ) -> Self {
         Self {
             listeners,
             network,
             is_draining: false,
             received: 0,
             sent: 0,
-            held: 0,
-            most_held: 0,
+            memory,
+            reply_path,
+            recent_reply: RecentSize::default(),
+            to_flush: Vec::new(),
+            follow_up: FollowUp::empty(),
             input_pool: BufferPool::default(),
             output_pool: BufferPool::default(),
         }
@@ -53,15 +67,10 @@ impl ConnContext {
         (self.listeners.len() - 1) as ListenerIndex
     }
 
-    /// Updates the count of held bytes for one connection, and takes back its empty buffers.
-    #[inline]
-    pub(super) fn recount(&mut self, reader: &mut Reader, writer: &mut Writer) {
-        let before = reader.counted() + writer.counted();
-        reader.recount(&mut self.input_pool);
-        writer.recount(&mut self.output_pool);
-        let after = reader.counted() + writer.counted();
-        self.held = self.held + after - before;
-        self.most_held = self.most_held.max(after);
+    /// Sets the most that the spare buffers may hold together.
+    pub(crate) fn limit_spare_buffers(&mut self, bytes: usize) {
+        self.input_pool.set_limit(bytes / 2);
+        self.output_pool.set_limit(bytes / 2);
     }
 
     #[inline]

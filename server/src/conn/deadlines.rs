@@ -56,14 +56,14 @@ impl IdleClock {
     }
 }
 
-/// How long the peer has kept the service waiting for the rest of a frame.
+/// How long the peer has kept the service waiting for input. It stands still during a pause.
 #[derive(Clone, Copy, Default)]
-pub(super) struct FrameClock {
+pub(super) struct InputClock {
     spent: Duration,
     running_since: Option<Time>,
 }
 
-impl FrameClock {
+impl InputClock {
     /// The credit never exceeds the time spent, so a burst cannot pay for silence after it.
     pub(super) fn credit(&mut self, bytes: usize, now: Time) {
         self.run(false, now);
@@ -76,6 +76,10 @@ impl FrameClock {
             self.spent += now - since;
         }
         self.running_since = running.then_some(now);
+    }
+
+    pub(super) fn running_since(&self) -> Option<Time> {
+        self.running_since
     }
 
     pub(super) fn deadline(&self, timeout: Duration) -> Time {
@@ -105,6 +109,10 @@ impl StallClock {
         }
     }
 
+    pub(super) fn since(&self) -> Time {
+        self.since
+    }
+
     pub(super) fn next_sample(&self, timeout: Duration) -> Time {
         self.sampled_at + (timeout / 4).min(Duration::from_secs(1))
     }
@@ -131,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_frame_earns_time_by_its_bytes_but_cannot_save_any() {
-        let mut clock = FrameClock::default();
+        let mut clock = InputClock::default();
         clock.run(true, at(0));
         clock.credit(2000, at(10));
         clock.run(true, at(10));
@@ -143,7 +151,7 @@ mod tests {
 
     #[test]
     fn the_frame_clock_stands_still_in_a_pause() {
-        let mut clock = FrameClock::default();
+        let mut clock = InputClock::default();
         clock.run(true, at(0));
         clock.run(false, at(10));
         assert_eq!(clock.deadline(MINUTE), Time::NEVER);

@@ -1,11 +1,14 @@
 //! The parts that only some connections have. The others pay one empty pointer for them.
 
+use super::deadlines::InputClock;
 use super::filters::{Direction, Filters};
 use super::handshake::Handshake;
 use super::link::Link;
 use crate::net::address::PackedAddress;
 use crate::net::endpoint::Attempt;
+use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
+use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Extras {
@@ -20,6 +23,16 @@ pub(super) struct Extras {
     pub(super) high_water: Option<usize>,
     /// The service's replacement for `limits.max_write_buffer`.
     pub(super) max_write_buffer: Option<usize>,
+    pub(super) read_timeout: Option<Box<ReadTimeout>>,
+    /// The bytes in the TLS session that were last counted toward `max_buffered`.
+    tls_counted: usize,
+}
+
+pub(super) struct ReadTimeout {
+    pub(super) timeout: Duration,
+    /// The service has set the timeout, so that the settings no longer apply to it.
+    pub(super) is_own: bool,
+    pub(super) clock: InputClock,
 }
 
 impl Extras {
@@ -34,6 +47,46 @@ impl Extras {
         !self.filters.has_records()
             && !self.filters.is_used_up(Direction::Write)
             && !self.link.has_waiting()
+            && self.read_timeout.is_none()
+            && self.tls_counted | self.tls_buffered() == 0
+    }
+
+    #[inline]
+    fn tls_buffered(&self) -> usize {
+        self.filters.session().map_or(0, TlsSession::buffered)
+    }
+
+    #[inline]
+    pub(super) fn tls_counted(&self) -> usize {
+        self.tls_counted
+    }
+
+    pub(super) fn count_tls(&mut self) {
+        self.tls_counted = self.tls_buffered();
+    }
+
+    /// Applies `timeouts.read`, unless the service has set its own. The time so far still counts.
+    pub(super) fn apply_read_timeout(&mut self, timeout: Duration) {
+        match &mut self.read_timeout {
+            Some(present) if present.is_own => {}
+            present if timeout == Duration::MAX => *present = None,
+            Some(present) => present.timeout = timeout,
+            None => self.set_read_timeout(timeout, false),
+        }
+    }
+
+    pub(super) fn set_read_timeout(&mut self, timeout: Duration, is_own: bool) {
+        let clock = InputClock::default();
+        self.read_timeout = Some(Box::new(ReadTimeout {
+            timeout,
+            is_own,
+            clock,
+        }));
+    }
+
+    pub(super) fn read_deadline(&self) -> Time {
+        let read = self.read_timeout.as_deref();
+        read.map_or(Time::NEVER, |read| read.clock.deadline(read.timeout))
     }
 
     pub(super) fn deadline(&self) -> Time {
@@ -41,5 +94,6 @@ impl Extras {
         (handshake.map_or(Time::NEVER, Handshake::deadline))
             .min(self.filters.deadline())
             .min(self.link.deadline())
+            .min(self.read_deadline())
     }
 }

@@ -4,6 +4,7 @@ use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::context::ConnContext;
 use super::flags::Pause;
+use super::memory::Holding;
 use super::transport::Side;
 use std::io::{self};
 
@@ -18,11 +19,12 @@ pub(crate) fn abort(conn: &mut Connection, reason: CloseReason, cx: &mut ConnCon
 }
 
 pub(super) fn drop_buffers(conn: &mut Connection, cx: &mut ConnContext) {
-    cx.held -= conn.held();
+    cx.memory.replace(conn.holding(), Holding::default());
     (conn.reader, conn.writer) = Default::default();
     conn.end_handshake();
     if let Some(extras) = &mut conn.extras {
         extras.filters.drop_tls(None);
+        extras.count_tls();
     }
 }
 

@@ -10,11 +10,11 @@ bitflags! {
         const SERVICE = 1;
         /// The connection's own output is above the high-water mark.
         const CONGESTED = 1 << 1;
-        /// Its input has caused posts to a worker that is behind.
-        const OUTBOX = 1 << 2;
+        /// Too much of what its input has caused is under way: posts, jobs or published messages.
+        const IN_FLIGHT = 1 << 2;
         /// The connection that it is linked to has no room.
         const SINK = 1 << 3;
-        /// `max_pending` replies are deferred.
+        /// Too many replies are deferred, or they are likely to be too large.
         const PENDING = 1 << 4;
         /// Its read rate is used up. Input that has been read is still delivered.
         const RATE = 1 << 5;
@@ -24,6 +24,8 @@ bitflags! {
         const MOVING = 1 << 7;
         /// It is about to be handed to another service.
         const HANDOVER = 1 << 8;
+        /// The server is near `max_buffered`, and has no room for more of its input.
+        const MEMORY = 1 << 9;
     }
 }
 
@@ -57,5 +59,20 @@ bitflags! {
         const DRAINED = 1 << 11;
         /// The service has chosen the connection's worker, so rebalancing leaves it alone.
         const PLACED = 1 << 12;
+        /// The peer's progress has been sampled, and the connection has held something ever since.
+        const SAMPLED = 1 << 13;
+        /// The connection has held more than its allowance while memory was tight.
+        const HEAVY = 1 << 14;
+        /// The connection has subscribed to a topic.
+        const SUBSCRIBED = 1 << 15;
+    }
+}
+
+bitflags! {
+    /// What the running callback has left for its worker to do when it returns.
+    #[derive(Clone, Copy, Default, PartialEq)]
+    pub(crate) struct FollowUp: u8 {
+        const PANIC = 1;
+        const FLUSH = 1 << 1;
     }
 }

@@ -202,18 +202,17 @@ impl<E: Encoder> Encoder for &mut E {
 /// choice of instructions cost more than the search.
 #[inline(always)]
 fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
-    let splat = |byte| u128::from_le_bytes([byte; 16]);
-    let (near, _) = bytes[..bytes.len().min(48)].as_chunks::<16>();
-    for (n, chunk) in near.iter().enumerate() {
-        // A matching byte becomes zero, and the first zero byte sets the lowest bit of `found`.
-        let differences = u128::from_le_bytes(*chunk) ^ splat(byte);
-        let found = differences.wrapping_sub(splat(1)) & !differences & splat(0x80);
-        if found != 0 {
-            return Some(16 * n + found.trailing_zeros() as usize / 8);
-        }
+    #[cfg(target_arch = "aarch64")]
+    use memchr::arch::aarch64::neon::memchr::One;
+    #[cfg(target_arch = "x86_64")]
+    use memchr::arch::x86_64::sse2::memchr::One;
+
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    if let Some((searcher, near)) = One::new(byte).zip(bytes.first_chunk::<64>()) {
+        let far = || memchr::memchr(byte, &bytes[near.len()..]).map(|at| near.len() + at);
+        return searcher.find(near).or_else(far);
     }
-    let searched = 16 * near.len();
-    memchr::memchr(byte, &bytes[searched..]).map(|at| searched + at)
+    memchr::memchr(byte, bytes)
 }
 
 /// A frame is longer than allowed. Returned from a callback, it closes the connection with

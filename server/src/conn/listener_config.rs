@@ -52,7 +52,7 @@ impl ListenerConfig {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ConnLimits {
     pub(crate) max_frame: usize,
-    pub(super) write_high_water: usize,
+    pub(crate) write_high_water: usize,
     pub(super) max_write_buffer: usize,
     pub(super) max_pending: usize,
     pub(crate) max_per_ip: Option<usize>,
@@ -61,6 +61,7 @@ pub(crate) struct ConnLimits {
     pub(super) read_rate: Option<usize>,
     pub(super) write_rate: Option<usize>,
     pub(super) idle: Duration,
+    pub(super) read: Duration,
     pub(super) frame: Duration,
     pub(super) write: Duration,
     pub(super) handshake: Duration,
@@ -79,6 +80,7 @@ impl ConnLimits {
             read_rate: limits.read_rate,
             write_rate: limits.write_rate,
             idle: timeouts.idle.unwrap_or(Duration::MAX),
+            read: timeouts.read.unwrap_or(Duration::MAX),
             frame: timeouts.frame.unwrap_or(Duration::MAX),
             write: timeouts.write.unwrap_or(Duration::MAX),
             handshake: timeouts.handshake.unwrap_or(Duration::MAX),

@@ -9,7 +9,7 @@ use super::handshake::{self, Handshake, HandshakeEvent};
 use super::transport::Side;
 use crate::error::Result;
 use crate::net::address::PackedAddress;
-use crate::net::tls::{TlsSession, Setup};
+use crate::net::tls::{Setup, TlsSession};
 use coreloop_loop::Time;
 use socket2::SockAddr;
 use std::io::{self};

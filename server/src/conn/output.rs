@@ -1,5 +1,7 @@
 //! Output that the kernel has not taken yet: a queue of segments.
 
+use super::memory::MemoryUse;
+use super::sharing::QueuedFile;
 use super::transmit::{Transmit, file_too_short};
 use bytes::{Buf, Bytes};
 use std::collections::VecDeque;
@@ -7,23 +9,58 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 use std::{iter, mem};
 
 /// Copied bytes are cut into segments of this size, so that memory is freed as they are sent.
 const SEGMENT: usize = 64 << 10;
 /// Shared bytes shorter than this are cheaper to copy than to queue.
-const WORTH_SHARING: usize = 1 << 10;
+pub(super) const WORTH_SHARING: usize = 1 << 10;
 /// The kernel's limit on the slices of one call.
 const SLICES_PER_SEND: usize = 1024;
 /// These bound the time that one connection can spend in one flush.
 const BYTES_PER_FLUSH: usize = 1 << 20;
 const CALLS_PER_FLUSH: usize = 32;
 
+/// Bytes that are queued without a copy.
+pub(super) struct Chunk {
+    bytes: Bytes,
+    /// The memory that counts for this connection until the last byte is sent. It is zero for
+    /// bytes that are shared, and so counted elsewhere.
+    own: usize,
+}
+
+impl Chunk {
+    /// Shares `bytes` if they are large and others hold them too.
+    pub(super) fn of(bytes: Bytes, memory: &mut MemoryUse) -> Self {
+        match bytes.len() < WORTH_SHARING || bytes.is_unique() {
+            true => Self::own(bytes),
+            false => Self::shared(&bytes, memory),
+        }
+    }
+
+    pub(super) fn shared(bytes: &Bytes, memory: &mut MemoryUse) -> Self {
+        Self {
+            bytes: memory.share(bytes),
+            own: 0,
+        }
+    }
+
+    fn own(bytes: Bytes) -> Self {
+        Self {
+            own: bytes.len(),
+            bytes,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
 enum Segment {
-    Bytes(Bytes),
+    Bytes(Chunk),
     File {
-        file: Arc<File>,
+        file: QueuedFile,
         offset: u64,
         len: usize,
     },
@@ -34,7 +71,7 @@ enum Segment {
 impl Segment {
     fn len(&self) -> usize {
         match self {
-            Self::Bytes(bytes) => bytes.len(),
+            Self::Bytes(chunk) => chunk.len(),
             Self::File { len, .. } => *len,
             Self::Place => 0,
         }
@@ -42,7 +79,7 @@ impl Segment {
 
     fn bytes(&self) -> Option<&[u8]> {
         match self {
-            Self::Bytes(bytes) => Some(bytes),
+            Self::Bytes(chunk) => Some(&chunk.bytes),
             _ => None,
         }
     }
@@ -72,6 +109,11 @@ pub(super) struct Output {
     pending: usize,
     files: usize,
     file_bytes: usize,
+    /// The sum of [`Chunk::own`].
+    own_bytes: usize,
+    /// The length above which the owner must look at the queue. Whatever allocates or takes over
+    /// memory sets this to zero, so that one comparison after a write finds both.
+    check_above: usize,
 }
 
 impl Output {
@@ -110,6 +152,32 @@ impl Output {
         self.pending
     }
 
+    #[inline(always)]
+    pub(super) fn needs_check(&self) -> bool {
+        self.len() > self.check_above
+    }
+
+    #[inline]
+    pub(super) fn check_above(&mut self, len: usize) {
+        self.check_above = len;
+    }
+
+    /// The memory in the connection's own segments.
+    #[inline]
+    pub(super) fn own_bytes(&self) -> usize {
+        self.own_bytes
+    }
+
+    /// Frees the capacity that is far more than the queue needs.
+    pub(super) fn shrink(&mut self) {
+        if self.tail.capacity() > 4 * self.tail.len().max(256) {
+            self.tail.shrink_to_fit();
+        }
+        if self.segments.capacity() > 4 * self.segments.len().max(8) {
+            self.segments.shrink_to_fit();
+        }
+    }
+
     /// Memory that is kept when the output is empty.
     #[inline]
     pub(super) fn capacity(&self) -> usize {
@@ -131,6 +199,7 @@ impl Output {
     /// Grows the tail, but never beyond the size of a segment.
     #[inline(never)]
     fn push_beyond_capacity(&mut self, bytes: &[u8]) {
+        self.check_above = 0;
         let needed = self.tail.len() + bytes.len();
         if needed <= SEGMENT {
             // The steps are large, because each one copies the whole tail.
@@ -142,15 +211,15 @@ impl Output {
         let whole = bytes.chunks_exact(SEGMENT);
         self.tail.reserve_exact(whole.remainder().len());
         self.tail.extend_from_slice(whole.remainder());
-        self.ahead += whole.len() * SEGMENT;
-        self.segments.extend(whole.map(copied));
+        whole.for_each(|part| self.append(copied(part)));
     }
 
     #[inline]
-    pub(super) fn push_shared(&mut self, bytes: &Bytes) {
-        match bytes.len() {
-            ..WORTH_SHARING => self.push(bytes),
-            _ => self.push_segment(Segment::Bytes(bytes.clone())),
+    pub(super) fn push_chunk(&mut self, chunk: Chunk) {
+        match chunk.own {
+            1..WORTH_SHARING => self.push(&chunk.bytes),
+            _ if chunk.bytes.is_empty() => {}
+            _ => self.push_segment(Segment::Bytes(chunk)),
         }
     }
 
@@ -159,6 +228,7 @@ impl Output {
         if self.tail.len() + len > SEGMENT {
             self.seal_tail();
         }
+        self.check_above = 0;
         let start = self.tail.len();
         self.tail.reserve_exact(len);
         self.tail.resize(start + len, 0);
@@ -169,23 +239,48 @@ impl Output {
             })
     }
 
-    pub(super) fn push_file(&mut self, file: Arc<File>, offset: u64, len: usize) {
-        (self.files, self.file_bytes) = (self.files + 1, self.file_bytes + len);
+    pub(super) fn push_file(&mut self, file: QueuedFile, offset: u64, len: usize) {
         self.push_segment(Segment::File { file, offset, len });
     }
 
     fn push_segment(&mut self, segment: Segment) {
         self.seal_tail();
-        self.ahead += segment.len();
+        self.append(segment);
+    }
+
+    fn append(&mut self, segment: Segment) {
+        self.count_in(&segment);
         self.segments.push_back(segment);
+    }
+
+    fn count_in(&mut self, segment: &Segment) {
+        self.check_above = 0;
+        self.ahead += segment.len();
+        match *segment {
+            Segment::Bytes(Chunk { own, .. }) => self.own_bytes += own,
+            Segment::File { len, .. } => {
+                (self.files, self.file_bytes) = (self.files + 1, self.file_bytes + len);
+            }
+            Segment::Place => self.pending += 1,
+        }
+    }
+
+    fn count_out(&mut self, segment: Segment) {
+        self.ahead -= segment.len();
+        match segment {
+            Segment::Bytes(Chunk { own, .. }) => self.own_bytes -= own,
+            Segment::File { len, .. } => {
+                (self.files, self.file_bytes) = (self.files - 1, self.file_bytes - len);
+            }
+            Segment::Place => self.pending -= 1,
+        }
     }
 
     /// Moves the tail's bytes into a segment. They are copied, so that the segment has no spare
     /// capacity and the tail keeps its allocation.
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
-            self.ahead += self.tail.len();
-            self.segments.push_back(copied(&self.tail));
+            self.append(copied(&self.tail));
             self.tail.clear();
         }
     }
@@ -207,8 +302,10 @@ impl Output {
     #[inline(always)]
     pub(super) fn copy_borrowed(&mut self, read_buffer: &[u8]) {
         if self.has_borrowed() {
-            self.segments
-                .push_front(copied(&read_buffer[mem::take(&mut self.borrowed)]));
+            let copy = copied(&read_buffer[mem::take(&mut self.borrowed)]);
+            self.ahead -= copy.len();
+            self.count_in(&copy);
+            self.segments.push_front(copy);
             self.first = self.first.wrapping_sub(1);
         }
     }
@@ -220,7 +317,7 @@ impl Output {
             let excess = self.ahead - len;
             match self.segments.back_mut() {
                 Some(Segment::Bytes(last)) if last.len() > excess => {
-                    last.truncate(last.len() - excess)
+                    last.bytes.truncate(last.len() - excess)
                 }
                 Some(Segment::File { len, .. }) if *len > excess => {
                     (*len, self.file_bytes) = (*len - excess, self.file_bytes - excess);
@@ -237,16 +334,8 @@ impl Output {
     }
 
     fn drop_last(&mut self) {
-        let Some(last) = self.segments.pop_back() else {
-            return;
-        };
-        self.ahead -= last.len();
-        match last {
-            Segment::File { len, .. } => {
-                (self.files, self.file_bytes) = (self.files - 1, self.file_bytes - len)
-            }
-            Segment::Place => self.pending -= 1,
-            Segment::Bytes(_) => {}
+        if let Some(last) = self.segments.pop_back() {
+            self.count_out(last);
         }
     }
 }
@@ -254,8 +343,8 @@ impl Output {
 /// # Replies
 impl Output {
     pub(super) fn reserve(&mut self, in_order: bool) -> Ticket {
-        self.pending += 1;
         if !in_order {
+            self.pending += 1;
             return Ticket::AtTheEnd;
         }
         self.push_segment(Segment::Place);
@@ -272,12 +361,12 @@ impl Output {
 
     /// Puts a reply in its place. If the reply was dropped, so is all output behind that place.
     /// False if a panic has taken the place back.
-    pub(super) fn fill(&mut self, ticket: Ticket, reply: Option<Bytes>) -> bool {
+    pub(super) fn fill(&mut self, ticket: Ticket, reply: Option<Chunk>) -> bool {
         let Ticket::Place(number) = ticket else {
             let is_awaited = self.pending > 0;
             if is_awaited {
                 self.pending -= 1;
-                self.push_shared(&reply.unwrap_or_default());
+                reply.into_iter().for_each(|reply| self.push_chunk(reply));
             }
             return is_awaited;
         };
@@ -285,6 +374,7 @@ impl Output {
         match (self.segments.get_mut(index), reply) {
             (Some(place @ Segment::Place), Some(reply)) => {
                 (self.ahead, self.pending) = (self.ahead + reply.len(), self.pending - 1);
+                self.own_bytes += reply.own;
                 *place = Segment::Bytes(reply);
             }
             (Some(Segment::Place), None) => {
@@ -331,9 +421,11 @@ impl Output {
         let mut room = BYTES_PER_FLUSH;
         for _ in 0..CALLS_PER_FLUSH {
             let (offered, sent) = match self.segments.front() {
-                Some(Segment::File { file, offset, len }) if !self.has_borrowed() => (
+                Some(Segment::File {
+                    file, offset, len, ..
+                }) if !self.has_borrowed() => (
                     room.min(*len),
-                    socket.send_file(file, *offset, room.min(*len))?,
+                    socket.send_file(&file.value, *offset, room.min(*len))?,
                 ),
                 _ => {
                     let (slices, more) = self.slices(&read_buffer[self.borrowed.clone()], room);
@@ -386,18 +478,19 @@ impl Output {
             let part = sent.min(first.len());
             match first {
                 Segment::Place => return,
-                Segment::Bytes(bytes) => bytes.advance(part),
+                Segment::Bytes(chunk) => chunk.bytes.advance(part),
                 Segment::File { offset, len, .. } => {
                     (*offset, *len) = (*offset + part as u64, *len - part);
                     self.file_bytes -= part;
-                    self.files -= usize::from(*len == 0);
                 }
             }
             if first.len() > 0 {
                 return;
             }
             sent -= part;
-            self.segments.pop_front();
+            if let Some(done) = self.segments.pop_front() {
+                self.count_out(done);
+            }
             self.first = self.first.wrapping_add(1);
         }
         self.tail.drain(..sent);
@@ -405,7 +498,7 @@ impl Output {
 }
 
 fn copied(bytes: &[u8]) -> Segment {
-    Segment::Bytes(Bytes::copy_from_slice(bytes))
+    Segment::Bytes(Chunk::own(Bytes::copy_from_slice(bytes)))
 }
 
 #[cfg(test)]

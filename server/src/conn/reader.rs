@@ -1,7 +1,7 @@
 //! The input that a connection has read and that its service has not taken.
 
 use super::buffer_pool::{BufferPool, Reusable};
-use super::deadlines::FrameClock;
+use super::deadlines::InputClock;
 use super::input::Search;
 use coreloop_loop::Time;
 use std::mem;
@@ -54,9 +54,11 @@ impl Unread {
 #[derive(Default)]
 pub(super) struct InputBuffer {
     unread: Unread,
-    frame_clock: FrameClock,
+    frame_clock: InputClock,
     /// The bytes that were last counted toward `max_buffered`.
     counted: usize,
+    /// Grows by each byte that is added.
+    received: u64,
 }
 
 impl Reusable for InputBuffer {
@@ -79,6 +81,27 @@ impl Reader {
     #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
         self.unread().is_none()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.unread().map_or(0, |unread| unread.bytes().len())
+    }
+
+    pub(super) fn waiting_since(&self) -> Option<Time> {
+        self.0.as_ref()?.frame_clock.running_since()
+    }
+
+    pub(super) fn received(&self) -> u64 {
+        self.0.as_ref().map_or(0, |buffer| buffer.received)
+    }
+
+    /// Frees the capacity that an earlier user of the buffer has left.
+    pub(super) fn shrink(&mut self) {
+        if let Some(bytes) = self.0.as_mut().map(|buffer| &mut buffer.unread.bytes)
+            && bytes.capacity() > 2 * bytes.len()
+        {
+            bytes.shrink_to_fit();
+        }
     }
 
     /// Whether there is input that the service has yet to look at.
@@ -109,9 +132,23 @@ impl Reader {
     }
 
     /// Adds new input behind what is waiting.
-    pub(super) fn append(&mut self, bytes: &[u8], pool: &mut BufferPool<InputBuffer>, now: Time) {
+    pub(super) fn append(
+        &mut self,
+        bytes: &[u8],
+        (max_frame, is_tight): (usize, bool),
+        pool: &mut BufferPool<InputBuffer>,
+        now: Time,
+    ) {
         let buffer = self.0.get_or_insert_with(|| pool.take());
-        buffer.unread.bytes.extend_from_slice(bytes);
+        let held = &mut buffer.unread.bytes;
+        if held.capacity() - held.len() < bytes.len() {
+            // The capacity doubles unless memory is tight, but not beyond what the largest frame needs.
+            let step = held.capacity() / if is_tight { 8 } else { 1 };
+            let grown = (held.capacity() + step).min(max_frame.saturating_add(bytes.len()));
+            held.reserve_exact(bytes.len().max(grown.saturating_sub(held.len())));
+        }
+        held.extend_from_slice(bytes);
+        buffer.received = buffer.received.wrapping_add(bytes.len() as u64);
         buffer.unread.progress.wants_more = false;
         buffer.frame_clock.credit(bytes.len(), now);
     }
@@ -136,7 +173,7 @@ impl Reader {
             unread.advance(progress);
             buffer.unread = unread;
             if progress.taken > 0 {
-                buffer.frame_clock = FrameClock::default();
+                buffer.frame_clock = InputClock::default();
             }
         }
     }
@@ -157,6 +194,7 @@ impl Reader {
     }
 
     /// The bytes that count toward `max_buffered`, as of the last [`recount`](Self::recount).
+    #[inline]
     pub(super) fn counted(&self) -> usize {
         self.0.as_ref().map_or(0, |buffer| buffer.counted)
     }
@@ -170,7 +208,7 @@ impl Reader {
                 pool.give(buffer);
             }
             Some(mut buffer) => {
-                buffer.counted = buffer.capacity();
+                buffer.counted = buffer.footprint();
                 self.0 = Some(buffer);
             }
             None => {}

@@ -9,10 +9,20 @@ use super::life_cycle::Phase;
 use super::link::Link;
 use super::pipe::Pipe;
 use super::reader::{Progress, Unread};
+use super::timeouts;
 use super::tls_filter::Received;
 use super::transport::Side;
+use crate::net::tls::HEADROOM;
 use coreloop_loop::Time;
 use std::io::{self, ErrorKind};
+
+/// The part of the read buffer with which a read brings at most `most` bytes from the socket.
+#[inline]
+pub(crate) fn limit<'a>(conn: &Connection, buffer: &'a mut [u8], most: usize) -> &'a mut [u8] {
+    let headroom = conn.tls().map_or(0, |_| HEADROOM);
+    let len = most.saturating_add(headroom).min(buffer.len());
+    &mut buffer[..len]
+}
 
 /// Reads once. Returns how many bytes at the start of `buffer` are for the service, which is
 /// none if they were discarded or had to queue behind unread input.
@@ -31,12 +41,13 @@ pub(crate) fn read(
         Ok(Received::Bytes { plain, .. }) if plain > 0 && conn.is_open() => {
             conn.flags |= Flags::HAS_RECEIVED;
             cx.received += plain as u64;
-            conn.idle.touch(now);
+            timeouts::note_input(conn, now);
             if conn.reader.is_empty() && !conn.is_opening() {
                 return plain;
             }
+            let limits = (conn.limits(cx).max_frame, cx.memory.is_tight());
             conn.reader
-                .append(&buffer[..plain], &mut cx.input_pool, now);
+                .append(&buffer[..plain], limits, &mut cx.input_pool, now);
         }
         Ok(Received::Nothing) => {}
         other => handle_other(conn, other, cx, now),
@@ -68,7 +79,7 @@ fn handle_other(
         (Ok(Received::Bytes { .. }), &Phase::Lingering { until, .. }) => {
             conn.idle.touch(now.min(until));
         }
-        (Ok(Received::Bytes { .. }), _) => conn.idle.touch(now),
+        (Ok(Received::Bytes { .. }), _) => timeouts::note_input(conn, now),
         // Once a write has consumed the socket's error, a reset reads like a clean end. Only
         // EPIPE, or `close_notify`, shows that the peer had ended its output before.
         (Ok(Received::End), Phase::Broken { error, .. })
@@ -150,7 +161,7 @@ pub(super) fn splice(
         0
     });
     if len > 0 {
-        conn.idle.touch(now);
+        timeouts::note_input(conn, now);
         cx.received += len as u64;
     }
     len

@@ -90,7 +90,7 @@ pub(crate) fn splice(table: &mut Table, index: usize, now: Time) -> bool {
 /// A proxy passes a failure on by resetting the sink, which destroys what the sink's peer has not
 /// acknowledged. So input that arrived before the failure is delivered to that peer first.
 pub(crate) fn awaits_sink(table: &mut Table, index: usize, now: Time) -> bool {
-    use CloseReason::{IdleTimeout, Io, Tls, Truncated};
+    use CloseReason::{IdleTimeout, Io, ReadTimeout, Tls, Truncated};
     let source = &table[index];
     let (id, timeout) = (source.id(), source.limits(table.cx()).write);
     let Some(sink) = source.sink().and_then(|sink| table.find(sink)) else {
@@ -100,7 +100,7 @@ pub(crate) fn awaits_sink(table: &mut Table, index: usize, now: Time) -> bool {
     let is_pair = source.relays() || sink.sink() == Some(id);
     let is_cut_off = matches!(
         source.unreported_close(),
-        Some(Io(_) | Tls(_) | Truncated | IdleTimeout)
+        Some(Io(_) | Tls(_) | Truncated | IdleTimeout | ReadTimeout)
     );
     if !(is_pair && is_cut_off) {
         return false;

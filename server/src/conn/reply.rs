@@ -1,17 +1,94 @@
 //! Replies that are written later, or elsewhere.
 
+use super::account::{Account, Charge};
 use super::id::ConnId;
 use super::input::Encoder;
-use super::output::Ticket;
+use super::output::{Ticket, WORTH_SHARING};
 use bytes::Bytes;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Takes a reply from any thread to the worker that has its connection.
 pub(crate) trait ReplyPath: Send + Sync {
-    /// `None` says that no reply will come.
-    fn deliver(&self, conn: ConnId, ticket: Ticket, reply: Option<Bytes>);
+    fn deliver(&self, conn: ConnId, answer: Answer);
 }
+
+/// A reply on its way to its connection.
+pub(crate) struct Answer {
+    ticket: Ticket,
+    stated_size: Option<usize>,
+    /// `None` says that no reply will come.
+    bytes: Option<Bytes>,
+    _charge: Option<Charge>,
+}
+
+impl Answer {
+    pub(super) fn into_parts(self) -> (Ticket, Option<usize>, Option<Bytes>) {
+        (self.ticket, self.stated_size, self.bytes)
+    }
+}
+
+/// What the replies of one connection share.
+pub(super) struct ReplyRoute {
+    worker: usize,
+    path: Arc<dyn ReplyPath>,
+    account: Account,
+    is_wanted: AtomicBool,
+}
+
+impl ReplyRoute {
+    pub(super) fn new(worker: usize, path: &Arc<dyn ReplyPath>, account: &Account) -> Self {
+        Self {
+            worker,
+            path: path.clone(),
+            account: account.clone(),
+            is_wanted: true.into(),
+        }
+    }
+}
+
+/// A connection's end of its route. Once this is closed or dropped, the replies are not wanted.
+#[derive(Default)]
+pub(super) struct OpenRoute(Option<Arc<ReplyRoute>>);
+
+impl OpenRoute {
+    /// The route to `worker`, which is another one after the connection has moved.
+    pub(super) fn get(
+        &mut self,
+        worker: usize,
+        new: impl FnOnce() -> ReplyRoute,
+    ) -> Arc<ReplyRoute> {
+        self.0.take_if(|route| route.worker != worker);
+        self.0.get_or_insert_with(|| new().into()).clone()
+    }
+
+    pub(super) fn close(&mut self) {
+        if let Some(route) = self.0.take() {
+            route.is_wanted.store(false, Relaxed);
+        }
+    }
+
+    /// Keeps the route for another connection if no reply refers to it.
+    pub(super) fn close_if_used(&mut self) {
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|route| Arc::strong_count(route) > 1)
+        {
+            self.close();
+        }
+    }
+}
+
+impl Drop for OpenRoute {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// Where a reply goes, and the size that was stated for it.
+type Place = (Arc<ReplyRoute>, Ticket, Option<usize>);
 
 /// The duty to answer one request, from [`Stream::defer`](crate::Stream::defer). Any thread can fulfil it.
 ///
@@ -30,12 +107,12 @@ pub(crate) trait ReplyPath: Send + Sync {
 pub struct Reply {
     conn: ConnId,
     /// Absent once the reply is sent, or if the connection was closing.
-    path: Option<(Arc<dyn ReplyPath>, Ticket)>,
+    place: Option<Place>,
 }
 
 impl Reply {
-    pub(super) fn new(conn: ConnId, path: Option<(Arc<dyn ReplyPath>, Ticket)>) -> Self {
-        Self { conn, path }
+    pub(super) fn new(conn: ConnId, place: Option<Place>) -> Self {
+        Self { conn, place }
     }
 
     /// Sends the reply, which may be empty. This never blocks or fails: if the connection has
@@ -53,15 +130,43 @@ impl Reply {
         }
     }
 
+    /// False once the connection has ended or broken, so that work on the reply can stop. A peer
+    /// that has only ended its input still wants its replies.
+    ///
+    /// ```
+    /// fn search(reply: coreloop::Reply, files: &[String], needle: &str) {
+    ///     let mut searched = files.iter().take_while(|_| reply.is_wanted());
+    ///     let found = searched.position(|text| text.contains(needle));
+    ///     reply.send(format!("{found:?}\n"));
+    /// }
+    /// ```
+    pub fn is_wanted(&self) -> bool {
+        let place = self.place.as_ref();
+        place.is_some_and(|(route, ..)| route.is_wanted.load(Relaxed))
+    }
+
     /// The connection that the reply is for.
     pub fn conn(&self) -> ConnId {
         self.conn
     }
 
-    fn deliver(&mut self, reply: Option<Bytes>) {
-        if let Some((path, ticket)) = self.path.take() {
-            path.deliver(self.conn, ticket, reply);
-        }
+    fn deliver(&mut self, bytes: Option<Bytes>) {
+        let Some((route, ticket, stated_size)) = self.place.take() else {
+            return;
+        };
+        let large = bytes
+            .as_ref()
+            .filter(|bytes| bytes.len() >= WORTH_SHARING && bytes.is_unique());
+        let _charge = large.map(|bytes| route.account.charge(bytes.len()));
+        route.path.deliver(
+            self.conn,
+            Answer {
+                ticket,
+                stated_size,
+                bytes,
+                _charge,
+            },
+        );
     }
 }
 

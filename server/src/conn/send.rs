@@ -1,11 +1,12 @@
 //! A connection's output: queueing it, and passing it to the kernel.
 
+use super::backlog;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::context::ConnContext;
 use super::failure;
-use super::flags::Pause;
-use super::output::{Output, Ticket};
+use super::flags::{Flags, FollowUp, Pause};
+use super::output::{Chunk, Output, WORTH_SHARING};
 use super::pipe::Pipe;
 use super::writer::Written;
 use bytes::Bytes;
@@ -22,9 +23,64 @@ pub(super) fn write(conn: &mut Connection, cx: &mut ConnContext, write: impl FnO
         conn.acquire_output(cx);
     }
     match conn.writer.write(write) {
-        Written::BelowMark => {}
-        Written::AboveMark => conn.check_congestion(),
+        Written::Queued => {}
+        Written::NeedsCheck => check_output(conn, cx),
         Written::Refused => failure::abort(conn, CloseReason::SlowConsumer, cx),
+    }
+}
+
+/// Queues bytes that other connections may get too.
+#[inline]
+pub(super) fn write_shared(conn: &mut Connection, bytes: &Bytes, cx: &mut ConnContext) {
+    // A copy that has to wait costs more memory than a segment, unless it is very small.
+    let may_wait = || conn.writer.is_stalled() || cx.memory.is_tight();
+    if bytes.len() >= WORTH_SHARING || bytes.len() >= WORTH_SHARING / 8 && may_wait() {
+        let chunk = Chunk::shared(bytes, &mut cx.memory);
+        write(conn, cx, |output| output.push_chunk(chunk));
+    } else if !bytes.is_empty() {
+        write(conn, cx, |output| output.push(bytes));
+    }
+}
+
+/// Queues messages from a topic, whose subscription decides how far the peer may fall behind.
+#[inline(always)]
+pub(crate) fn write_published(conn: &mut Connection, bytes: &Bytes, cx: &mut ConnContext) {
+    write_shared(conn, bytes, cx);
+    conn.writer.exempt(bytes.len());
+}
+
+pub(super) fn write_bytes(conn: &mut Connection, bytes: Bytes, cx: &mut ConnContext) {
+    if !bytes.is_empty() {
+        let chunk = Chunk::of(bytes, &mut cx.memory);
+        write(conn, cx, |output| output.push_chunk(chunk));
+    }
+}
+
+/// For output that has grown: counts it, notes congestion, and has what lies above the high-water
+/// mark offered to the kernel when the running callback returns.
+#[inline(never)]
+pub(super) fn check_output(conn: &mut Connection, cx: &mut ConnContext) {
+    backlog::recount_output(conn, cx);
+    if cx.memory.is_tight() {
+        conn.acquire_output(cx); // The allowance may have fallen.
+        if backlog::size(conn) > cx.memory.allowance().per_connection {
+            conn.flags |= Flags::HEAVY;
+            if conn.is_congested() && conn.is_blocked() {
+                cx.memory.note_overfill();
+            }
+        }
+    }
+    conn.check_congestion();
+    if conn.is_congested() && conn.can_send() {
+        request_flush(conn, cx);
+    }
+}
+
+/// Has the output sent when the running callback returns.
+pub(super) fn request_flush(conn: &mut Connection, cx: &mut ConnContext) {
+    if !conn.set(Flags::WANTS_FLUSH, true) {
+        cx.to_flush.push(conn.id().index());
+        cx.follow_up |= FollowUp::FLUSH;
     }
 }
 
@@ -32,46 +88,6 @@ pub(super) fn write(conn: &mut Connection, cx: &mut ConnContext, write: impl FnO
 pub(crate) fn take_back(conn: &mut Connection, queued: usize) {
     if let Some(queue) = conn.writer.queue() {
         queue.truncate(queued);
-    }
-}
-
-/// Counts a deferred reply, and keeps a place for it if it is to be `in_order`. On a broken
-/// connection the reply is only counted, so that `max_pending` holds for the rest of the input.
-pub(super) fn defer(conn: &mut Connection, in_order: bool, cx: &mut ConnContext) -> Option<Ticket> {
-    let is_broken = conn.life.is_broken();
-    if !conn.takes_output() && !is_broken {
-        return None;
-    }
-    conn.acquire_output(cx);
-    let ticket = conn.writer.queue()?.reserve(in_order && !is_broken);
-    if conn.pending() >= conn.limits(cx).max_pending {
-        conn.pause(Pause::PENDING);
-    }
-    Some(ticket)
-}
-
-/// Takes a deferred reply, or the news that it was dropped. The peer has asked for it, so
-/// however much is queued, the peer does not count as a slow consumer.
-pub(crate) fn fill_reply(
-    conn: &mut Connection,
-    ticket: Ticket,
-    reply: Option<Bytes>,
-    cx: &ConnContext,
-) {
-    let (ticket, reply) = match conn.life.is_broken() {
-        true => (Ticket::AtTheEnd, reply.map(|_| Bytes::new())),
-        false => (ticket, reply),
-    };
-    let is_dropped = reply.is_none();
-    if !conn.writer.fill(ticket, reply) {
-        return;
-    }
-    if is_dropped {
-        conn.close_for(CloseReason::ReplyDropped);
-    }
-    conn.check_congestion();
-    if conn.is_paused(Pause::PENDING) && conn.pending() < conn.limits(cx).max_pending {
-        conn.resume(Pause::PENDING);
     }
 }
 
@@ -120,12 +136,14 @@ fn keep_unsent(
     }
     if sent > 0 {
         cx.sent += sent as u64;
-        conn.writer.end_stall();
+        conn.writer.note_sent(sent);
         conn.idle.touch(now);
     }
     if conn.has_output_to_send() {
         conn.acquire_output(cx);
         conn.writer.stall(now);
+        conn.check_congestion();
+        backlog::recount_output(conn, cx);
     }
 }
 
@@ -149,9 +167,7 @@ pub(super) fn splice(
     match pipe.empty_into(&mut conn.transport) {
         Ok(rest) => {
             cx.sent += (len - rest.len()) as u64;
-            if !rest.is_empty() {
-                write(conn, cx, |output| output.push_shared(&rest));
-            }
+            write_bytes(conn, rest, cx);
         }
         Err(error) => failure::socket_failed(conn, error, cx),
     }
@@ -168,8 +184,7 @@ pub(super) fn undelivered(conn: &Connection) -> usize {
 /// Judges the output that the turn's last flush has left. True if congestion has just ended.
 #[inline]
 pub(crate) fn review_congestion(conn: &mut Connection, cx: &ConnContext) -> bool {
-    let own = conn.extra(|extras| extras.max_write_buffer);
-    let has_ended = (conn.writer).review(own.unwrap_or(conn.limits(cx).max_write_buffer));
+    let has_ended = conn.writer.review(conn.max_write_buffer(cx));
     if has_ended {
         conn.resume(Pause::CONGESTED);
     }

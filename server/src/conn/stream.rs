@@ -4,6 +4,7 @@ use super::close_reason::CloseReason;
 use super::closing;
 use super::connection::Connection;
 use super::context::ConnContext;
+use super::deferring;
 use super::failure;
 use super::filters::Direction;
 use super::flags::{Flags, Pause};
@@ -185,22 +186,23 @@ impl Stream<'_> {
 
     /// Queues a large reply without copying it.
     pub fn write_bytes(&mut self, bytes: impl Into<Bytes>) {
-        self.write_shared(&bytes.into());
+        let (conn, cx) = self.mark_dirty();
+        send::write_bytes(conn, bytes.into(), cx);
     }
 
     /// Queues bytes that many connections get. Large ones are shared, and small ones copied, which
-    /// costs less than a clone.
+    /// costs less than a clone. Shared bytes count once toward `limits.max_buffered`.
     #[inline]
     pub fn write_shared(&mut self, bytes: &Bytes) {
-        if !bytes.is_empty() {
-            self.write_with(|output| output.push_shared(bytes));
-        }
+        let (conn, cx) = self.mark_dirty();
+        send::write_shared(conn, bytes, cx);
     }
 
     /// Queues a range of a file. Up to 16 KiB are read at once, and more as it is sent: by
     /// `sendfile`, or under TLS in pieces. If the file turns out shorter, the connection is reset.
     ///
-    /// What is not in the page cache is read from the disk while the worker waits.
+    /// What is not in the page cache is read from the disk while the worker waits. A queued
+    /// file counts toward the descriptors that `limits.max_connections` leaves.
     pub fn write_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
         let (file, mut outcome) = (file.into(), Ok(()));
         match range.end.saturating_sub(range.start) {
@@ -208,13 +210,13 @@ impl Stream<'_> {
             len @ ..=SMALL_FILE => self
                 .write_with(|output| outcome = output.push_copy(&file, range.start, len as usize)),
             len @ ..LARGEST_FILE => {
+                let file = self.table.cx().memory.share_file(file);
                 self.write_with(|output| output.push_file(file, range.start, len as usize))
             }
             _ => outcome = Err(file_too_short()),
         }
         let (conn, cx) = self.mark_dirty();
         outcome.unwrap_or_else(|error| failure::abort(conn, CloseReason::Io(error), cx));
-        conn.check_congestion();
     }
 
     /// Queues formatted text. This is what the `write!` macro calls.
@@ -259,7 +261,8 @@ impl Stream<'_> {
     /// Sends what is queued as soon as the running callback returns, instead of at the end of the
     /// turn. That lowers the latency of one reply, and costs a system call of its own.
     pub fn flush(&mut self) {
-        self.table.request_flush(self.index);
+        let (conn, cx) = self.mark_dirty();
+        send::request_flush(conn, cx);
     }
 }
 
@@ -277,6 +280,8 @@ impl Stream<'_> {
     }
 
     /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
+    /// Output past the mark is offered to the kernel when the running callback returns, so in the
+    /// next callback a peer that reads fast is not congested. The mark is lower while memory is tight.
     ///
     /// Meanwhile nothing is read from the connection, unless it is outbound or
     /// [linked](Self::throttle_by). A producer should stop too, and go on in
@@ -284,7 +289,7 @@ impl Stream<'_> {
     /// also true once the connection is no longer [open](Self::is_open).
     #[inline]
     pub fn is_congested(&self) -> bool {
-        self.conn().is_congested() || !self.is_open()
+        self.conn().is_congested() && !self.conn().writer.is_relieved() || !self.is_open()
     }
 
     /// Says whether input is delivered while the connection is congested.
@@ -333,6 +338,15 @@ impl Stream<'_> {
         timeouts::set_idle(conn, timeout.unwrap_or(Duration::MAX));
     }
 
+    /// Replaces `timeouts.read` for this connection, counting from now. `None` turns it off.
+    ///
+    /// This suits a protocol's keepalive: output doesn't restart the clock, and the clock stands
+    /// still while the connection is not being read, whoever has paused it.
+    pub fn set_read_timeout(&mut self, timeout: Option<Duration>) {
+        let (conn, _) = self.mark_dirty();
+        timeouts::set_read(conn, timeout.unwrap_or(Duration::MAX));
+    }
+
     /// Stops delivering input, and its end, until [`resume`](Self::resume).
     ///
     /// A paused connection counts as busy: it doesn't time out, and a shutdown waits for it.
@@ -356,24 +370,30 @@ impl Stream<'_> {
 /// # Deferred replies
 ///
 /// While a reply is out, the connection is not idle, and closing waits for it. With
-/// `limits.max_pending` of them out, reading pauses.
+/// `limits.max_pending` of them out, reading pauses. It also pauses when they are likely to bring
+/// half of `limits.max_write_buffer`, going by the sizes of recent replies.
 impl Stream<'_> {
     /// Keeps the next place in the output for a reply. Later writes and replies wait behind it, so
     /// pipelined requests are answered in order, wherever and whenever each is done.
     pub fn defer(&mut self) -> Reply {
-        self.reserve(true)
+        self.reserve(true, None)
+    }
+
+    /// Like [`defer`](Self::defer), for a reply whose size is known to be about `bytes`. Use this
+    /// where a few large replies come among many small ones, so that recent sizes would mislead.
+    pub fn defer_sized(&mut self, bytes: usize) -> Reply {
+        self.reserve(true, Some(bytes.min(u32::MAX as usize)))
     }
 
     /// Like [`defer`](Self::defer), for protocols whose replies name their request: this one
     /// goes to the end of the output when it comes, and holds nothing up.
     pub fn defer_unordered(&mut self) -> Reply {
-        self.reserve(false)
+        self.reserve(false, None)
     }
 
-    fn reserve(&mut self, in_order: bool) -> Reply {
-        let (conn, cx) = self.mark_dirty();
-        let (id, ticket) = (conn.id(), send::defer(conn, in_order, cx));
-        Reply::new(id, ticket.map(|ticket| (self.table.reply_path(), ticket)))
+    fn reserve(&mut self, in_order: bool, size: Option<usize>) -> Reply {
+        let (conn, cx) = self.table.mark_dirty(self.index);
+        deferring::defer(conn, in_order, size, cx, self.now)
     }
 }
 

@@ -1,15 +1,15 @@
 //! One worker's connections, and which of them need attention.
 
+use super::backlog;
 use super::connection::Connection;
 use super::context::ConnContext;
-use super::flags::Flags;
+use super::flags::{Flags, FollowUp};
 use super::id::{ConnId, Missing};
+use super::memory::Holding;
 use super::pipe::Pipe;
-use super::reply::ReplyPath;
 use super::send;
 use coreloop_loop::Time;
 use std::ops::Range;
-use std::sync::Arc;
 use std::{io, mem};
 
 const OCCUPIED: &str = "a slot is freed only after its callbacks";
@@ -23,17 +23,14 @@ pub(crate) struct Table {
     outbound: usize,
     /// The slots that have changed, and that the end of the turn must process.
     dirty: Vec<usize>,
-    /// The slots to flush when the running callback returns.
-    to_flush: Vec<usize>,
     /// The slot whose output may refer to the read buffer, and the addresses of that buffer.
     borrower: (usize, Range<usize>),
     pipe: Option<Pipe>,
-    reply_path: Arc<dyn ReplyPath>,
     cx: ConnContext,
 }
 
 impl Table {
-    pub(crate) fn new(worker: usize, cx: ConnContext, reply_path: Arc<dyn ReplyPath>) -> Self {
+    pub(crate) fn new(worker: usize, cx: ConnContext) -> Self {
         Self {
             worker,
             slots: Vec::new(),
@@ -41,10 +38,8 @@ impl Table {
             len: 0,
             outbound: 0,
             dirty: Vec::new(),
-            to_flush: Vec::new(),
             borrower: (0, 0..0),
             pipe: None,
-            reply_path,
             cx,
         }
     }
@@ -57,10 +52,6 @@ impl Table {
     #[inline(always)]
     pub(crate) fn cx_mut(&mut self) -> &mut ConnContext {
         &mut self.cx
-    }
-
-    pub(super) fn reply_path(&self) -> Arc<dyn ReplyPath> {
-        self.reply_path.clone()
     }
 
     pub(crate) fn inbound(&self) -> usize {
@@ -91,11 +82,13 @@ impl Table {
             ConnId::first(self.worker, self.slots.len() - 1)
         });
         conn.set_id(id);
-        conn.set(Flags::DIRTY | Flags::STEADY | Flags::WANTS_FLUSH, false);
+        conn.set(
+            Flags::DIRTY | Flags::STEADY | Flags::WANTS_FLUSH | Flags::SAMPLED,
+            false,
+        );
         self.len += 1;
         self.outbound += usize::from(conn.is_outbound());
-        self.cx.held += conn.held();
-        self.cx.most_held = self.cx.most_held.max(conn.held());
+        self.cx.memory.replace(Holding::default(), conn.holding());
         self.slots[id.index()] = Some(conn);
         self.mark_dirty(id.index());
         id
@@ -106,7 +99,7 @@ impl Table {
         self.free.extend(conn.id().successor());
         self.len -= 1;
         self.outbound -= usize::from(conn.is_outbound());
-        self.cx.held -= conn.held();
+        self.cx.memory.replace(conn.holding(), Holding::default());
         conn
     }
 
@@ -170,25 +163,42 @@ impl Table {
         }
     }
 
-    pub(super) fn request_flush(&mut self, index: usize) {
-        if !self.mark_dirty(index).0.set(Flags::WANTS_FLUSH, true) {
-            self.to_flush.push(index);
-        }
-    }
-
+    /// Whether the running callback has panicked, has asked for a flush, or has made the worker's memory grow by much.
     #[inline(always)]
-    pub(crate) fn has_flush_requests(&self) -> bool {
-        !self.to_flush.is_empty()
+    pub(crate) fn has_follow_up(&self) -> bool {
+        !self.cx.follow_up.is_empty() | self.cx.memory.needs_review()
     }
 
     /// Flushes the connections that have asked for it.
     pub(crate) fn flush_requested(&mut self, read_buffer: &[u8], now: Time) {
-        for index in self.to_flush.drain(..) {
-            if let Some(conn) = &mut self.slots[index] {
-                conn.set(Flags::WANTS_FLUSH, false);
-                send::flush(conn, read_buffer, &mut self.cx, now);
+        self.cx.follow_up -= FollowUp::FLUSH;
+        while let Some(index) = self.cx.to_flush.pop() {
+            if self
+                .get_mut(index)
+                .is_some_and(|conn| conn.set(Flags::WANTS_FLUSH, false))
+            {
+                self.flush_early(index, read_buffer, now);
             }
         }
+    }
+
+    /// Offers the kernel all the output that the turn has queued so far.
+    pub(crate) fn flush_dirty(&mut self, read_buffer: &[u8], now: Time) {
+        for position in 0..self.dirty.len() {
+            if self
+                .get(self.dirty[position])
+                .is_some_and(Connection::can_send)
+            {
+                self.flush_early(self.dirty[position], read_buffer, now);
+            }
+        }
+    }
+
+    fn flush_early(&mut self, index: usize, read_buffer: &[u8], now: Time) {
+        let (conn, cx) = self.mark_dirty(index);
+        send::flush(conn, read_buffer, cx, now);
+        conn.writer.check_relief();
+        backlog::recount_output(conn, cx);
     }
 
     /// Lets one connection's output refer to `read_buffer` instead of copying, until the next call.

@@ -3,9 +3,10 @@
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::context::ConnContext;
+use super::deadlines::InputClock;
 use super::extras::Extras;
 use super::failure;
-use super::flags::Flags;
+use super::flags::{Flags, Pause};
 use super::life_cycle::Phase;
 use super::link::Link;
 use super::transport::Side;
@@ -19,12 +20,35 @@ pub(super) fn set_idle(conn: &mut Connection, timeout: Duration) {
     }
 }
 
+pub(super) fn set_read(conn: &mut Connection, timeout: Duration) {
+    conn.extras().set_read_timeout(timeout, true);
+}
+
+/// Notes that the peer has sent something.
+#[inline(always)]
+pub(super) fn note_input(conn: &mut Connection, now: Time) {
+    conn.idle.touch(now);
+    if let Some(clock) = read_clock(conn) {
+        *clock = InputClock::default();
+    }
+}
+
+#[inline(always)]
+fn read_clock(conn: &mut Connection) -> Option<&mut InputClock> {
+    Some(&mut conn.extras.as_mut()?.read_timeout.as_mut()?.clock)
+}
+
 /// Starts or stops each clock, as the connection's state now requires.
 #[inline]
 pub(super) fn run_clocks(conn: &mut Connection, now: Time) {
     let is_reading = conn.reads_for_service();
     let awaits_input = is_reading && conn.transport.input() == Side::Open;
-    conn.reader.run_clock(awaits_input, now);
+    // A service that has asked for another call may have left whole frames for later.
+    conn.reader
+        .run_clock(awaits_input && !conn.has(Flags::WANTS_ON_DATA), now);
+    if let Some(clock) = read_clock(conn) {
+        clock.run(awaits_input, now);
+    }
     let is_sending = conn.writer.is_stalled() || conn.owes_output();
     let is_idle = !is_sending && (is_reading || conn.life.is_lingering());
     conn.idle.run(is_idle, now);
@@ -49,6 +73,10 @@ pub(crate) fn deadline(conn: &Connection, cx: &ConnContext) -> Time {
         .min(conn.idle.deadline(limits.idle))
         .min(conn.reader.deadline(limits.frame))
         .min(conn.writer.deadline(limits.write))
+        .min(match conn.is_paused(Pause::PENDING) {
+            true => conn.writer.window_deadline(),
+            false => Time::NEVER,
+        })
 }
 
 /// Acts on the deadlines that have passed. Try reading and writing once more before this.
@@ -65,6 +93,9 @@ pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     }
     if conn.reader.deadline(limits.frame) <= now {
         return conn.close_for(CloseReason::FrameTimeout);
+    }
+    if conn.has_extra(|extras| extras.read_deadline() <= now) {
+        return conn.close_for(CloseReason::ReadTimeout);
     }
     let is_idle = conn.idle.deadline(limits.idle) <= now;
     if !is_idle && conn.writer.deadline(limits.write) > now {

@@ -31,6 +31,8 @@ bitflags! {
         const NEEDS_EXTRA_READ = 1 << 3;
         const WATCHES_OUTPUT = 1 << 4;
         const UNIX = 1 << 5;
+        /// An event has said that both directions have ended.
+        const HUNG_UP = 1 << 6;
     }
 }
 
@@ -112,6 +114,7 @@ impl Transport {
             bit(ready.readable, State::READABLE)
                 | bit(ready.writable, State::WRITABLE)
                 | bit(ready.broken, State::FAILED)
+                | bit(ready.hung_up, State::HUNG_UP)
                 | bit(ready.unusual, State::NEEDS_EXTRA_READ),
         );
     }
@@ -156,6 +159,14 @@ impl Transport {
     #[inline(always)]
     pub(super) fn is_writable(&self) -> bool {
         self.state.contains(State::WRITABLE)
+    }
+
+    /// Whether the peer has closed its socket without an error, and so reads no more either. Only a
+    /// Unix socket shows this: to TCP it looks like a half-close.
+    #[inline]
+    pub(super) fn has_peer_closed(&self) -> bool {
+        let events = self.state & (State::UNIX | State::HUNG_UP | State::FAILED);
+        events == State::UNIX | State::HUNG_UP
     }
 
     /// Takes the error that an event has announced.

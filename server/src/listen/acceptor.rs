@@ -124,14 +124,20 @@ impl Acceptor {
         let listener = self.listeners.get_mut(index)?;
         let config = listener.config;
         if !self.limiter.admit(config) {
-            self.pause(lp, index);
             if self.warnings.admit(lp.now()).is_some() {
                 let max = self.limiter.max(config);
+                let listen = listener
+                    .socket
+                    .local_addr()
+                    .ok()
+                    .and_then(|address| address.as_socket());
                 warn!(
                     max,
+                    listen = listen.map(tracing::field::display),
                     "at limits.max_connections; new clients wait until one leaves"
                 );
             }
+            self.pause(lp, index);
             return None;
         }
         let accepted = listener.spare_fds.accept(&listener.socket, |socket| {

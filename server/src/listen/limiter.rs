@@ -1,6 +1,6 @@
 //! The server's count of connections, from accept to close, and whether there is room for another.
 
-use crate::conn::ListenerIndex;
+use crate::conn::{Account, ListenerIndex};
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -22,6 +22,8 @@ pub(crate) struct ConnLimiter {
     fds: AtomicUsize,
     /// Connections in the low half, and reserved descriptors in the high half.
     total: CachePadded<AtomicU64>,
+    /// The files that the connections' output keeps open.
+    files: Account,
     /// By listener.
     listeners: Vec<CachePadded<ListenerCount>>,
     /// How many of the listeners accept connections, unlike those for UDP.
@@ -49,6 +51,7 @@ impl ConnLimiter {
             max: usize::MAX.into(),
             fds: usize::MAX.into(),
             total: CachePadded::default(),
+            files: Account::default(),
             listeners: (0..listeners).map(|_| CachePadded::default()).collect(),
             acceptors,
             is_awaited: AtomicBool::new(false),
@@ -110,7 +113,7 @@ impl ConnLimiter {
             (total % RESERVED_FD) as usize,
             (total / RESERVED_FD) as usize,
         );
-        let (max, fds) = (self.max(listener), self.fds.load(SeqCst));
+        let (max, fds) = (self.max(listener), self.fds_without_files());
         let guaranteed = match self.acceptors {
             0 | 1 => 0,
             acceptors => (fds / 8 / acceptors).clamp(1, GUARANTEED),
@@ -125,6 +128,30 @@ impl ConnLimiter {
             _ => count,
         };
         counted < max && connections + reserved + kept_fds < fds
+    }
+
+    fn fds_without_files(&self) -> usize {
+        self.fds.load(SeqCst).saturating_sub(self.files.total())
+    }
+
+    /// The server's connections, in both directions.
+    pub(crate) fn connections(&self) -> usize {
+        (self.total.load(Relaxed) % RESERVED_FD) as usize
+    }
+
+    pub(crate) fn files(&self) -> &Account {
+        &self.files
+    }
+
+    /// Whether the queued files take as many descriptors as are left.
+    pub(crate) fn lacks_descriptors(&self) -> bool {
+        let files = self.files.total();
+        files > 0 && files + self.connections() >= self.fds_without_files()
+    }
+
+    /// Whether the connections and their files have taken all but a sixteenth of the descriptors.
+    pub(crate) fn is_out_of_fds(&self) -> bool {
+        self.connections() + self.fds.load(SeqCst) / 16 >= self.fds_without_files()
     }
 
     /// The clients of the listeners that have a limit of their own.
@@ -192,7 +219,8 @@ impl ConnLimiter {
         self.notify_if_awaited();
     }
 
-    fn notify_if_awaited(&self) {
+    /// Tells the acceptors that have paused to look for room again.
+    pub(crate) fn notify_if_awaited(&self) {
         if self.is_awaited.load(SeqCst) && self.is_awaited.swap(false, SeqCst) {
             (self.notify)();
         }

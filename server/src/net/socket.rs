@@ -19,6 +19,8 @@ pub(crate) struct Readiness {
     /// Something else than data waits: the end, an error or urgent data.
     pub(crate) unusual: bool,
     pub(crate) broken: bool,
+    /// Both directions have ended.
+    pub(crate) hung_up: bool,
 }
 
 impl From<Ready> for Readiness {
@@ -29,6 +31,7 @@ impl From<Ready> for Readiness {
             writable: ready.is_writable(),
             unusual: ready.is_read_closed() || ready.is_error() || ready.is_priority(),
             broken: ready.is_error(),
+            hung_up: ready.is_hung_up(),
         }
     }
 }

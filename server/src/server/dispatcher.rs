@@ -91,6 +91,7 @@ impl Handler for Dispatcher {
         match report {
             Report::Started => self.on_worker_started(lp),
             Report::Active(worker) => self.stalls.watch(lp, worker),
+            Report::FreedMemory => crate::sys::release_free_pages(),
             Report::Reload => self.reload(),
             Report::SettingsChanged => self.stalls.set_timeout(lp, self.timeouts().stall),
             Report::ReloadEnded => self.if_serving(Process::announce_ready),

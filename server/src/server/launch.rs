@@ -133,7 +133,8 @@ fn files_to_come(config: &Config, workers: usize, addresses: &[Address]) -> usiz
         matches!(address, Address::Udp(_)) || config.dispatch == Dispatch::Reuseport
     };
     let admin = config.admin.address.as_ref().map_or(0, |_| admin::MAX_FDS);
-    2 * (workers + 1) + (workers - 1) * addresses.iter().filter(is_multiplied).count() + admin
+    let (loops, relay_pipes) = (2 * (workers + 1), 2 * workers);
+    loops + relay_pipes + (workers - 1) * addresses.iter().filter(is_multiplied).count() + admin
 }
 
 fn log_start(plan: &[Option<usize>], addresses: &[Address], admin: Option<Address>) {

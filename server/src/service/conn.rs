@@ -6,9 +6,11 @@ use super::driver::{self, call_conn};
 use crate::conn::{Encoder, Stream};
 use crate::error::Result;
 use crate::observe::metrics::Activity;
+use crate::shared::topics::TopicError;
 use crate::worker::moving::{self, CannotMove};
 use crate::worker::state::WorkerContext;
-use crate::worker::{callback, handover};
+use crate::worker::subscriptions::WhenBehind;
+use crate::worker::{callback, handover, topics};
 use bytes::Bytes;
 use coreloop_loop::{Interval, TimerId, When};
 use std::fmt;
@@ -73,7 +75,9 @@ impl<S: Service> Conn<'_, S> {
     ///
     /// At the end of the turn the connection's timers are cancelled and a pause is ended. This
     /// service gets [`on_close`](Service::on_close) with
-    /// [`HandedOver`](crate::CloseReason::HandedOver), and `T` gets [`on_ready`](Service::on_ready).
+    /// [`HandedOver`](crate::CloseReason::HandedOver), and `T` gets [`on_ready`](Service::on_ready)
+    /// unless the connection has begun to close. While the connection has both a timer and a deferred
+    /// reply, the handover waits for the reply.
     ///
     /// This fails as [`Worker::service`] does, and if the connection is closing, moving or being
     /// handed over already.
@@ -122,9 +126,72 @@ impl<S: Service> Conn<'_, S> {
     }
 }
 
+/// # Topics
+///
+/// A topic is any name of up to 65,535 bytes, and exists while it has subscribers. A subscription
+/// ends with its connection, and goes along when that moves or is handed to another service.
+impl<S: Service> Conn<'_, S> {
+    /// Has all that is [published](Worker::publish) to `topic` from now on written to this
+    /// connection. False if it subscribes already. If it falls too far behind, it is closed.
+    ///
+    /// ```
+    /// # use coreloop::{Conn, Result, Service};
+    /// fn enter<S: Service>(conn: &mut Conn<S>, room: &str, name: &str) -> Result {
+    ///     conn.subscribe(room)?;
+    ///     conn.publish_to_others(room, format!("{name} has come in\n"))?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> Result<bool, TopicError> {
+        self.subscribe_with(topic, WhenBehind::Close)
+    }
+
+    /// Like [`subscribe`](Self::subscribe), with a choice of what happens if the connection falls behind.
+    pub fn subscribe_with(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        when_behind: WhenBehind,
+    ) -> Result<bool, TopicError> {
+        let (mut w, index) = self.context();
+        topics::subscribe(&mut w, index, topic.as_ref(), when_behind)
+    }
+
+    /// Ends a subscription, and no message of it follows what is written next. False if there was none.
+    pub fn unsubscribe(&mut self, topic: impl AsRef<[u8]>) -> bool {
+        let (mut w, index) = self.context();
+        topics::unsubscribe(&mut w, index, topic.as_ref())
+    }
+
+    /// Whether the connection subscribes to `topic`.
+    pub fn is_subscribed(&mut self, topic: impl AsRef<[u8]>) -> bool {
+        let (mut w, index) = self.context();
+        topics::is_subscribed(&mut w, index, topic.as_ref())
+    }
+
+    /// The topics that the connection subscribes to, in no particular order.
+    pub fn subscriptions(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.state.subscriptions.names(self.id().index())
+    }
+
+    /// How many messages the connection has missed under [`WhenBehind::Drop`].
+    pub fn dropped_messages(&self) -> u64 {
+        self.state.subscriptions.dropped(self.id().index())
+    }
+
+    /// Like [`Worker::publish`], but this connection doesn't get the message, and is not counted.
+    pub fn publish_to_others(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        message: impl Into<Bytes>,
+    ) -> Result<usize, TopicError> {
+        let (mut w, index) = self.context();
+        topics::publish(&mut w, topic.as_ref(), message.into(), Some(index))
+    }
+}
+
 impl<S: Service<Session: Send>> Conn<'_, S> {
-    /// Moves the connection to another worker, with its session, its input and output, its TLS and
-    /// its timeouts. The peer notices nothing. Input that this call leaves is offered there.
+    /// Moves the connection to another worker, with its session, its input and output, its TLS, its
+    /// subscriptions and its timeouts. The peer notices nothing. Input that this call leaves is offered there.
     ///
     /// It goes at the end of the turn, or once its deferred replies have come. Then
     /// [`on_leave`](Service::on_leave) runs here, its [timers](Self::after) are cancelled, and its

@@ -91,7 +91,7 @@ pub(super) fn call_nested<S: Service, R>(
         panics::catch(|| f(service, worker))
     })?;
     result.map_err(|panic| {
-        w.state.panics.push((id, None, panic));
+        callback::note_panic(w, id, None, panic);
         Missing::Panicked
     })
 }
@@ -159,7 +159,8 @@ pub(super) fn enter<S, R>(
         let (conn, _) = w.table.mark_dirty(index);
         send::take_back(conn, committed);
         conn.close_for(CloseReason::Panicked);
-        (w.state.panics).push((conn.service(), Some(conn.id()), panic));
+        let (service, id) = (conn.service(), conn.id());
+        callback::note_panic(w, service, Some(id), panic);
         Missing::Panicked
     })
 }
@@ -273,14 +274,17 @@ impl<S: Service> Driver for CallbackDriver<S> {
         }
     }
 
-    fn on_data(&self, w: &mut WorkerContext, index: usize, frames: &mut FrameLoop) {
+    fn on_data(&self, w: &mut WorkerContext, index: usize, frames: &mut FrameLoop) -> bool {
+        let mut is_interrupted = false;
         call_conn(
             w,
             index,
             Activity::Data,
             |service: &mut S, conn, session| {
+                // A copy stays in registers. After an error or a panic, no more input is delivered.
+                let mut local = *frames;
                 loop {
-                    let mut input = frames.input();
+                    let mut input = local.input();
                     let shown = input.peek().len();
                     service.on_data(conn, session, &mut input)?;
                     let taken = shown.saturating_sub(input.peek().len());
@@ -289,18 +293,27 @@ impl<S: Service> Driver for CallbackDriver<S> {
                     }
 
                     let (table, _) = conn.stream.slot();
-                    conn.committed = table[index].queued();
-                    let has_more = frames.advance(taken);
-                    let delivers = callback::end_frame(conn.state, table, index, taken);
-                    if taken == 0 && delivers && !table[index].has(Flags::WANTS_ON_DATA) {
-                        frames.await_more(input.search())?;
+                    let (queued, is_routine) = callback::after_frame(conn.state, table, index);
+                    conn.committed = queued;
+                    let has_more = local.advance(taken);
+                    if has_more && is_routine {
+                        continue;
                     }
-                    if !(has_more && delivers) || callback::has_follow_up(conn.state, table) {
+                    // A service may pass a frame on, and take it only when the answer is back.
+                    let frame = if taken == 0 { shown } else { taken };
+                    let delivers =
+                        is_routine || callback::end_frame(conn.state, table, index, frame);
+                    if taken == 0 && delivers {
+                        local.await_more(input.search(), table[index].has(Flags::WANTS_ON_DATA))?;
+                    }
+                    if !(has_more && delivers) || table.has_follow_up() {
+                        (*frames, is_interrupted) = (local, has_more);
                         return Ok(());
                     }
                 }
             },
         );
+        is_interrupted
     }
 
     fn on_eof(&self, w: &mut WorkerContext, index: usize, rest: &mut Input) {

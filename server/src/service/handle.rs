@@ -3,17 +3,22 @@
 use super::callbacks::Service;
 use super::context::Worker;
 use super::driver::{deliver_event, run, with_small_id};
-use crate::conn::ServiceId;
+use crate::conn::{Account, ServiceId};
 use crate::observe::metrics::{Activity, Snapshot};
-use crate::shared::messages::Report;
+use crate::shared::cause::{BYTES_PER_LOAD, Cause, Origin, OriginGroup, PAUSE_AT};
+use crate::shared::messages::{Command, Report};
 use crate::shared::status::ServerStatus;
+use crate::shared::topics::{Message, TopicError};
 use crate::worker::state::WorkerHandle;
 use crate::worker::thread::MAILBOX;
+use crate::worker::topics;
+use bytes::Bytes;
 use coreloop_config::Config;
 use coreloop_loop::{Interval, Refusal, Refused, TimerId, When};
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 /// Reaches a service on one worker from any thread.
 ///
@@ -36,9 +41,10 @@ pub struct Handle<S> {
     inner: WorkerHandle,
     worker: usize,
     service: ServiceId,
-    is_waiting: bool,
     workers: Arc<[WorkerHandle]>,
     status: Arc<ServerStatus>,
+    /// Counts the messages that this handle has published, until they are delivered.
+    origin: OnceLock<Arc<Origin>>,
     of: PhantomData<fn(&mut S)>,
 }
 
@@ -53,9 +59,9 @@ impl<S> Handle<S> {
             inner: workers[worker].clone(),
             worker,
             service,
-            is_waiting: false,
             workers: workers.clone(),
             status: status.clone(),
+            origin: OnceLock::new(),
             of: PhantomData,
         }
     }
@@ -69,7 +75,6 @@ impl<S: Service> Handle<S> {
     pub fn waiting(&self) -> Self {
         Self {
             inner: self.inner.waiting(),
-            is_waiting: true,
             ..self.clone()
         }
     }
@@ -94,7 +99,7 @@ impl<S: Service> Handle<S> {
     /// Sends an event to the service on every worker. If one has no room, none gets it.
     pub fn broadcast(&self, mut make: impl FnMut() -> S::Event) -> Result<(), Refusal> {
         for full in self.workers.iter().filter(|one| one.queued() >= MAILBOX) {
-            let full = if self.is_waiting {
+            let full = if self.inner.may_wait() {
                 &full.waiting()
             } else {
                 full
@@ -106,6 +111,47 @@ impl<S: Service> Handle<S> {
             let sent = self.send_through(&worker.unlimited(), make());
             sent.map_err(|refused| refused.why)
         })
+    }
+
+    /// Like [`Worker::publish`]. Where a connection would be paused, this fails with
+    /// [`Full`](TopicError::Full), or waits if the handle is [`waiting`](Self::waiting).
+    pub fn publish(
+        &self,
+        topic: impl AsRef<[u8]>,
+        message: impl Into<Bytes>,
+    ) -> Result<usize, TopicError> {
+        let (name, bytes, topics) = (topic.as_ref(), message.into(), self.status.topics());
+        topics::check_name(name)?;
+        let account = Account::new(self.status.metrics().workers()[self.worker].charged.clone());
+        let new_origin =
+            || Origin::new(None, OriginGroup::new(account.clone(), drop).into()).into();
+        let origin = self.origin.get_or_init(new_origin);
+        while origin.load() >= PAUSE_AT {
+            if !self.inner.may_wait() {
+                return Err(TopicError::Full);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        let cause = Cause::new(origin.clone());
+        cause.add(1 + bytes.len() / BYTES_PER_LOAD, 0);
+        let message = || {
+            Message::new(
+                bytes,
+                None,
+                Some(cause.into()),
+                (&topics.registry, &account),
+            )
+        };
+        Ok(
+            topics.publish(name, &account, message, |worker, was_empty| {
+                if was_empty {
+                    // A worker that refuses this has stopped, and has closed its subscribers.
+                    let _ = self.workers[worker]
+                        .unlimited()
+                        .send(Command::DeliverMessages);
+                }
+            }),
+        )
     }
 
     /// Runs `f` on the worker.
@@ -188,6 +234,7 @@ impl<S> Clone for Handle<S> {
             inner: self.inner.clone(),
             workers: self.workers.clone(),
             status: self.status.clone(),
+            origin: self.origin.clone(),
             ..*self
         }
     }

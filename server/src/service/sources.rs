@@ -24,13 +24,18 @@ pub(super) fn descriptor<S: Service, F: AsFd + 'static>(
             f(service, worker, fd, ready)
         })
     };
-    Box::new(Descriptor { fd, callback })
+    Box::new(Descriptor {
+        fd,
+        callback,
+        has_input_ended: false,
+    })
 }
 
 struct Descriptor<F, C> {
     fd: F,
     /// Returns `None` after a panic.
     callback: C,
+    has_input_ended: bool,
 }
 
 impl<F: AsFd, C: FnMut(&mut WorkerContext, &mut F, Ready) -> Option<Result>> Source
@@ -40,14 +45,18 @@ impl<F: AsFd, C: FnMut(&mut WorkerContext, &mut F, Ready) -> Option<Result>> Sou
         Some(self.fd.as_fd())
     }
 
+    fn has_input_ended(&self) -> bool {
+        self.has_input_ended
+    }
+
     /// A descriptor that has hung up, or whose callback has failed, would be ready in every turn
     /// from then on. So its source ends.
     fn run(&mut self, w: &mut WorkerContext, ready: Option<Ready>) -> bool {
         let Some(ready) = ready else { return true };
-        let has_ended = ready.is_read_closed();
-        let is_last = has_ended && rustix::io::ioctl_fionread(&self.fd).unwrap_or(0) == 0;
+        self.has_input_ended |=
+            ready.is_read_closed() && rustix::io::ioctl_fionread(&self.fd).unwrap_or(0) == 0;
         match (self.callback)(w, &mut self.fd, ready) {
-            Some(Ok(())) => !is_last,
+            Some(Ok(())) => !(self.has_input_ended && ready.is_hung_up()),
             Some(Err(error)) => {
                 let fd = self.fd.as_fd().as_raw_fd();
                 warn!(fd, %error, "stopped watching a descriptor, as its callback has failed");

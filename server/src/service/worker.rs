@@ -6,16 +6,19 @@ use super::driver::{self, deliver_event, run, with_small_id};
 use super::handle::Handle;
 use super::promise::{Dropped, Gathering, Promise};
 use super::sources as typed;
-use crate::conn::{ConnId, Missing, Stream};
+use crate::conn::{ConnId, Missing, Reply, Stream};
 use crate::error::{Error, Result};
 use crate::net::endpoint::Endpoint;
 use crate::net::listener_id::ListenerId;
 use crate::net::udp::UdpPeer;
 use crate::observe::metrics::{Activity, Registrar};
+use crate::shared::cause::Cause;
 use crate::shared::messages::Report;
 use crate::shared::serial_queue::SerialQueue;
+use crate::shared::topics::TopicError;
 use crate::worker::source_table::SourceId;
-use crate::worker::{opening, signal, sources, udp, wall_clock};
+use crate::worker::{opening, signal, sources, topics, udp, wall_clock};
+use bytes::Bytes;
 use coreloop_config::Config;
 use coreloop_loop::{
     Idle, IdleId, Interest, Interval, Ready, Refusal, Refused, Time, TimerId, When,
@@ -312,7 +315,8 @@ impl<S: Service> Worker<'_, S> {
     /// not block, but for more than one, and for writing, make it non-blocking.
     ///
     /// The source ends, and `fd` is dropped, when `f` returns an error or panics, and after `f` has
-    /// been called for a descriptor whose input has ended and that has nothing left to read.
+    /// been called for a descriptor whose input has ended and that has nothing left to read. A socket
+    /// that is half-closed stays watched for as long as its interest has [`WRITE`](Interest::WRITE).
     ///
     /// This fails for a regular file, which is always ready, and for a descriptor that is watched already.
     ///
@@ -364,7 +368,8 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Runs `f` once `child` has ended, with its status. Take the pipes that you need out of `child`
-    /// first. If the source is cancelled, the child is still waited for. This needs Linux 5.3.
+    /// first. If the source is cancelled, the child is still waited for. A shutdown does not wait
+    /// for the child: end it in [`on_drain_start`](Service::on_drain_start) if need be. This needs Linux 5.3.
     ///
     /// ```no_run
     /// # use coreloop::{Result, Service, Worker};
@@ -437,8 +442,9 @@ impl<S: Service> Worker<'_, S> {
 /// even if it posts to itself. None that is accepted is lost while its target runs, and a shutdown
 /// waits for those under way.
 ///
-/// When a worker is 8,192 posts behind, connections whose `on_data` posts to it are paused until
-/// it catches up. Other callbacks cannot be paused: at 1,048,576, posts are refused.
+/// A connection is paused while 8,192 posts or 8 MiB of its frames are under way, counting the posts
+/// that those lead to on any worker. Other sources of posts, such as timers, cannot be paused: when a
+/// worker is 1,048,576 posts behind, posts to it are refused.
 ///
 /// These calls panic if `worker` is not below [`count`](Self::count).
 impl<S: Service> Worker<'_, S> {
@@ -466,6 +472,43 @@ impl<S: Service> Worker<'_, S> {
         with_small_id!(self.service, id => self.w.state.outboxes.offer(worker, f, move |worker, lp, f| {
             run(worker, lp, id(), Activity::Post, f);
         }))
+    }
+}
+
+/// # Topics
+///
+/// Connections [subscribe](Conn::subscribe) to topics, which all workers and services share.
+impl<S: Service> Worker<'_, S> {
+    /// Sends `message` to each subscriber of `topic`, on any worker, and returns how many those are.
+    /// It is written to them as it is, after the running callback has returned, and is stored once.
+    ///
+    /// Each subscriber gets a publisher's messages in order. If the faster half of the subscribers
+    /// falls behind, the connection whose input has led to this call is paused. A timer cannot be
+    /// paused, so its messages are refused while the server is at `limits.max_buffered`.
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, Worker};
+    /// fn announce<S: Service>(worker: &mut Worker<S>, room: &str, text: &str) -> Result {
+    ///     let listeners = worker.publish(room, format!("* {text}\n"))?;
+    ///     Ok(tracing::info!(listeners, "announced"))
+    /// }
+    /// ```
+    pub fn publish(
+        &mut self,
+        topic: impl AsRef<[u8]>,
+        message: impl Into<Bytes>,
+    ) -> Result<usize, TopicError> {
+        topics::publish(&mut self.w, topic.as_ref(), message.into(), None)
+    }
+
+    /// How many subscribers `topic` has, on all workers.
+    pub fn subscribers(&self, topic: impl AsRef<[u8]>) -> usize {
+        self.w
+            .state
+            .shared
+            .status
+            .topics()
+            .subscribers(topic.as_ref())
     }
 }
 
@@ -508,15 +551,55 @@ impl<S: Service> Worker<'_, S> {
     /// Runs `work` on an unpinned thread where it may block, and passes its result to `then`.
     ///
     /// The server has up to `limits.blocking_threads` of them, and lets 65,536 jobs wait.
+    /// Connections take turns, so that one with many jobs holds up no other.
     pub fn spawn_blocking<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
     ) {
+        let (owner, cause) = self.count_job();
         let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
-        if let Err(mut promise) = pool.run(promise, |promise| promise.send(work())) {
+        let job = |(promise, _cause): (Promise<T>, _)| promise.send(work());
+        if let Err((mut promise, _)) = pool.run(owner, (promise, cause), job) {
             promise.settle(Err(Dropped::Refused));
         }
+    }
+
+    /// Like [`spawn_blocking`](Self::spawn_blocking), for a job whose only purpose is to send `reply`.
+    /// It is skipped if the reply is no longer [wanted](Reply::is_wanted) when its turn comes, so
+    /// don't use this for work that must be done in any case. If the pool is full, `reply` is handed back.
+    ///
+    /// ```
+    /// # use coreloop::{Conn, Service};
+    /// fn send_load_average<S: Service>(conn: &mut Conn<S>) {
+    ///     let reply = conn.defer();
+    ///     let read = || std::fs::read("/proc/loadavg").unwrap_or_default();
+    ///     if let Err(reply) = conn.worker().spawn_reply(reply, move |reply| reply.send(read())) {
+    ///         reply.send("busy\n");
+    ///     }
+    /// }
+    /// ```
+    pub fn spawn_reply(
+        &mut self,
+        reply: Reply,
+        work: impl FnOnce(Reply) + Send + 'static,
+    ) -> Result<(), Reply> {
+        let (owner, cause) = (reply.conn().into(), self.count_job().1);
+        let job = |(reply, _cause): (Reply, _)| match reply.is_wanted() {
+            true => work(reply),
+            false => reply.send(Bytes::new()),
+        };
+        let pool = &self.w.state.shared.blocking;
+        pool.run(owner, (reply, cause), job)
+            .map_err(|(reply, _)| reply)
+    }
+
+    /// Counts a job toward the connection that has caused it. Returns whose turn in the pool the
+    /// job takes, and what it must keep until it has run.
+    fn count_job(&mut self) -> (u64, Option<Arc<Cause>>) {
+        let cause = self.w.state.outboxes.causes.count_job();
+        let conn = cause.as_ref().and_then(|cause| cause.origin().conn());
+        (conn.map_or(0, u64::from), cause)
     }
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), but `work` begins only when the earlier jobs of
@@ -528,10 +611,10 @@ impl<S: Service> Worker<'_, S> {
         work: impl FnOnce(&mut V) -> T + Send + 'static,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
     ) {
+        let (_, cause) = self.count_job();
         let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
-        if let Err(mut promise) =
-            queue.push(pool, promise, |value, promise| promise.send(work(value)))
-        {
+        let job = |value: &mut V, (promise, _cause): (Promise<T>, _)| promise.send(work(value));
+        if let Err((mut promise, _)) = queue.push(pool, (promise, cause), job) {
             promise.settle(Err(Dropped::Refused));
         }
     }

@@ -1,5 +1,6 @@
 //! Threads for work that blocks. They start as they are needed, and end with their pool.
 
+use super::job_queue::JobQueue;
 use crate::observe::log::Throttle;
 use crate::observe::panics;
 use crate::shared::cores::unpinned;
@@ -12,14 +13,13 @@ use tracing::{error, warn};
 /// The most jobs that wait for a thread.
 pub(super) const QUEUE_LIMIT: usize = 65_536;
 
-type Job = Box<dyn FnOnce() + Send>;
-
 pub(crate) struct BlockingPool {
     name: &'static str,
     /// False in a test server, whose jobs wait for `take_job`.
     has_threads: bool,
-    sender: Sender<Job>,
-    receiver: Receiver<Job>,
+    /// Carries one message for each job in the queue, which wakes a thread.
+    sender: Sender<()>,
+    receiver: Receiver<()>,
     state: Arc<Mutex<State>>,
 }
 
@@ -28,6 +28,7 @@ struct State {
     threads: usize,
     /// The jobs that are waiting or running.
     jobs: usize,
+    queue: JobQueue,
     reports: Throttle,
 }
 
@@ -38,6 +39,7 @@ impl BlockingPool {
             max_threads,
             threads: 0,
             jobs: 0,
+            queue: JobQueue::default(),
             reports: Throttle::new(10),
         };
         Self {
@@ -59,14 +61,17 @@ impl BlockingPool {
 
     #[cfg(feature = "testing")]
     pub(crate) fn take_job(&self) -> Option<impl FnOnce() + use<>> {
-        let job = self.receiver.try_recv().ok()?;
-        lock(&self.state).jobs -= 1;
+        self.receiver.try_recv().ok()?;
+        let mut state = lock(&self.state);
+        state.jobs -= 1;
+        let job = state.queue.pop()?;
         Some(|| _ = panics::catch(job))
     }
 
-    /// Has a thread pass `value` to `job`, or hands `value` back.
+    /// Has a thread pass `value` to `job`, or hands `value` back. Jobs of one `owner` begin in order.
     pub(crate) fn run<T: Send + 'static>(
         &self,
+        owner: u64,
         value: T,
         job: impl FnOnce(T) + Send + 'static,
     ) -> Result<(), T> {
@@ -86,10 +91,9 @@ impl BlockingPool {
             return Err(value);
         }
         state.jobs += 1;
+        state.queue.push(owner, Box::new(|| job(value)));
         drop(state);
-        self.sender
-            .send(Box::new(|| job(value)))
-            .expect("the pool has a receiver");
+        self.sender.send(()).expect("the pool has a receiver");
         Ok(())
     }
 }
@@ -97,7 +101,8 @@ impl BlockingPool {
 impl Drop for BlockingPool {
     /// Nobody is left to take the results of the jobs that have not begun.
     fn drop(&mut self) {
-        self.receiver.try_iter().for_each(drop);
+        let queue = std::mem::take(&mut lock(&self.state).queue);
+        drop(queue);
     }
 }
 
@@ -119,9 +124,12 @@ impl PanicGuard {
     }
 }
 
-fn serve(jobs: &Receiver<Job>, guard: &PanicGuard) {
+fn serve(jobs: &Receiver<()>, guard: &PanicGuard) {
     panics::mark_worker();
-    for job in jobs {
+    for () in jobs {
+        let Some(job) = lock(&guard.0).queue.pop() else {
+            return;
+        };
         guard.contain(job);
         let mut state = lock(&guard.0);
         state.jobs -= 1;

@@ -1,28 +1,49 @@
-//! How much of `limits.max_buffered` each worker's connections use.
+//! How much of `limits.max_buffered` the workers use, and what that leaves for each connection.
 
+use crate::conn::Account;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-#[derive(Default)]
-struct Usage {
+/// However tight memory is, a connection may hold between these two sizes, as the number of
+/// connections allows. So small requests are served throughout.
+const LEAST_ALLOWANCE: (usize, usize) = (1 << 10, 8 << 10);
+
+/// What one worker has published.
+struct WorkerUsage {
+    /// The buffers of its connections.
     held: AtomicUsize,
-    /// At least what the worker's largest connection holds. Shedding makes it exact.
-    most_held: AtomicUsize,
-    /// The worker has been told to shed, and has not begun.
-    is_told: AtomicBool,
+    account: Account,
+    subscriptions: AtomicUsize,
+    /// The size of its largest connection whose peer doesn't keep up.
+    largest_laggard: AtomicUsize,
+    /// Some of its connections wait for memory.
+    is_waiting: AtomicBool,
 }
 
 pub(crate) struct MemoryBudget {
     max: AtomicUsize,
-    workers: Vec<CachePadded<Usage>>,
+    workers: Vec<CachePadded<WorkerUsage>>,
+    /// The room that connections have been granted to finish large frames.
+    granted: AtomicUsize,
+    /// All workers have been told that memory or descriptors are short.
+    is_alarmed: AtomicBool,
 }
 
 impl MemoryBudget {
-    pub(super) fn new(workers: usize) -> Self {
+    pub(super) fn new(accounts: impl Iterator<Item = Account>) -> Self {
+        let usage = |account| WorkerUsage {
+            held: 0.into(),
+            account,
+            subscriptions: 0.into(),
+            largest_laggard: 0.into(),
+            is_waiting: false.into(),
+        };
         Self {
             max: usize::MAX.into(),
-            workers: (0..workers).map(|_| CachePadded::default()).collect(),
+            workers: accounts.map(usage).map(CachePadded::new).collect(),
+            granted: 0.into(),
+            is_alarmed: false.into(),
         }
     }
 
@@ -30,37 +51,126 @@ impl MemoryBudget {
         self.max.store(max, Relaxed);
     }
 
-    /// A worker keeps a smaller change to itself, so that a steady exchange shares no cache line.
-    #[inline]
-    pub(crate) fn least_change(&self) -> usize {
-        self.max.load(Relaxed) / 256 / self.workers.len()
+    pub(crate) fn account(&self, worker: usize) -> &Account {
+        &self.workers[worker].account
     }
 
-    /// Notes a worker's usage. If the server is over its limit, returns the worker with the
-    /// largest connection, unless that has been told to shed already.
-    pub(crate) fn publish(&self, worker: usize, held: usize, most_held: usize) -> Option<usize> {
+    /// Notes what a worker's connections hold, and returns the whole server's usage.
+    pub(crate) fn publish(&self, worker: usize, held: usize) -> Usage {
         self.workers[worker].held.store(held, Relaxed);
-        self.workers[worker].most_held.store(most_held, Relaxed);
-        let total: usize = self.workers.iter().map(|one| one.held.load(Relaxed)).sum();
-        let (most, largest) = self.largest().max()?;
-        let is_over = total > self.max.load(Relaxed) && most > 0;
-        (is_over && !self.workers[largest].is_told.swap(true, Relaxed)).then_some(largest)
+        let used = |one: &CachePadded<WorkerUsage>| {
+            one.held.load(Relaxed) + one.account.total() + one.subscriptions.load(Relaxed)
+        };
+        Usage {
+            total: self.workers.iter().map(used).sum(),
+            max: self.max.load(Relaxed),
+            granted: self.granted.load(Relaxed),
+        }
     }
 
-    /// For a worker that begins to shed: what it may hold in all, and what the largest connection
-    /// of any other worker holds.
-    pub(crate) fn begin_shedding(&self, worker: usize) -> (usize, usize) {
-        self.workers[worker].is_told.store(false, Relaxed);
-        let others = || (0..self.workers.len()).filter(|&other| other != worker);
-        let elsewhere = others().map(|other| self.workers[other].held.load(Relaxed));
-        let rival = self.largest().filter(|&(_, other)| other != worker).max();
-        let allowed = self.max.load(Relaxed).saturating_sub(elsewhere.sum());
-        (allowed, rival.map_or(0, |(most, _)| most))
+    /// True if the shortage has just begun, so that the other workers must be told.
+    pub(crate) fn raise_alarm(&self, is_short: bool) -> bool {
+        self.is_alarmed.load(Relaxed) != is_short
+            && !self.is_alarmed.swap(is_short, Relaxed)
+            && is_short
     }
 
-    /// The most that one connection of a worker may hold, with that worker's index.
-    fn largest(&self) -> impl Iterator<Item = (usize, usize)> {
-        let most = self.workers.iter().map(|one| one.most_held.load(Relaxed));
-        most.zip(0..)
+    /// Reserves the room for a frame. Grants share a quarter of the budget, but there is always one.
+    pub(crate) fn take_grant(&self, room: usize) -> bool {
+        let most = self.max.load(Relaxed) / 4;
+        let take = |granted: usize| {
+            granted
+                .checked_add(room)
+                .filter(|&sum| granted == 0 || sum <= most)
+        };
+        self.granted.fetch_update(Relaxed, Relaxed, take).is_ok()
+    }
+
+    pub(crate) fn return_grant(&self, room: usize) {
+        self.granted.fetch_sub(room, Relaxed);
+    }
+
+    pub(crate) fn set_waiting(&self, worker: usize, is_waiting: bool) {
+        self.workers[worker].is_waiting.store(is_waiting, Relaxed);
+    }
+
+    /// Whether a connection of any other worker waits for memory.
+    pub(crate) fn is_awaited_by_others(&self, worker: usize) -> bool {
+        let mut all = self.workers.iter().enumerate();
+        all.any(|(other, one)| other != worker && one.is_waiting.load(Relaxed))
+    }
+
+    /// Notes the size of a worker's largest laggard, and returns that of the server's.
+    pub(crate) fn compare_laggards(&self, worker: usize, largest: usize) -> usize {
+        self.workers[worker].largest_laggard.store(largest, Relaxed);
+        let sizes = self
+            .workers
+            .iter()
+            .map(|one| one.largest_laggard.load(Relaxed));
+        sizes.max().unwrap_or(0)
+    }
+
+    pub(crate) fn set_subscription_bytes(&self, worker: usize, bytes: usize) {
+        self.workers[worker].subscriptions.store(bytes, Relaxed);
+    }
+
+    /// What is left of the quarter of the budget that subscriptions may take.
+    pub(crate) fn room_for_subscriptions(&self) -> usize {
+        let used = self
+            .workers
+            .iter()
+            .map(|one| one.subscriptions.load(Relaxed));
+        (self.max.load(Relaxed) / 4).saturating_sub(used.sum())
+    }
+}
+
+/// The whole server's use of its budget, at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub(crate) total: usize,
+    pub(crate) max: usize,
+    granted: usize,
+}
+
+impl Usage {
+    pub(crate) const UNLIMITED: Self = Self {
+        total: 0,
+        max: usize::MAX,
+        granted: 0,
+    };
+
+    pub(crate) fn eighths(self, eighths: usize) -> usize {
+        self.max / 8 * eighths
+    }
+
+    /// From half of the budget on, connections have an allowance.
+    pub(crate) fn is_tight(self) -> bool {
+        self.total >= self.eighths(4)
+    }
+
+    /// From three quarters on, what is left is kept for grants.
+    pub(crate) fn is_scarce(self) -> bool {
+        self.total >= self.eighths(6)
+    }
+
+    /// From thirteen sixteenths on, apart from the grants, only connections that have kept to
+    /// small exchanges are read. So one large reply more doesn't fill the budget and stop those too.
+    pub(crate) fn is_nearly_full(self) -> bool {
+        self.total.saturating_sub(self.granted.min(self.eighths(2))) >= self.max / 16 * 13
+    }
+
+    pub(crate) fn is_full(self) -> bool {
+        self.total >= self.max
+    }
+
+    /// What one of this many connections may hold before it is slowed: an eighth of the room below
+    /// five eighths of the budget. So the more that others hold, the less each gets, and some room stays for a newcomer.
+    pub(crate) fn allowance(self, connections: usize) -> usize {
+        if !self.is_tight() {
+            return usize::MAX;
+        }
+        let least = self.max / 16 / connections.max(1);
+        let room = self.eighths(5).saturating_sub(self.total);
+        (room / 8).max(least.clamp(LEAST_ALLOWANCE.0, LEAST_ALLOWANCE.1))
     }
 }

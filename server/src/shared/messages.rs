@@ -1,6 +1,7 @@
 //! What the dispatcher and the workers tell one another.
 
-use crate::conn::ListenerConfig;
+use super::cause::Cause;
+use crate::conn::{ConnId, ListenerConfig};
 use crate::error::{Error, Result};
 use crate::listen::{Accepted, Listener};
 use crate::net::udp::UdpSocket;
@@ -26,8 +27,14 @@ pub(crate) enum Command {
     Serve(Box<(Vec<Listener>, Vec<UdpSocket>)>),
     /// There is room for connections again.
     ResumeAccepting,
-    /// The server is above `max_buffered`, and this worker has the connection that holds the most.
-    ShedMemory,
+    /// The server has run short of memory or descriptors.
+    ReviewMemory,
+    /// Enough is done of what this connection's input has caused.
+    ResumeReading(ConnId),
+    /// There are published messages for the worker's subscribers.
+    DeliverMessages,
+    /// The posts that follow in this batch have this cause, or none.
+    Trace(Option<Trace>),
     /// Ends a batch of posts from another worker.
     Receipt(Receipt),
     /// Ask the services whether they accept new settings.
@@ -41,12 +48,19 @@ pub(crate) enum Command {
     StopPosting,
 }
 
-/// The flow control between two workers.
+/// A cause, and how many posts lie between it and the present callback.
+#[derive(Clone)]
+pub(crate) struct Trace {
+    pub(crate) cause: Arc<Cause>,
+    pub(crate) hops: u16,
+}
+
+/// Tells a worker which of its posts have been delivered.
 pub(crate) struct Receipt {
     pub(crate) from: usize,
-    /// The load of the batch that this ends.
-    pub(crate) load: usize,
-    /// The load that `from` has received from this worker since its last receipt.
+    /// The number of posts in the batch that this ends.
+    pub(crate) posts: usize,
+    /// The posts that `from` has received from this worker since its last receipt.
     pub(crate) acknowledges: usize,
 }
 
@@ -70,6 +84,8 @@ pub(crate) enum Report {
     Started,
     /// This worker, which was not being watched for stalls, has begun a callback.
     Active(usize),
+    /// A worker has freed much memory, which the allocator should return to the system.
+    FreedMemory,
     /// Somebody asks for a reload.
     Reload,
     /// New settings are in force.

@@ -54,16 +54,20 @@ impl<T: Send + 'static> SerialQueue<T> {
         }
         if let Some(value) = state.value.take() {
             let (queue, run) = (self.clone(), pool.panic_guard());
-            let started = pool.run(value, move |mut value| {
-                loop {
-                    let mut state = queue.lock();
-                    let Some(job) = state.jobs.pop_front() else {
-                        return state.value = Some(value);
-                    };
-                    drop(state);
-                    run.contain(|| job(&mut value));
-                }
-            });
+            let started = pool.run(
+                Arc::as_ptr(&self.0).addr() as u64,
+                value,
+                move |mut value| {
+                    loop {
+                        let mut state = queue.lock();
+                        let Some(job) = state.jobs.pop_front() else {
+                            return state.value = Some(value);
+                        };
+                        drop(state);
+                        run.contain(|| job(&mut value));
+                    }
+                },
+            );
             if let Err(value) = started {
                 state.value = Some(value);
                 return Err(input);

@@ -2,11 +2,13 @@
 
 use super::blocking::BlockingPool;
 use super::budget::MemoryBudget;
+use super::cause::OriginGroup;
 use super::environment::Environment;
 use super::messages::{Command, Report};
 use super::per_ip::PerIpLimiter;
 use super::resources::Resources;
 use super::status::ServerStatus;
+use crate::conn::Account;
 use crate::listen::ConnLimiter;
 use coreloop_config::{Config, Dispatch, Target};
 use std::sync::Arc;
@@ -56,7 +58,13 @@ impl ServerShared {
         Self {
             limiter: Arc::new(ConnLimiter::new(workers, listeners, resume_accepting)),
             per_ip: PerIpLimiter::default(),
-            budget: MemoryBudget::new(workers),
+            budget: MemoryBudget::new(
+                status
+                    .metrics()
+                    .workers()
+                    .iter()
+                    .map(|stats| Account::new(stats.charged.clone())),
+            ),
             blocking: BlockingPool::new("blocking", config.limits.blocking_threads, env.is_real()),
             resolvers: BlockingPool::new("resolver", RESOLVERS, env.is_real()),
             serving_workers: workers.into(),
@@ -75,6 +83,13 @@ impl ServerShared {
 
     pub(crate) fn command(&self, worker: usize, command: Command) {
         (self.commander)(worker, command);
+    }
+
+    /// What a worker's connections share for their flow control.
+    pub(crate) fn origin_group(&self, worker: usize) -> OriginGroup {
+        let commander = self.commander.clone();
+        let resume = move |conn| commander(worker, Command::ResumeReading(conn));
+        OriginGroup::new(self.budget.account(worker).clone(), resume)
     }
 
     /// Sets the limits that all workers share. There are none at first.

@@ -1,6 +1,7 @@
 //! The part of a server that any thread can look at, and that may outlive it.
 
 use super::messages::Report;
+use super::topics::TopicDirectory;
 use crate::observe::metrics::Registry;
 use coreloop_config::Config;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) struct ServerStatus {
     metrics: Registry,
+    topics: TopicDirectory,
     /// The settings that were last accepted.
     config: Mutex<Arc<Config>>,
     is_draining: AtomicBool,
@@ -21,6 +23,7 @@ impl ServerStatus {
         to_dispatcher: impl Fn(Report) + Send + Sync + 'static,
     ) -> Self {
         Self {
+            topics: TopicDirectory::new(metrics.workers().len()),
             metrics,
             config: Mutex::new(config),
             is_draining: AtomicBool::new(false),
@@ -30,6 +33,11 @@ impl ServerStatus {
 
     pub(crate) fn metrics(&self) -> &Registry {
         &self.metrics
+    }
+
+    #[inline]
+    pub(crate) fn topics(&self) -> &TopicDirectory {
+        &self.topics
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {

@@ -1,6 +1,7 @@
 //! The system calls that std, socket2 and rustix don't offer. All `unsafe` lives here.
 #![allow(unsafe_code)]
 
+mod allocator;
 mod check;
 mod control_messages;
 mod datagrams;
@@ -12,6 +13,7 @@ mod signals;
 mod socket_options;
 mod streams;
 
+pub(crate) use allocator::release_free_pages;
 pub(crate) use datagrams::{BATCH, Ends, Inbox, Outgoing, is_group_address, send_datagrams};
 pub(crate) use hooks::{count_signal, has_default_action, on_abort_in_panic, run_before_main};
 pub(crate) use inheritance::{UPGRADE_VARIABLE, inherit, pass_on};

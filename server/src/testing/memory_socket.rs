@@ -99,6 +99,7 @@ impl State {
             writable: true,
             unusual: true,
             broken: true,
+            hung_up: true,
         });
     }
 
@@ -193,6 +194,7 @@ impl MemorySocket for ServerEnd {
             writable: state.to_peer.in_flight.len() < state.window,
             unusual,
             broken: state.is_reset,
+            hung_up: state.is_reset,
         });
         state.waker = Some(waker);
     }

@@ -1,8 +1,10 @@
 //! What the worker does before and after each callback of a service.
 
+use super::memory;
 use super::state::{ConnEvent, WorkerContext, WorkerState};
-use crate::conn::{ConnId, Pause, Table, relay};
+use crate::conn::{ConnId, FollowUp, Pause, ServiceId, Table, relay};
 use crate::observe::metrics::Activity;
+use crate::observe::panics::Panic;
 use crate::shared::messages::Report;
 use std::mem;
 use tracing::{error, field};
@@ -16,13 +18,20 @@ pub(crate) fn begin(state: &mut WorkerState, activity: Activity, conn: Option<Co
     }
 }
 
-/// Whether the running callback has left something for [`end`] to do.
-#[inline(always)]
-pub(crate) fn has_follow_up(state: &WorkerState, table: &Table) -> bool {
-    !state.panics.is_empty() | table.has_flush_requests()
+/// Notes a panic that has been caught, for when the outermost callback has returned.
+#[cold]
+pub(crate) fn note_panic(
+    w: &mut WorkerContext,
+    service: ServiceId,
+    conn: Option<ConnId>,
+    panic: Panic,
+) {
+    w.state.panics.push((service, conn, panic));
+    w.table.cx_mut().follow_up.insert(FollowUp::PANIC);
 }
 
-/// Does what waits for the outermost callback to return: `on_panic`, and flushes that were asked for.
+/// Does what waits for the outermost callback to return: `on_panic`, flushes that were asked for,
+/// and a review of memory.
 #[inline(always)]
 pub(crate) fn end(w: &mut WorkerContext) {
     end_in_read(w, &[]);
@@ -31,7 +40,7 @@ pub(crate) fn end(w: &mut WorkerContext) {
 /// Like [`end`], while a connection's output may refer to the read buffer.
 #[inline(always)]
 pub(super) fn end_in_read(w: &mut WorkerContext, read_buffer: &[u8]) {
-    if has_follow_up(w.state, w.table) {
+    if w.table.has_follow_up() {
         follow_up(w, read_buffer);
     }
 }
@@ -39,6 +48,7 @@ pub(super) fn end_in_read(w: &mut WorkerContext, read_buffer: &[u8]) {
 #[inline(never)]
 fn follow_up(w: &mut WorkerContext, read_buffer: &[u8]) {
     // A panic within `on_panic`, as in a `with`, waits for the next callback, so that this ends.
+    w.table.cx_mut().follow_up.remove(FollowUp::PANIC);
     for (service, conn, panic) in mem::take(&mut w.state.panics) {
         w.state.stats.panics.add(1);
         if let Some(suppressed) = w.state.panic_reports.admit(w.lp.now()) {
@@ -57,6 +67,9 @@ fn follow_up(w: &mut WorkerContext, read_buffer: &[u8]) {
         }
     }
     w.table.flush_requested(read_buffer, w.lp.now());
+    if w.table.cx().memory.needs_review() {
+        memory::review(w, read_buffer);
+    }
 }
 
 /// Runs one of a connection's callbacks.
@@ -65,7 +78,19 @@ pub(super) fn notify(w: &mut WorkerContext, index: usize, event: ConnEvent) {
     end(w);
 }
 
-/// Ends one call of `on_data` that took `taken` bytes. False if the connection takes no more now.
+/// The bytes that a connection has queued after a call of `on_data`, and whether the next call can
+/// follow with no further check.
+#[inline(always)]
+pub(crate) fn after_frame(state: &WorkerState, table: &Table, index: usize) -> (usize, bool) {
+    let conn = &table[index];
+    let is_routine = !state.outboxes.causes.has_effects()
+        && !table.has_follow_up()
+        && conn.reads_for_service()
+        && conn.sink().is_none();
+    (conn.queued(), is_routine)
+}
+
+/// Ends one call of `on_data` about a frame of `taken` bytes. False if the connection takes no more now.
 #[inline(always)]
 pub(crate) fn end_frame(
     state: &mut WorkerState,
@@ -74,13 +99,13 @@ pub(crate) fn end_frame(
     taken: usize,
 ) -> bool {
     let conn = &table[index];
-    match state.outboxes.has_posted() || conn.sink().is_some() {
+    match state.outboxes.causes.has_effects() || conn.sink().is_some() {
         true => apply_backpressure(state, table, index, taken),
         false => conn.delivers(),
     }
 }
 
-/// Pauses a connection whose frame has gone to a worker or a sink that is behind.
+/// Pauses a connection that has too much in flight, or whose sink is behind.
 #[inline(never)]
 fn apply_backpressure(
     state: &mut WorkerState,
@@ -88,8 +113,13 @@ fn apply_backpressure(
     index: usize,
     taken: usize,
 ) -> bool {
-    if state.outboxes.end_frame(table[index].id(), taken) {
-        table.mark_dirty(index).0.pause(Pause::OUTBOX);
+    let (causes, memory) = (&mut state.outboxes.causes, &mut table.cx_mut().memory);
+    if causes.has_effects() {
+        let must_pause = causes.end_frame(taken, memory.is_tight());
+        memory.check();
+        if must_pause {
+            table.mark_dirty(index).0.pause(Pause::IN_FLIGHT);
+        }
     }
     relay::pause_for_sink(table, index);
     table[index].delivers() && !table[index].relays()

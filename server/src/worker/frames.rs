@@ -4,13 +4,13 @@ use crate::conn::{FrameTooLarge, Input, Progress, Search};
 use std::mem;
 
 /// The bytes that one read has made available, and how far the service has got with them.
+#[derive(Clone, Copy)]
 pub(crate) struct FrameLoop<'a> {
     bytes: &'a [u8],
     max_frame: usize,
     progress: Progress,
     /// How many more calls this connection may have before the others get their turn.
     calls_left: usize,
-    has_more: bool,
 }
 
 impl<'a> FrameLoop<'a> {
@@ -24,7 +24,6 @@ impl<'a> FrameLoop<'a> {
                 ..Progress::default()
             },
             calls_left: calls,
-            has_more: false,
         }
     }
 
@@ -42,25 +41,24 @@ impl<'a> FrameLoop<'a> {
     pub(crate) fn advance(&mut self, taken: usize) -> bool {
         self.progress.taken += taken;
         self.calls_left -= 1;
-        self.has_more = taken > 0 && self.progress.taken < self.bytes.len() && self.calls_left > 0;
-        self.has_more
+        taken > 0 && self.progress.taken < self.bytes.len() && self.calls_left > 0
     }
 
-    /// Notes that the service cannot go on without more input.
-    pub(crate) fn await_more(&mut self, search: Search) -> Result<(), FrameTooLarge> {
-        (self.progress.search, self.progress.wants_more) = (search, true);
-        match self.bytes.len() - self.progress.taken < self.max_frame {
+    /// Notes that the service has taken nothing, so that more must be read. If it has `asked_again`,
+    /// it may only be busy: then a full buffer is no error, and just stops the reading.
+    pub(crate) fn await_more(
+        &mut self,
+        search: Search,
+        asked_again: bool,
+    ) -> Result<(), FrameTooLarge> {
+        let has_room = self.bytes.len() - self.progress.taken < self.max_frame;
+        (self.progress.search, self.progress.wants_more) = (search, has_room);
+        match has_room || asked_again {
             true => Ok(()),
             false => Err(FrameTooLarge {
                 max: self.max_frame,
             }),
         }
-    }
-
-    /// Whether the last call could have been followed by another. Asking resets the answer.
-    #[inline(always)]
-    pub(super) fn take_has_more(&mut self) -> bool {
-        mem::take(&mut self.has_more)
     }
 
     #[inline(always)]

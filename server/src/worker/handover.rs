@@ -25,6 +25,13 @@ pub(crate) fn request(
     Ok(())
 }
 
+/// A handover cancels the connection's timers, so it waits while one of those may hold a reply.
+#[inline]
+pub(super) fn is_due(w: &mut WorkerContext, index: usize) -> bool {
+    let conn = &w.table[index];
+    conn.is_paused(Pause::HANDOVER) && !(conn.pending() > 0 && w.state.conn_timers.any(w.lp, index))
+}
+
 /// Ends the old service's session, and begins the new one's. That happens even if the connection
 /// has begun to close meanwhile, so that each session gets its `on_close`.
 #[cold]

@@ -1,56 +1,122 @@
-//! Giving memory back: spare buffers and, above `limits.max_buffered`, the largest holders.
+//! Keeping a worker's view of the server's memory and descriptors fresh, and acting on it between callbacks.
 
 use super::state::WorkerContext;
-use crate::conn::{CloseReason, failure};
+use super::{shedding, trimming};
+use crate::conn::Allowance;
+use crate::shared::cause::Hold;
 use crate::shared::messages::Command;
-use std::cmp::Reverse;
-use std::mem;
-use std::time::Duration;
 
-const TRIM_EVERY: Duration = Duration::from_millis(250);
+/// False after a turn of plain requests and replies, which leave nothing behind.
+#[inline(always)]
+pub(super) fn may_have_changed(w: &WorkerContext) -> bool {
+    let (turn, cx) = (&w.state.turn, w.table.cx());
+    turn.has_reviewed
+        | (cx.memory.used() != turn.used)
+        | cx.memory.is_tight()
+        | cx.has_surplus_buffers()
+}
 
-/// Tells the budget what this worker holds, if that has changed by much.
+/// Whether the worker's use has changed enough to tell the others, or the server is short.
 #[inline]
-pub(super) fn publish_if_changed(w: &mut WorkerContext) {
-    let change = w.table.cx().held.abs_diff(w.state.turn.published_held);
-    if change > 0 && change >= w.state.shared.budget.least_change() {
-        publish(w);
+pub(super) fn is_review_due(w: &WorkerContext) -> bool {
+    let (view, memory) = (&w.state.budget, &w.table.cx().memory);
+    (memory.used().abs_diff(view.used) >= view.step)
+        | (memory.total().files != view.files)
+        | view.is_short()
+}
+
+/// Publishes what the worker holds, and derives its connections' allowance from the server's total.
+pub(super) fn refresh(w: &mut WorkerContext) {
+    let (shared, view, cx) = (&w.state.shared, &mut w.state.budget, w.table.cx_mut());
+    let (total, workers) = (cx.memory.total(), shared.workers());
+    view.usage = shared.budget.publish(w.state.index, total.bytes);
+    view.lacks_descriptors = shared.limiter.lacks_descriptors();
+    if total.files < view.files {
+        shared.limiter.notify_if_awaited();
+    }
+    (view.used, view.files) = (cx.memory.used(), total.files);
+    let since = view.nearly_full_since.unwrap_or(w.lp.now());
+    view.nearly_full_since = view.usage.is_nearly_full().then_some(since);
+    view.step = (view.usage.max / 256 / workers).clamp(1, 1 << 20);
+    cx.limit_spare_buffers(view.usage.max / 16 / workers);
+    cx.memory.allow(Allowance {
+        per_connection: view.usage.allowance(shared.limiter.connections()),
+        replies: view.usage.max / 4 / workers,
+        lacks_descriptors: view.lacks_descriptors,
+        review_at: view.used + view.step,
+    });
+    if shared.budget.raise_alarm(view.is_short()) {
+        (0..workers).for_each(|worker| shared.command(worker, Command::ReviewMemory));
     }
 }
 
-pub(super) fn publish(w: &mut WorkerContext) {
-    let (cx, shared) = (w.table.cx(), &w.state.shared);
-    w.state.turn.published_held = cx.held;
-    if let Some(worker) = shared.budget.publish(w.state.index, cx.held, cx.most_held) {
-        shared.command(worker, Command::ShedMemory);
+/// Runs between callbacks, while a connection's output may refer to `read_buffer`.
+#[inline(never)]
+pub(super) fn review(w: &mut WorkerContext, read_buffer: &[u8]) {
+    w.table.cx_mut().memory.forget_recent();
+    refresh(w);
+    trimming::note_use(w);
+    flush_if_grown(w, read_buffer);
+    if w.table.cx_mut().memory.take_overfill() {
+        hold_producer(w);
     }
-}
-
-/// Spare buffers are freed only after a while, or each burst would pay for fresh pages.
-#[inline]
-pub(super) fn trim_later(w: &mut WorkerContext) {
-    if w.table.cx().has_surplus_buffers() && !mem::replace(&mut w.state.turn.will_trim, true) {
-        w.lp.after(TRIM_EVERY, |driver, _| {
-            driver.table.cx_mut().trim_buffers();
-            driver.state.turn.will_trim = false;
+    enforce_limit(w);
+    if w.state.budget.is_short() {
+        shedding::judge_later(w.lp, &mut w.state.samples, |driver, lp| {
+            let w = &mut driver.context(lp);
+            w.state.samples.will_judge = false;
+            refresh(w);
+            shedding::judge(w, refresh);
+            review(w, &[]);
         });
     }
 }
 
-/// Resets connections, largest first, while the server is over its limit and no other worker has a larger one.
-pub(super) fn shed(w: &mut WorkerContext) {
-    let (allowed, rival) = w.state.shared.budget.begin_shedding(w.state.index);
-    let sizes = w.table.iter().map(|conn| (conn.held(), conn.id().index()));
-    let mut holders: Vec<_> = sizes.filter(|&(held, _)| held > 0).collect();
-    holders.sort_unstable_by_key(|&holder| Reverse(holder));
-    w.table.cx_mut().most_held = 0;
-    for (held, index) in holders {
-        if held < rival || w.table.cx().held <= allowed {
-            w.table.cx_mut().most_held = held;
-            break;
-        }
-        let (conn, cx) = w.table.mark_dirty(index);
-        failure::abort(conn, CloseReason::MemoryLimit, cx);
+/// While memory is tight, output does not wait for the end of the turn.
+fn flush_if_grown(w: &mut WorkerContext, read_buffer: &[u8]) {
+    let view = &mut w.state.budget;
+    view.used_at_flush = view.used_at_flush.min(view.used);
+    if view.usage.is_tight() && view.used - view.used_at_flush >= 16 * view.step {
+        w.table.flush_dirty(read_buffer, w.lp.now());
+        refresh(w);
+        w.state.budget.used_at_flush = w.state.budget.used;
     }
-    publish(w);
+}
+
+/// Pauses the connection whose input has led to the last callback, until the next judging.
+fn hold_producer(w: &mut WorkerContext) {
+    let causes = &mut w.state.outboxes.causes;
+    if let Some(cause) = causes.count_message(0) {
+        let producers = &mut w.state.slowed.producers;
+        if !producers
+            .last()
+            .is_some_and(|last| last.is_of(cause.origin()))
+        {
+            producers.push(Hold::new(cause.origin()));
+            w.state.shared.budget.set_waiting(w.state.index, true);
+        }
+    }
+}
+
+/// A full server reads nothing. If its use still grows, as from timers or from work that was under
+/// way, there is no time to find out who keeps up, and the largest holders go.
+fn enforce_limit(w: &mut WorkerContext) {
+    let largest = w.table.cx_mut().memory.take_largest();
+    let view = &mut w.state.budget;
+    if !view.usage.is_full() {
+        view.used_when_full = None;
+        return;
+    }
+    let before = view.used_when_full.get_or_insert(view.used);
+    *before = view.used.min(*before);
+    let (growth, margin) = (
+        view.used - *before,
+        view.usage.eighths(1) / w.state.shared.workers(),
+    );
+    if shedding::cut_if_beyond_budget(w, largest) {
+        refresh(w);
+    } else if growth > margin {
+        shedding::cut_largest(w, growth);
+        refresh(w);
+    }
 }

@@ -3,31 +3,41 @@
 //! Nothing here knows a service's type. [`state`] composes the worker from its parts, [`turn`] is
 //! where events enter and how a turn ends, and each file between them has one kind of work.
 
+mod admission;
 mod balancer;
 pub(crate) mod callback;
+mod causes;
 mod conn_timers;
 mod datagrams;
 mod deadlines;
 pub(crate) mod drain;
+mod fan_out;
 pub(crate) mod frames;
 pub(crate) mod handover;
 mod memory;
 pub(crate) mod moving;
 pub(crate) mod opening;
 mod outbox;
+mod paced;
+mod pacing;
 mod per_ip;
+mod pressure;
 mod reading;
 mod reload;
 mod review;
 #[cfg(feature = "calendar")]
 pub(crate) mod schedule;
 pub(crate) mod services;
+mod shedding;
 pub(crate) mod signal;
 pub(crate) mod source_table;
 pub(crate) mod sources;
 pub(crate) mod state;
+pub(crate) mod subscriptions;
 pub(crate) mod thread;
 mod token;
+pub(crate) mod topics;
+mod trimming;
 mod turn;
 pub(crate) mod udp;
 pub(crate) mod wall_clock;

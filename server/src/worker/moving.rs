@@ -3,7 +3,7 @@
 use super::conn_timers::ConnTimers;
 use super::state::WorkerLoop;
 use super::state::{Carrier, Transfer, Work, WorkerContext, WorkerHandle};
-use super::{callback, drain, per_ip, watch};
+use super::{callback, drain, per_ip, topics, watch};
 use crate::conn::{ConnId, Connection, Flags, Pause, Table, relay};
 use std::sync::{Arc, mpsc};
 use tracing::debug;
@@ -137,9 +137,11 @@ pub(super) fn depart(w: &mut WorkerContext, index: usize) -> bool {
 
 /// The connection travels as a post, so it keeps its order with other posts, and a shutdown waits for it.
 fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
+    let subscriptions = topics::depart(w, index);
     let (mut conn, from) = (w.table.remove(index), w.state.index);
     watch::unwatch(w, &conn);
-    conn.resume(Pause::OUTBOX);
+    conn.resume(Pause::IN_FLIGHT | Pause::MEMORY);
+    w.state.outboxes.causes.forget(conn.id());
     w.state.conn_timers.cancel_all(w.lp, index);
     w.state.shared.limiter.reassign(from, to);
     w.state.stats.moves[usize::from(conn.has(Flags::PLACED))].add(1);
@@ -152,6 +154,9 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
             w.state.shared.limiter.reassign(to, from);
         }
         let index = insert(w, conn);
+        if let Some(subscriptions) = subscriptions {
+            topics::arrive(w, index, subscriptions);
+        }
         give_session(w, index);
         callback::end(w);
         drain::tell(w, index);

@@ -98,7 +98,7 @@ fn resolve(w: &WorkerContext, id: ConnId, endpoint: Endpoint, wanted: Weak<()>) 
             }
         });
     };
-    let queued = (w.state.shared.resolvers).run(w.state.home.clone(), move |home| {
+    let queued = (w.state.shared.resolvers).run(0, w.state.home.clone(), move |home| {
         if wanted.strong_count() > 0 {
             let addresses = panics::catch(|| endpoint.resolve());
             let failed = |panic: panics::Panic| Err(io::Error::other(panic.into_error()));

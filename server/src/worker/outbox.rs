@@ -1,58 +1,58 @@
-//! Posts between workers: batching and flow control.
+//! Posts between workers, in batches.
 //!
-//! A sender counts the load that it has posted to each worker until that worker acknowledges it,
-//! in a [`Receipt`] at the end of a batch that goes the other way. So the two share no counter,
-//! and neither ever waits for the other.
+//! A sender counts its posts to each worker until that worker acknowledges them, in a [`Receipt`] at
+//! the end of a batch that goes the other way. So the two share no counter, and neither ever waits
+//! for the other. A batch also says what has [caused](super::causes) each of its posts.
 
-use crate::conn::ConnId;
+use super::causes::Causes;
 use crate::shared::messages::{Command, Receipt};
 use coreloop_loop::{Batch, Handle, Handler, Loop, Refusal, Refused};
 use std::mem;
 use std::sync::Arc;
 
-/// From this load on, connections that add to it are paused, until it has halved.
-const PAUSE_AT: usize = 8192;
 const REFUSE_AT: usize = 1 << 20;
-/// A receiver that has this much to acknowledge does so even if it has nothing to send.
-const ACKNOWLEDGE_AT: usize = PAUSE_AT / 4;
+/// A receiver that has this many posts to acknowledge does so even if it has nothing to send.
+const ACKNOWLEDGE_AT: usize = 2048;
 /// A batch this long leaves at once, so that its receiver can start on it.
-const BATCH: usize = 1023;
-/// A post may hold the frame that caused it, so each this many bytes of the frame add one to the load.
-const BYTES_PER_LOAD: usize = 4096;
+const BATCH: usize = 1022;
 
 /// The traffic with one worker.
 struct Outbox<H: Handler> {
     posts: Batch<H>,
-    /// The load that has been posted and not acknowledged.
-    load: usize,
-    /// The part of `load` that has been sent.
+    /// The posts that have not been acknowledged.
+    unacknowledged: usize,
+    /// The part of `unacknowledged` that has been sent.
     in_flight: usize,
-    /// The load that has been received and not acknowledged.
+    /// The posts that have been received and not acknowledged.
     to_acknowledge: usize,
-    /// The connections that wait until `load` has fallen.
-    paused: Vec<ConnId>,
+    /// The [scope](Causes::scope) whose cause the batch has named last.
+    scope: u64,
+    /// The batch tells its worker to deliver published messages.
+    announces_deliveries: bool,
 }
 
 pub(crate) struct Outboxes<H: Handler> {
     owner: usize,
-    /// These ignore the mailboxes' limit, as the load bounds what is sent.
+    /// These ignore the mailboxes' limit, as `limit` bounds what is sent.
     workers: Arc<[Handle<H>]>,
     to: Vec<Outbox<H>>,
     limit: usize,
     /// Whether a flush may find something to send.
     is_dirty: bool,
-    /// The fullest outbox that the present frame has posted to.
-    fullest: Option<usize>,
+    /// The worker has published to its own subscribers.
+    has_own_deliveries: bool,
+    pub(crate) causes: Causes,
 }
 
 impl<H: Handler<Event = Command>> Outboxes<H> {
-    pub(super) fn new(owner: usize, workers: Arc<[Handle<H>]>) -> Self {
+    pub(super) fn new(owner: usize, workers: Arc<[Handle<H>]>, causes: Causes) -> Self {
         let empty = |_| Outbox {
             posts: Batch::default(),
-            load: 0,
+            unacknowledged: 0,
             in_flight: 0,
             to_acknowledge: 0,
-            paused: Vec::new(),
+            scope: 0,
+            announces_deliveries: false,
         };
         Self {
             owner,
@@ -60,7 +60,8 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
             workers,
             limit: REFUSE_AT,
             is_dirty: false,
-            fullest: None,
+            has_own_deliveries: false,
+            causes,
         }
     }
 
@@ -87,7 +88,7 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
 
     #[inline]
     pub(super) fn has_room(&self, worker: usize) -> bool {
-        self.to[worker].load < self.limit
+        self.to[worker].unacknowledged < self.limit
     }
 
     pub(crate) fn all_have_room(&self) -> Result<(), Refusal> {
@@ -103,21 +104,49 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
         worker: usize,
         post: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
     ) {
+        if self.to[worker].scope != self.causes.scope() {
+            self.name_cause(worker);
+        }
+        self.causes.count_post();
+        self.add(worker, post);
+    }
+
+    #[inline(never)]
+    fn name_cause(&mut self, worker: usize) {
+        let (outbox, trace) = (&mut self.to[worker], self.causes.trace().cloned());
+        outbox.scope = self.causes.scope();
+        (outbox.posts).push(|handler, lp| handler.on_event(lp, Command::Trace(trace)));
+    }
+
+    #[inline(always)]
+    fn add(&mut self, worker: usize, post: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static) {
         let outbox = &mut self.to[worker];
         outbox.posts.push(post);
-        outbox.load += 1;
-        let load = outbox.load;
-        if outbox.posts.len() == BATCH {
+        outbox.unacknowledged += 1;
+        self.is_dirty = true;
+        if outbox.posts.len() >= BATCH {
             // A drain counts on nothing being acknowledged before the end of a turn.
             self.send(worker, 0);
         }
-        if self
-            .fullest
-            .is_none_or(|fullest| self.to[fullest].load < load)
-        {
-            self.fullest = Some(worker);
+    }
+
+    /// Has another worker deliver the published messages before it runs any later post. This worker
+    /// delivers its own at the end of the turn.
+    #[inline]
+    pub(super) fn announce_deliveries(&mut self, worker: usize) {
+        if worker == self.owner {
+            self.has_own_deliveries = true;
+        } else if !mem::replace(&mut self.to[worker].announces_deliveries, true) {
+            self.add(worker, |handler, lp| {
+                handler.on_event(lp, Command::DeliverMessages)
+            });
         }
-        self.is_dirty = true;
+    }
+
+    /// Whether the worker has published to its own subscribers. Asking resets the answer.
+    #[inline(always)]
+    pub(super) fn take_own_deliveries(&mut self) -> bool {
+        mem::take(&mut self.has_own_deliveries)
     }
 
     /// Refuses all later posts, since no turn will send them.
@@ -132,51 +161,16 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
         }
     }
 
-    /// Forgets the posts made so far, because the coming frames did not cause them.
-    #[inline]
-    pub(super) fn begin_frames(&mut self) {
-        self.fullest = None;
-    }
-
-    /// Whether the present frame has caused a post.
-    #[inline(always)]
-    pub(super) fn has_posted(&self) -> bool {
-        self.fullest.is_some()
-    }
-
-    /// Ends a frame of this many bytes. True if it has posted to a full outbox. Its connection
-    /// must then pause, until [`receive`](Self::receive) returns it.
-    #[inline]
-    pub(super) fn end_frame(&mut self, conn: ConnId, bytes: usize) -> bool {
-        let Some(fullest) = self.fullest.take() else {
-            return false;
-        };
-        if bytes >= BYTES_PER_LOAD {
-            let weight = (bytes / BYTES_PER_LOAD).min(PAUSE_AT);
-            let used = self.to.iter_mut().filter(|outbox| !outbox.posts.is_empty());
-            used.for_each(|outbox| outbox.load += weight);
-        }
-        let is_full = self.to[fullest].load >= PAUSE_AT;
-        if is_full {
-            self.to[fullest].paused.push(conn);
-        }
-        is_full
-    }
-
-    /// Returns the connections to resume.
-    pub(super) fn receive(&mut self, receipt: Receipt) -> Vec<ConnId> {
+    pub(super) fn receive(&mut self, receipt: Receipt) {
+        self.causes.enter(None);
         let outbox = &mut self.to[receipt.from];
-        outbox.load -= receipt.acknowledges;
+        outbox.unacknowledged -= receipt.acknowledges;
         outbox.in_flight -= receipt.acknowledges;
-        outbox.to_acknowledge += receipt.load;
+        outbox.to_acknowledge += receipt.posts;
         self.is_dirty = true;
-        match outbox.load < PAUSE_AT / 2 {
-            true => mem::take(&mut outbox.paused),
-            false => Vec::new(),
-        }
     }
 
-    /// Sends the turn's posts. During a drain all load is acknowledged, so that each worker can
+    /// Sends the turn's posts. During a drain all posts are acknowledged, so that each worker can
     /// tell when it is done.
     #[inline]
     pub(super) fn flush(&mut self, is_draining: bool) {
@@ -194,15 +188,17 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
 
     /// Whether all that was posted is known to have been delivered.
     pub(super) fn are_delivered(&self) -> bool {
-        self.to.iter().all(|outbox| outbox.load == 0)
+        self.to.iter().all(|outbox| outbox.unacknowledged == 0)
     }
 
     fn send(&mut self, worker: usize, acknowledges: usize) {
         let outbox = &mut self.to[worker];
         outbox.to_acknowledge -= acknowledges;
+        (outbox.scope, outbox.announces_deliveries) = (0, false);
         let receipt = Receipt {
             from: self.owner,
-            load: outbox.load - mem::replace(&mut outbox.in_flight, outbox.load),
+            posts: outbox.unacknowledged
+                - mem::replace(&mut outbox.in_flight, outbox.unacknowledged),
             acknowledges,
         };
         (outbox.posts).push(|handler, lp| handler.on_event(lp, Command::Receipt(receipt)));

@@ -1,9 +1,11 @@
 //! From a readable socket to calls of `on_data` and `on_eof`.
 
-use super::callback;
 use super::frames::FrameLoop;
 use super::state::WorkerContext;
-use crate::conn::{ConnId, Flags, Input, Progress, Search, Stream, receive, relay, send};
+use super::{admission, callback, fan_out};
+use crate::conn::{
+    ConnId, Flags, Input, Pause, Progress, Search, Stream, backlog, receive, relay, send,
+};
 use crate::net::socket::Readiness;
 
 /// What one connection may do before the others get their turn.
@@ -31,17 +33,30 @@ fn read(w: &mut WorkerContext, index: usize) {
     let mut buffer = w.state.turn.read_buffer.take().expect("reads don't nest");
     let mut calls = FRAMES_AT_ONCE;
     for _ in 0..READS_AT_ONCE {
-        if receive::can_splice(&w.table[index]) && relay::splice(w.table, index, w.lp.now()) {
+        // What a sink refuses of a splice has to be queued, and may be far more than the allowance.
+        let is_tight = w.table.cx().memory.is_tight();
+        if receive::can_splice(&w.table[index])
+            && !is_tight
+            && relay::splice(w.table, index, w.lp.now())
+        {
             continue;
         }
+        let room = match is_tight {
+            true => admission::limit(w, index, &mut buffer.0),
+            false => &mut buffer.0,
+        };
         let (conn, cx) = w.table.mark_dirty(index);
         let direct = match conn.can_receive() {
-            true => receive::read(conn, &mut buffer.0, cx, w.lp.now()),
+            true => receive::read(conn, room, cx, w.lp.now()),
             false => 0,
         };
+        // The peer may know that a message has been published, so that goes ahead of its replies.
+        if conn.has(Flags::SUBSCRIBED) {
+            fan_out::deliver(w);
+        }
         if direct > 0 {
             deliver_direct(w, index, &buffer.0[..direct], &mut calls);
-        } else if conn.needs_on_data() {
+        } else if w.table[index].needs_on_data() {
             deliver_unread(w, index, &mut calls);
         }
         if calls == 0 || !w.table[index].can_receive() {
@@ -49,6 +64,7 @@ fn read(w: &mut WorkerContext, index: usize) {
         }
     }
     w.state.turn.read_buffer = Some(buffer);
+    callback::end(w); // A relay or an unfinished frame may have made memory grow with no callback.
     if receive::take_end(w.table.mark_dirty(index).0) {
         deliver_end(w, index);
     }
@@ -65,13 +81,18 @@ fn deliver_direct(w: &mut WorkerContext, index: usize, bytes: &[u8], calls: &mut
     if conn.has_borrowed_output() || conn.queued() >= Stream::LARGE {
         send::flush(conn, bytes, cx, w.lp.now());
     }
+    if progress.taken < bytes.len() {
+        backlog::recount(conn, cx);
+    }
 }
 
 #[inline(never)]
 fn deliver_unread(w: &mut WorkerContext, index: usize, calls: &mut usize) {
     let unread = receive::take_unread(w.table.mark_dirty(index).0);
     let progress = offer(w, index, unread.bytes(), unread.search(), calls);
-    receive::put_back_unread(w.table.mark_dirty(index).0, unread, progress);
+    let (conn, cx) = w.table.mark_dirty(index);
+    receive::put_back_unread(conn, unread, progress);
+    backlog::recount(conn, cx);
 }
 
 #[inline(never)]
@@ -80,8 +101,19 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     let mut rest = Input::new(unread.bytes());
     w.driver_of(index).on_eof(w, index, &mut rest);
     callback::end(w);
-    if !rest.peek().is_empty() {
-        receive::note_truncation(w.table.mark_dirty(index).0);
+    let (conn, left) = (w.table.mark_dirty(index).0, rest.peek().len());
+    if conn.is_paused(Pause::HANDOVER) {
+        let taken = unread.bytes().len().saturating_sub(left);
+        receive::put_back_unread(
+            conn,
+            unread,
+            Progress {
+                taken,
+                ..Progress::default()
+            },
+        );
+    } else if left > 0 {
+        receive::note_truncation(conn);
     }
 }
 
@@ -104,14 +136,17 @@ fn offer(
         };
     }
     let mut frames = FrameLoop::new(bytes, search, conn.limits(cx).max_frame, *calls);
+    w.state.outboxes.causes.begin_read(conn.id());
     loop {
-        w.state.outboxes.begin_frames();
-        w.driver_of(index).on_data(w, index, &mut frames);
+        let has_more = w.driver_of(index).on_data(w, index, &mut frames);
         callback::end_in_read(w, bytes);
         // The driver also returns early if a call has left something for `end_in_read`.
-        if !(frames.take_has_more() && w.table[index].delivers() && !w.table[index].relays()) {
+        if !(has_more && w.table[index].delivers() && !w.table[index].relays()) {
             break;
         }
+    }
+    if (w.state.outboxes.causes).end_read(w.table.cx().memory.is_tight()) {
+        w.table.mark_dirty(index).0.pause(Pause::IN_FLIGHT);
     }
     let progress;
     (progress, *calls) = frames.finish();

@@ -34,7 +34,8 @@ pub(super) fn apply(w: &mut WorkerContext, new: NewSettings) {
             per_ip::recount(conn, cx, &w.state.shared.per_ip);
         }
     }
-    memory::publish(w);
+    w.state.topic_settings = new.config.topics;
+    memory::review(w, &[]);
     // The first worker's services have had the settings as a proposal.
     if w.state.index > 0 {
         (w.state.services.ids()).for_each(|service| tell_or_log(w, service, &new.config));

@@ -1,7 +1,7 @@
 //! Bringing a connection up to date with all that a turn has done to it.
 
 use super::state::{ConnEvent, WorkerContext, WorkerDriver, WorkerLoop};
-use super::{callback, handover, moving, opening, per_ip, reading, watch};
+use super::{callback, handover, moving, opening, per_ip, reading, topics, watch};
 use crate::conn::{CloseReason, Pause, closing, relay, send, timeouts};
 use coreloop_loop::Time;
 use tracing::{debug, warn};
@@ -24,11 +24,9 @@ pub(super) fn process(w: &mut WorkerContext, index: usize) {
 /// All that a plain request and reply doesn't need.
 #[inline(never)]
 fn review(w: &mut WorkerContext, index: usize) {
+    w.state.turn.has_reviewed = true;
     if w.table[index].is_opening() {
         opening::advance(w, index);
-    }
-    if send::review_interest(w.table.mark_dirty(index).0) {
-        watch::watch(w, index);
     }
     let (conn, cx) = w.table.mark_dirty(index);
     let has_room_again = send::review_congestion(conn, cx);
@@ -39,13 +37,17 @@ fn review(w: &mut WorkerContext, index: usize) {
         callback::notify(w, index, ConnEvent::Writable);
     }
     // Each callback above may have asked for one of these, and the connection may leave in them.
-    while w.table[index].is_paused(Pause::HANDOVER) {
+    while handover::is_due(w, index) {
         handover::complete(w, index);
     }
     if w.table[index].is_paused(Pause::MOVING) && moving::depart(w, index) {
         return;
     }
     if advance(w, index) {
+        // This comes last, as any step above may have found the socket full.
+        if send::review_interest(w.table.mark_dirty(index).0) && !watch::watch(w, index) {
+            return review(w, index);
+        }
         let deadline = timeouts::deadline(&w.table[index], w.table.cx());
         (w.state.deadlines).ensure(w.lp, index, deadline, check_deadlines);
         w.table.end_review(index);
@@ -80,6 +82,9 @@ pub(super) fn abandon(w: &mut WorkerContext, index: usize) -> bool {
 }
 
 fn report_close(w: &mut WorkerContext, index: usize) {
+    if w.table[index].is_paused(Pause::HANDOVER) {
+        handover::complete(w, index);
+    }
     let (conn, _) = w.table.mark_dirty(index);
     let Some(why) = conn.take_close_reason(w.lp.now()) else {
         return;
@@ -88,6 +93,7 @@ fn report_close(w: &mut WorkerContext, index: usize) {
     w.state.stats.closes[why.label()].add(1);
     log_close(w, index, &why);
     relay::resume_sources(w.table, index);
+    topics::unsubscribe_all(w, index);
     w.state.conn_timers.cancel_all(w.lp, index);
     w.driver(service).on_close(w, service, id, why);
     callback::end(w);
@@ -111,6 +117,7 @@ fn release(w: &mut WorkerContext, index: usize) {
     if conn.is_paused(Pause::MOVING) {
         w.state.transfers.remove(&conn.id());
     }
+    w.state.outboxes.causes.forget(conn.id());
     per_ip::release(&mut conn, &w.state.shared.per_ip);
     let listener = conn.listener();
     drop(conn); // The descriptor must be free before the limiter lets an acceptor use it.

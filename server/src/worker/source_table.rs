@@ -2,7 +2,7 @@
 
 use coreloop_loop::Interest;
 use slab::Slab;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -35,7 +35,7 @@ pub(crate) struct SourceTable<T> {
     entries: Slab<Entry<T>>,
     /// The sources that wait for a date, earliest first, and else in the order of their making.
     dates: BTreeSet<(SystemTime, u64, u32)>,
-    fds: BTreeSet<RawFd>,
+    fds: BTreeMap<RawFd, SourceId>,
 }
 
 struct Entry<T> {
@@ -50,7 +50,7 @@ impl<T> SourceTable<T> {
         Self {
             entries: Slab::new(),
             dates: BTreeSet::new(),
-            fds: BTreeSet::new(),
+            fds: BTreeMap::new(),
         }
     }
 
@@ -107,8 +107,8 @@ impl<T> SourceTable<T> {
         Some((date, SourceId { key, serial }))
     }
 
-    pub(super) fn watches(&self, fd: RawFd) -> bool {
-        self.fds.contains(&fd)
+    pub(super) fn watcher(&self, fd: RawFd) -> Option<SourceId> {
+        self.fds.get(&fd).copied()
     }
 
     #[cfg(feature = "testing")]
@@ -118,7 +118,7 @@ impl<T> SourceTable<T> {
 
     fn index(&mut self, id: SourceId, trigger: Trigger, is_present: bool) {
         match (trigger, is_present) {
-            (Trigger::Fd(fd, _), true) => _ = self.fds.insert(fd),
+            (Trigger::Fd(fd, _), true) => _ = self.fds.insert(fd, id),
             (Trigger::Fd(fd, _), false) => _ = self.fds.remove(&fd),
             (Trigger::Date(date), true) => _ = self.dates.insert((date, id.serial, id.key)),
             (Trigger::Date(date), false) => _ = self.dates.remove(&(date, id.serial, id.key)),

@@ -17,7 +17,7 @@ pub(crate) fn watch(
 ) -> Result<SourceId, Error> {
     let fd = source.fd().map_or(-1, |fd| fd.as_raw_fd());
     let refuse = Error::cannot(format!("watch descriptor {fd}"));
-    if w.state.sources.watches(fd) {
+    if w.state.sources.watcher(fd).is_some() {
         return Err(refuse(io::Error::other("this worker watches it already")));
     }
     let id = w.state.sources.insert(Trigger::Fd(fd, interest), source);
@@ -89,12 +89,30 @@ pub(super) fn run(w: &mut WorkerContext, id: SourceId, ready: Option<Ready>) {
         return;
     };
     w.state.stats.source_runs.add(1);
-    let goes_on = source.run(w, ready);
+    let mut goes_on = source.run(w, ready);
+    // Input that has ended would be reported in every turn. Output may still have to be written.
+    if let Some(Trigger::Fd(fd, interest)) = w.state.sources.trigger(id)
+        && source.has_input_ended()
+    {
+        goes_on &= interest | Interest::WRITE == interest;
+        let edge = interest | Interest::EDGE == interest;
+        let rest = if edge {
+            Interest::WRITE | Interest::EDGE
+        } else {
+            Interest::WRITE
+        };
+        w.state.sources.set_trigger(id, Trigger::Fd(fd, rest));
+    }
     match w.state.sources.place(id) {
         Some(place) if goes_on => *place = Some(source),
         _ => {
             w.state.sources.remove(id);
             unwatch(w, id, &*source);
+            // The callback may have given the same descriptor to a new source.
+            let fd = source.fd().map(|fd| fd.as_raw_fd());
+            if let Some(heir) = fd.and_then(|fd| w.state.sources.watcher(fd)) {
+                let _ = register(w, heir); // This has just succeeded once.
+            }
         }
     }
     if w.state.sources.trigger(id) != before {

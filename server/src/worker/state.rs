@@ -1,13 +1,17 @@
 //! The parts of a worker, and the traits through which it calls code that has a service's type.
 
 use super::balancer::Balancer;
+use super::causes::Causes;
 use super::conn_timers::ConnTimers;
 use super::datagrams::Datagrams;
 use super::deadlines::DeadlineTimers;
 use super::frames::FrameLoop;
 use super::outbox::Outboxes;
+use super::paced::Paced;
+use super::pressure::{BudgetView, Samples, Slowed, Surplus};
 use super::services::Services;
 use super::source_table::SourceTable;
+use super::subscriptions::Subscriptions;
 use crate::conn::{CloseReason, ConnId, Input, ServiceId, Table};
 use crate::error::Result;
 use crate::listen::Acceptor;
@@ -17,7 +21,8 @@ use crate::observe::metrics::WorkerStats;
 use crate::observe::panics::Panic;
 use crate::shared::messages::DrainReason;
 use crate::shared::state::ServerShared;
-use coreloop_config::Config;
+use crate::shared::topics::Delivery;
+use coreloop_config::{Config, Topics};
 use coreloop_loop::{Handle, Loop, Ready, TimerId};
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -97,6 +102,13 @@ pub(crate) struct WorkerState {
     pub(crate) continuations: Slab<Continuation>,
     pub(crate) datagrams: Datagrams,
     pub(crate) sources: SourceTable<Box<dyn Source>>,
+    pub(crate) subscriptions: Subscriptions,
+    pub(super) topic_settings: Topics,
+    pub(super) pacing: Paced,
+    pub(super) budget: BudgetView,
+    pub(super) slowed: Slowed,
+    pub(super) samples: Samples,
+    pub(super) surplus: Surplus,
     pub(super) wall_timer: Option<WallTimer>,
     pub(super) acceptor: Acceptor,
     pub(super) deadlines: DeadlineTimers,
@@ -105,7 +117,7 @@ pub(crate) struct WorkerState {
     /// Connections that were sent to a worker which had stopped.
     pub(super) returned: (mpsc::Sender<Work>, mpsc::Receiver<Work>),
     /// Panics that have been caught, and are handled when the outermost callback has returned.
-    pub(crate) panics: Vec<(ServiceId, Option<ConnId>, Panic)>,
+    pub(super) panics: Vec<(ServiceId, Option<ConnId>, Panic)>,
     /// The error with which `on_panic` has stopped the worker.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
     pub(super) drain: DrainState,
@@ -127,11 +139,22 @@ impl WorkerState {
             index,
             stats: shared.status.metrics().workers()[index].clone(),
             home: Arc::new(workers[index].unlimited()),
-            outboxes: Outboxes::new(index, workers.iter().map(Handle::unlimited).collect()),
+            outboxes: Outboxes::new(
+                index,
+                workers.iter().map(Handle::unlimited).collect(),
+                Causes::new(shared.origin_group(index)),
+            ),
             conn_timers: ConnTimers::default(),
             continuations: Slab::new(),
             datagrams: Datagrams::new(udp),
             sources: SourceTable::new(),
+            subscriptions: Subscriptions::default(),
+            topic_settings: shared.config.topics,
+            pacing: Paced::default(),
+            budget: BudgetView::default(),
+            slowed: Slowed::default(),
+            samples: Samples::default(),
+            surplus: Surplus::default(),
             wall_timer: None,
             acceptor: Acceptor::new(shared.limiter.clone()),
             deadlines: DeadlineTimers::default(),
@@ -163,11 +186,13 @@ pub(super) struct TurnState {
     pub(super) read_buffer: Option<Box<ReadBuffer>>,
     /// Empty between turns, and kept for its capacity.
     pub(super) dirty: Vec<usize>,
+    /// The same, for published messages.
+    pub(super) deliveries: Vec<Delivery>,
     pub(super) last_length: Duration,
-    /// The bytes that the `MemoryBudget` counts for this worker.
-    pub(super) published_held: usize,
-    /// A timer is set to trim the spare buffers.
-    pub(super) will_trim: bool,
+    /// Some connection has needed more than a flush.
+    pub(super) has_reviewed: bool,
+    /// The memory that the worker used when it last looked at that.
+    pub(super) used: usize,
     /// Some service has turned rebalancing on.
     pub(super) rebalances: bool,
 }
@@ -235,8 +260,9 @@ pub(crate) trait Driver: Sync {
     fn rebalancing(&self) -> Option<Carrier>;
 
     fn on_conn_event(&self, w: &mut WorkerContext, index: usize, event: ConnEvent);
-    /// Calls `on_data` for one frame after another, at the cost of this one dynamic call.
-    fn on_data(&self, w: &mut WorkerContext, index: usize, frames: &mut FrameLoop);
+    /// Calls `on_data` for one frame after another, at the cost of this one dynamic call. True if it
+    /// has stopped before the last frame.
+    fn on_data(&self, w: &mut WorkerContext, index: usize, frames: &mut FrameLoop) -> bool;
     fn on_eof(&self, w: &mut WorkerContext, index: usize, rest: &mut Input);
     fn on_close(&self, w: &mut WorkerContext, service: ServiceId, id: ConnId, why: CloseReason);
     fn on_datagram(
@@ -261,6 +287,11 @@ pub(crate) trait Source {
 
     /// False if the source is over. Only a descriptor has `ready`.
     fn run(&mut self, w: &mut WorkerContext, ready: Option<Ready>) -> bool;
+
+    /// Whether the source's descriptor has no more input, and can only be written to.
+    fn has_input_ended(&self) -> bool {
+        false
+    }
 
     /// For a source that repeats, its next date. The wall clock may have been set since it last ran.
     fn next_date(&self, _now: SystemTime) -> Option<SystemTime> {

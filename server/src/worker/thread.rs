@@ -2,8 +2,8 @@
 
 use super::services::Services;
 use super::state::{Driver, WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop, WorkerState};
-use super::{callback, moving, review};
-use crate::conn::{CloseReason, ConnContext, ListenerConfig, ServiceId, Table};
+use super::{callback, fan_out, moving, review};
+use crate::conn::{CloseReason, ConnContext, ListenerConfig, MemoryUse, ServiceId, Table};
 use crate::error::{Error, Result};
 use crate::net::udp::UdpSocket;
 use crate::observe::metrics::{Registry, WorkerStats};
@@ -135,11 +135,22 @@ impl WorkerBuilder {
     /// Builds the worker's loop and its services, on the calling thread.
     pub(crate) fn build(self, make: &dyn MakeService) -> Result<(WorkerLoop, WorkerDriver)> {
         let mut lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
-        let cx = ConnContext::new(self.listeners, self.shared.env.network.clone());
         let drivers = (self.routing.drivers.iter()).map(|&driver| (driver, driver.new_sessions()));
         let services = Services::new(drivers, self.routing.by_listener);
         let state = WorkerState::new(self.index, self.shared, self.workers, services, self.udp);
-        let table = Table::new(self.index, cx, state.home.clone());
+        let (shared, account) = (&state.shared, state.shared.budget.account(self.index));
+        let memory = MemoryUse::new(
+            account.clone(),
+            shared.limiter.files().clone(),
+            shared.status.topics().registry.clone(),
+        );
+        let cx = ConnContext::new(
+            self.listeners,
+            shared.env.network.clone(),
+            memory,
+            state.home.clone(),
+        );
+        let table = Table::new(self.index, cx);
         let mut driver = WorkerDriver { state, table };
 
         let w = &mut driver.context(&mut lp);
@@ -167,7 +178,9 @@ pub(crate) fn finish(w: &mut WorkerContext) -> Result {
         then(w, None);
         callback::end(w);
     }
+    fan_out::deliver(w);
     abandon_connections(w);
+    fan_out::deliver(w); // No subscriber is left, so this only frees the messages.
 
     let failure = w.state.failure.take();
     let mut result = Ok(());

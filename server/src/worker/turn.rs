@@ -3,14 +3,14 @@
 use super::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use super::token::Token;
 use super::{
-    callback, drain, memory, moving, opening, reading, reload, review, sources, udp, wall_clock,
+    admission, callback, drain, fan_out, memory, moving, opening, reading, reload, review, sources,
+    trimming, udp, wall_clock,
 };
-use crate::conn::{ConnId, Pause, ReplyPath, Ticket, send, timeouts};
+use crate::conn::{Answer, ConnId, Pause, ReplyPath, deferring, timeouts};
 use crate::listen::{Accepted, Acceptor, Accepts};
 use crate::observe::log;
 use crate::observe::metrics::Activity;
-use crate::shared::messages::{Command, DrainReason, Receipt};
-use bytes::Bytes;
+use crate::shared::messages::{Command, DrainReason};
 use coreloop_loop::{Handler, Ready};
 use std::mem;
 use std::time::Duration;
@@ -43,8 +43,11 @@ impl Handler for WorkerDriver {
                 w.state.acceptor.start(w.lp, listeners);
             }
             Command::ResumeAccepting => w.state.acceptor.resume(w.lp),
-            Command::ShedMemory => memory::shed(w),
-            Command::Receipt(receipt) => resume_senders(w, receipt),
+            Command::ReviewMemory => memory::review(w, &[]),
+            Command::ResumeReading(id) => resume_reading(w, id),
+            Command::DeliverMessages => fan_out::deliver(w),
+            Command::Trace(trace) => w.state.outboxes.causes.enter(trace),
+            Command::Receipt(receipt) => w.state.outboxes.receive(receipt),
             Command::ProposeSettings(proposal) => reload::propose(w, *proposal),
             Command::ApplySettings(new) => reload::apply(w, *new),
             Command::Drain(why) => begin_drain(w, why),
@@ -57,14 +60,20 @@ impl Handler for WorkerDriver {
         let w = &mut self.context(lp);
         // Replies leave first, as peers are waiting for them. These are the last steps that run
         // callbacks, so the steps after them see all that the turn has done.
+        fan_out::deliver_own(w);
         process_connections(w);
         w.state.datagrams.flush(w.lp);
+        // What those callbacks have published goes ahead of what they have posted.
+        fan_out::deliver_own(w);
+
+        // What has been sent may have made room for connections that wait for memory.
+        if memory::may_have_changed(w) {
+            manage_memory(w);
+        }
 
         // Rebalancing compares the busy time that the statistics publish.
         publish_stats(w);
         moving::rebalance(w);
-        memory::publish_if_changed(w);
-        memory::trim_later(w);
 
         // Receipts leave with the posts. A worker that a post has made busy again is thus counted
         // before its sender hears that the post arrived, and so no shutdown ends too early.
@@ -106,12 +115,27 @@ fn process_connections(w: &mut WorkerContext) {
     w.state.turn.dirty = dirty;
 }
 
+#[inline(never)]
+fn manage_memory(w: &mut WorkerContext) {
+    w.table.cx_mut().memory.forget_recent();
+    if memory::is_review_due(w) {
+        memory::review(w, &[]);
+    }
+    admission::resume_waiting(w);
+    trimming::trim_later(w);
+    w.state.turn.has_reviewed = false;
+    w.state.turn.used = w.table.cx().memory.used();
+    w.state
+        .stats
+        .buffered
+        .set(w.table.cx().memory.total().bytes as u64);
+}
+
 #[inline]
 fn publish_stats(w: &WorkerContext) {
     let (stats, cx) = (&w.state.stats, w.table.cx());
     stats.received.set(cx.received);
     stats.sent.set(cx.sent);
-    stats.buffered.set(cx.held as u64);
     stats.timers.set(w.lp.timers() as u64);
     stats.dropped_lines.set(log::dropped_on_this_thread());
     stats.end_turn(w.state.turn.last_length);
@@ -133,11 +157,9 @@ fn adopt_own(w: &mut WorkerContext, client: Accepted) {
     opening::adopt(w, client);
 }
 
-fn resume_senders(w: &mut WorkerContext, receipt: Receipt) {
-    for id in w.state.outboxes.receive(receipt) {
-        if let Ok(index) = w.table.locate(id) {
-            w.table.mark_dirty(index).0.resume(Pause::OUTBOX);
-        }
+fn resume_reading(w: &mut WorkerContext, id: ConnId) {
+    if let Ok(index) = w.table.locate(id) {
+        w.table.mark_dirty(index).0.resume(Pause::IN_FLIGHT);
     }
 }
 
@@ -162,11 +184,13 @@ impl Accepts for WorkerDriver {
 
 impl ReplyPath for WorkerHandle {
     /// A worker that refuses the post has stopped, and has ended its connections.
-    fn deliver(&self, id: ConnId, ticket: Ticket, reply: Option<Bytes>) {
-        let _ = self.post(move |driver, _| {
-            if let Ok(index) = driver.table.locate(id) {
-                let (conn, cx) = driver.table.mark_dirty(index);
-                send::fill_reply(conn, ticket, reply, cx);
+    fn deliver(&self, id: ConnId, answer: Answer) {
+        let _ = self.post(move |driver, lp| {
+            let w = &mut driver.context(lp);
+            if let Ok(index) = w.table.locate(id) {
+                let (conn, cx) = w.table.mark_dirty(index);
+                deferring::fill(conn, answer, cx, w.lp.now());
+                callback::end(w);
             }
         });
     }

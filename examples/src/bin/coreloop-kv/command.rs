@@ -16,7 +16,7 @@ const COMMANDS: &[(&str, RangeInclusive<usize>, Command)] = {
     &[
         ("get",          1..=1,    Data(Key(strings::get))),
         ("set",          2..=MANY, Data(Key(strings::set))),
-        ("publish",      2..=2,    Data(Gather { stride: 0, run: pubsub::publish, reply: count })),
+        ("publish",      2..=2,    Connection(pubsub::publish)),
         ("incr",         1..=1,    Data(Key(strings::incr))),
         ("decr",         1..=1,    Data(Key(strings::decr))),
         ("incrby",       2..=2,    Data(Key(strings::incrby))),

@@ -3,7 +3,7 @@
 use crate::command::{excerpt, wrong_arity};
 use crate::reply::{Failure, Out, Outcome, Protocol};
 use crate::request::{self, Arg};
-use crate::{Client, Kv, strings};
+use crate::{Client, Kv, pubsub, strings};
 use coreloop::Conn;
 
 /// The release of Redis whose replies these are.
@@ -70,7 +70,7 @@ pub(crate) fn refuse_http(
 
 /// Chooses the protocol, and describes the server.
 pub(crate) fn hello(
-    kv: &mut Kv,
+    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
@@ -99,10 +99,8 @@ pub(crate) fn hello(
             .into());
         }
     }
+    pubsub::change_protocol(conn, client.protocol, protocol).unwrap_or_else(|why| conn.fail(why));
     (client.protocol, out.protocol) = (protocol, protocol);
-    for channel in &client.channels {
-        kv.channels.join(channel, conn.id(), protocol);
-    }
     out.map(7);
     ["server", "redis", "version", VERSION, "proto"]
         .iter()

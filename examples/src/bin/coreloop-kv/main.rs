@@ -17,23 +17,19 @@ mod table;
 mod tests;
 
 use command::{Command, Data, Place};
-use coreloop::{
-    CloseReason, Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Worker,
-};
+use coreloop::{Config, Conn, FrameTooLarge, Input, Result, Server, Service, Worker};
 use reply::{Out, Protocol};
 use request::Arg;
 use smallvec::SmallVec;
-use std::collections::BTreeSet;
 use std::{iter, mem};
 
 /// How many pipelined commands are parsed at once, so that their keys can be prefetched together.
 const BATCH: usize = 16;
 
-/// One worker's share of the keys and of the subscribers.
+/// One worker's share of the keys.
 struct Kv {
     store: store::Store,
     budget: forward_budget::ForwardBudget,
-    channels: pubsub::Channels,
     /// The buffer for a reply. Empty between commands, and kept so that it needs no new allocation.
     out: Out,
 }
@@ -45,7 +41,8 @@ struct Client {
     done: usize,
     /// The client has queued for the budget of forwarding, and so goes before those who have not.
     has_waited: bool,
-    channels: BTreeSet<Vec<u8>>,
+    /// How many channels it subscribes to.
+    channels: usize,
     name: Vec<u8>,
     protocol: Protocol,
 }
@@ -53,7 +50,7 @@ struct Client {
 impl Client {
     /// RESP2 cannot tell a message from a reply, so a subscriber may send only a few commands.
     fn is_restricted(&self) -> bool {
-        !self.channels.is_empty() && self.protocol == Protocol::Resp2
+        self.channels > 0 && self.protocol == Protocol::Resp2
     }
 }
 
@@ -86,8 +83,9 @@ impl Service for Kv {
             .collect();
         self.store
             .prefetch(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
+        let mut out = mem::take(&mut self.out);
         for (args, len) in &batch {
-            if let Err(command) = self.run_here(conn, client, args) {
+            if let Err(command) = self.run_here(conn, client, args, &mut out) {
                 let copied = command.most_copied(args);
                 forward::start(self, conn, client, input.peek(), *len, copied);
                 break;
@@ -97,14 +95,8 @@ impl Service for Kv {
                 break;
             }
         }
+        self.out = out;
         Ok(())
-    }
-
-    fn on_close(&mut self, _: &mut Worker<Self>, id: ConnId, client: Client, _: CloseReason) {
-        client
-            .channels
-            .iter()
-            .for_each(|channel| self.channels.leave(channel, id));
     }
 }
 
@@ -115,22 +107,21 @@ impl Kv {
         conn: &mut Conn<Self>,
         client: &mut Client,
         args: &[Arg],
+        out: &mut Out,
     ) -> Result<(), Data> {
-        let mut out = mem::take(&mut self.out);
         out.protocol = client.protocol;
         match Command::find(args, client.is_restricted()) {
             Ok(None) => {}
             Ok(Some(Command::Connection(run))) => {
-                run(self, conn, client, args, &mut out).unwrap_or_else(|why| out.error(&why))
+                run(self, conn, client, args, out).unwrap_or_else(|why| out.error(&why))
             }
             Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), args) {
-                Place::Here => command.run(self, &mut conn.worker(), args, &mut out),
+                Place::Here => command.run(self, &mut conn.worker(), args, out),
                 _ => return Err(command),
             },
             Err(why) => out.error(&why),
         }
         out.move_to(conn);
-        self.out = out;
         Ok(())
     }
 }
@@ -139,7 +130,6 @@ fn make(worker: &mut Worker<Kv>) -> Result<Kv> {
     Ok(Kv {
         store: store::Store::new(worker),
         budget: Default::default(),
-        channels: Default::default(),
         out: Default::default(),
     })
 }

@@ -1,93 +1,99 @@
-//! Channels. Each worker knows its own subscribers, and a message goes to every worker.
+//! Channels, as topics. A message looks different in RESP2 and RESP3, so each channel has a topic for each.
 
-use crate::command::Part;
 use crate::reply::{Out, Outcome, Protocol};
 use crate::request::Arg;
 use crate::{Client, Kv};
-use coreloop::{Conn, ConnId, Worker};
-use std::collections::{BTreeMap, HashMap};
+use coreloop::{Conn, TopicError};
+use smallvec::SmallVec;
 
-#[derive(Default)]
-pub(crate) struct Channels(HashMap<Vec<u8>, BTreeMap<ConnId, Protocol>>);
-
-impl Channels {
-    /// Adds a subscriber, or changes the protocol of one.
-    pub(crate) fn join(&mut self, channel: &[u8], id: ConnId, protocol: Protocol) {
-        let members = self.0.entry(channel.to_vec()).or_default();
-        members.insert(id, protocol);
-    }
-
-    pub(crate) fn leave(&mut self, channel: &[u8], id: ConnId) {
-        if self
-            .0
-            .get_mut(channel)
-            .is_some_and(|members| members.remove(&id).is_some() && members.is_empty())
-        {
-            self.0.remove(channel);
-        }
-    }
+fn topic(channel: &[u8], protocol: Protocol) -> SmallVec<[u8; 64]> {
+    let mut topic = SmallVec::from_slice(&[protocol as u8]);
+    topic.extend_from_slice(channel);
+    topic
 }
 
-/// Writing never waits. The toolkit drops a subscriber who falls too far behind.
-pub(crate) fn publish(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    let Some(members) = kv.channels.0.get(&args[1][..]) else {
-        return Part::counting(0);
-    };
-    let encode = |protocol| {
-        let mut message = Out::new(protocol);
-        message.push(3);
-        [b"message", &args[1][..], &args[2]]
-            .iter()
-            .for_each(|part| message.string(part));
-        message.into_bytes()
-    };
-    // The message is encoded once for each protocol in use, and shared by its subscribers.
-    let (mut resp2, mut resp3) = (None, None);
-    for (&id, &protocol) in members {
-        let message = match protocol {
-            Protocol::Resp2 => &mut resp2,
-            Protocol::Resp3 => &mut resp3,
-        };
-        if let Ok(mut stream) = worker.stream(id) {
-            stream.write_shared(message.get_or_insert_with(|| encode(protocol)));
+fn channels(conn: &Conn<Kv>) -> Vec<Vec<u8>> {
+    conn.subscriptions()
+        .map(|topic| topic[1..].to_vec())
+        .collect()
+}
+
+pub(crate) fn publish(
+    _: &mut Kv,
+    conn: &mut Conn<Kv>,
+    _: &mut Client,
+    args: &[Arg],
+    out: &mut Out,
+) -> Outcome {
+    let mut receivers = 0;
+    for protocol in [Protocol::Resp2, Protocol::Resp3] {
+        let topic = topic(&args[1], protocol);
+        if conn.worker().subscribers(&topic) > 0 {
+            let mut message = Out::new(protocol);
+            message.push(3);
+            [b"message", &args[1][..], &args[2]]
+                .iter()
+                .for_each(|part| message.string(part));
+            let message = message.into_bytes();
+            // As in Redis, a client gets its own message before the reply.
+            if conn.is_subscribed(&topic) {
+                conn.write_shared(&message);
+                receivers += 1;
+            }
+            receivers += conn
+                .publish_to_others(topic, message)
+                .map_err(|why| why.to_string())?;
         }
     }
-    Part::counting(members.len())
+    out.integer(receivers);
+    Ok(())
 }
 
 pub(crate) fn subscribe(
-    kv: &mut Kv,
+    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
     for channel in &args[1..] {
-        kv.channels.join(channel, conn.id(), client.protocol);
-        client.channels.insert(channel.to_vec());
+        let is_new = conn.subscribe(topic(channel, client.protocol));
+        client.channels += usize::from(is_new.map_err(|why| why.to_string())?);
         confirm("subscribe", Some(channel), client, out);
     }
     Ok(())
 }
 
 pub(crate) fn unsubscribe(
-    kv: &mut Kv,
+    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
     let channels: Vec<_> = match &args[1..] {
-        [] => client.channels.iter().cloned().collect(),
+        [] => channels(conn),
         named => named.iter().map(|channel| channel.to_vec()).collect(),
     };
     if channels.is_empty() {
         confirm("unsubscribe", None, client, out);
     }
     for channel in &channels {
-        kv.channels.leave(channel, conn.id());
-        client.channels.remove(channel);
+        client.channels -= usize::from(conn.unsubscribe(topic(channel, client.protocol)));
         confirm("unsubscribe", Some(channel), client, out);
+    }
+    Ok(())
+}
+
+/// Moves a client's subscriptions to the topics of another protocol.
+pub(crate) fn change_protocol(
+    conn: &mut Conn<Kv>,
+    old: Protocol,
+    new: Protocol,
+) -> Result<(), TopicError> {
+    for channel in channels(conn).iter().filter(|_| old != new) {
+        conn.unsubscribe(topic(channel, old));
+        conn.subscribe(topic(channel, new))?;
     }
     Ok(())
 }
@@ -113,5 +119,5 @@ fn confirm(what: &str, channel: Option<&[u8]>, client: &Client, out: &mut Out) {
     out.push(3);
     out.string(what);
     out.string_or_nil(channel);
-    out.integer(client.channels.len());
+    out.integer(client.channels);
 }

@@ -160,22 +160,24 @@ impl Out {
             stream.write(&self.bytes);
             self.bytes.clear();
         } else {
-            mem::replace(self, Self::new(self.protocol)).move_large_to(stream);
+            self.move_large_to(stream);
         }
     }
 
-    /// Takes `self`, so that no buffer stays large after a large reply.
-    fn move_large_to(self, stream: &mut Stream) {
-        if self.shared.is_empty() {
-            return stream.write_bytes(self.into_bytes());
+    /// Gives up the buffers, so that none stays large after a large reply.
+    #[inline(never)]
+    fn move_large_to(&mut self, stream: &mut Stream) {
+        let out = mem::replace(self, Self::new(self.protocol));
+        if out.shared.is_empty() {
+            return stream.write_bytes(out.into_bytes());
         }
         let mut written = 0;
-        for (offset, value) in &self.shared {
-            stream.write(&self.bytes[written..*offset]);
+        for (offset, value) in &out.shared {
+            stream.write(&out.bytes[written..*offset]);
             stream.write_shared(value);
             written = *offset;
         }
-        stream.write(&self.bytes[written..]);
+        stream.write(&out.bytes[written..]);
     }
 
     #[inline]

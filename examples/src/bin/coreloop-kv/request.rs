@@ -39,18 +39,13 @@ impl Decoder for Parser {
                 return Ok(None);
             }
         }
-        let Some(line) = input
-            .line(MAX_LINE)
-            .map_err(|_| "too big mbulk count string")?
-        else {
-            return Ok(None);
+        let count = match take_short_header(input, b'*') {
+            Some(count) => count.into(),
+            None => match take_count(input)? {
+                Some(count) => count,
+                None => return Ok(None),
+            },
         };
-        let count = integer(&line[1..])
-            .filter(|&count| count <= i32::MAX.into())
-            .ok_or("invalid multibulk length")?;
-        if count > MAX_ARGS {
-            return Err(format!("a request has at most {MAX_ARGS} arguments").into());
-        }
         let mut args = Args::new();
         Ok(self
             .take_strings(input, count, arrived, |arg| args.push(arg))?
@@ -102,8 +97,45 @@ impl Parser {
     }
 }
 
+/// Takes a header with one or two digits, which nearly all have, without searching for its end.
+#[inline(always)]
+fn take_short_header(input: &mut Input, kind: u8) -> Option<u8> {
+    let (number, len) = match *input.peek().strip_prefix(&[kind])? {
+        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => (ones - b'0', 4),
+        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            (10 * (tens - b'0') + ones - b'0', 5)
+        }
+        _ => return None,
+    };
+    input.take(len).map(|_| number)
+}
+
+fn take_count(input: &mut Input) -> Result<Option<i64>> {
+    let Some(line) = input
+        .line(MAX_LINE)
+        .map_err(|_| "too big mbulk count string")?
+    else {
+        return Ok(None);
+    };
+    let count = integer(&line[1..])
+        .filter(|&count| count <= i32::MAX.into())
+        .ok_or("invalid multibulk length")?;
+    if count > MAX_ARGS {
+        return Err(format!("a request has at most {MAX_ARGS} arguments").into());
+    }
+    Ok(Some(count))
+}
+
 #[inline(always)]
 fn take_string<'a>(input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
+    let len = match take_short_header(input, b'$') {
+        Some(len) => Some(len.into()),
+        None => take_length(input)?,
+    };
+    Ok(len.and_then(|len| input.take(len + 2).map(|string| &string[..len])))
+}
+
+fn take_length(input: &mut Input) -> Result<Option<usize>> {
     let Some(line) = input
         .line(MAX_LINE)
         .map_err(|_| "too big bulk count string")?
@@ -118,7 +150,7 @@ fn take_string<'a>(input: &mut Input<'a>) -> Result<Option<&'a [u8]>> {
     let len = len
         .filter(|&len| len <= input.max_frame())
         .ok_or("invalid bulk length")?;
-    Ok(input.take(len + 2).map(|string| &string[..len]))
+    Ok(Some(len))
 }
 
 /// Parses a number as Redis does: with no plus sign, leading zero or space.

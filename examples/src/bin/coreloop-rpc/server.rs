@@ -1,5 +1,5 @@
 use crate::FRAMES;
-use coreloop::{Conn, Input, Rebalance, Result, Service};
+use coreloop::{Conn, Input, Rebalance, Reply, Result, Service};
 use std::time::Duration;
 
 const MAX_SLEEP: u64 = 60_000;
@@ -40,13 +40,12 @@ fn answer(conn: &mut Conn<Rpc>, request: &[u8]) -> Result {
         ("primes", limit) => {
             let limit = number(limit, MAX_PRIME)?;
             let reply = conn.defer();
-            conn.worker().spawn_blocking(
-                move || count_primes(limit),
-                |_, _, count| {
-                    let text = count.map_or_else(|why| format!("error: {why}"), |n| n.to_string());
-                    reply.send_frame(FRAMES, text.as_bytes());
-                },
-            );
+            let count = move |reply: Reply| {
+                reply.send_frame(FRAMES, count_primes(limit).to_string().as_bytes())
+            };
+            if let Err(reply) = conn.worker().spawn_reply(reply, count) {
+                reply.send_frame(FRAMES, b"error: the blocking pool is full");
+            }
         }
         _ => return Err("the requests are echo, sleep and primes".into()),
     }

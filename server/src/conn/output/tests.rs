@@ -1,8 +1,9 @@
 use super::*;
+use crate::conn::{Account, SharingRegistry};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 static SOURCE: LazyLock<Bytes> =
     LazyLock::new(|| (0..200_100u32).map(|n| (n % 251) as u8).collect());
@@ -48,8 +49,8 @@ proptest! {
             let range = start..start + n;
             match step {
                 0 if output.is_empty() && n > 0 => output.borrow(range.clone()),
-                1 => output.push_shared(&SOURCE.slice(range.clone())),
-                2 if n > 0 => output.push_file(FILE.clone(), start as u64, n),
+                1 => output.push_chunk(Chunk::own(SOURCE.slice(range.clone()))),
+                2 if n > 0 => output.push_file(SharingRegistry::default().register_file(FILE.clone(), &Account::default()), start as u64, n),
                 0 | 2 => output.push(&SOURCE[range.clone()]),
                 3 => {
                     output.truncate(n);
@@ -61,7 +62,7 @@ proptest! {
                 6 | 7 if !places.is_empty() => {
                     let which = start % places.len();
                     let (at, ticket) = places.remove(which);
-                    prop_assert!(output.fill(ticket, (step == 6).then(|| SOURCE.slice(range.clone()))));
+                    prop_assert!(output.fill(ticket, (step == 6).then(|| Chunk::own(SOURCE.slice(range.clone())))));
                     model.splice(at..at, SOURCE[range.clone()].iter().copied());
                     places[which..].iter_mut().for_each(|(at, _)| *at += n);
                     if step == 7 {
@@ -82,7 +83,7 @@ proptest! {
                 model.extend_from_slice(&SOURCE[range]);
             }
             prop_assert_eq!((output.len(), output.pending()), (model.len(), places.len()));
-            prop_assert!(!output.is_empty() || output.files() + output.in_memory() + output.segments.len() == 0);
+            prop_assert!(!output.is_empty() || output.files() + output.in_memory() + output.own_bytes + output.segments.len() == 0);
         }
     }
 }

@@ -38,6 +38,8 @@ impl TlsSession {
     unreachable_methods! {
         is_handshaking() -> bool;
         has_records() -> bool;
+        buffered() -> usize;
+        received() -> u64;
         peer_has_closed() -> bool;
         decrypt(&mut [u8]) -> Result<usize>;
         has_error() -> bool;

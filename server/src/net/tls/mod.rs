@@ -6,6 +6,7 @@ mod expiry;
 mod identities;
 mod pem;
 mod provider;
+mod record_counter;
 mod resumption;
 mod server;
 mod session;

@@ -1,5 +1,6 @@
 //! One connection's TLS state.
 
+use super::record_counter::RecordCounter;
 use crate::error::Result;
 use crate::observe::panics;
 use rustls::{CertificateError, Connection, HandshakeKind, OtherError};
@@ -18,6 +19,11 @@ pub(crate) struct TlsSession {
     inner: Connection,
     peer_has_closed: bool,
     error: Option<Box<dyn Error + Send + Sync>>,
+    input: RecordCounter,
+    /// All bytes that have come from the peer.
+    received: u64,
+    /// The plaintext in the records that were last made.
+    encrypted: usize,
 }
 
 impl TlsSession {
@@ -27,6 +33,9 @@ impl TlsSession {
             inner,
             peer_has_closed: false,
             error: None,
+            input: RecordCounter::default(),
+            received: 0,
+            encrypted: 0,
         }
     }
 
@@ -41,6 +50,25 @@ impl TlsSession {
         self.inner.wants_write()
     }
 
+    /// The bytes of unfinished input and of unsent records that rustls holds. During a handshake
+    /// that may be all that has come, since one message can span many records.
+    #[inline]
+    pub(crate) fn buffered(&self) -> usize {
+        let output = if self.has_records() {
+            self.encrypted
+        } else {
+            0
+        };
+        match self.is_handshaking() {
+            true => output + self.received as usize,
+            false => output + self.input.partial(),
+        }
+    }
+
+    pub(crate) fn received(&self) -> u64 {
+        self.received
+    }
+
     /// Whether `close_notify` has arrived.
     #[inline]
     pub(crate) fn peer_has_closed(&self) -> bool {
@@ -53,6 +81,8 @@ impl TlsSession {
     /// If good records are followed by a bad one or by a fatal alert, their plaintext is returned,
     /// and the error is kept for [`take_error`](Self::take_error).
     pub(crate) fn decrypt(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.input.feed(&buffer[HEADROOM..]);
+        self.received += (buffer.len() - HEADROOM) as u64;
         let (mut plain, mut next) = (0, HEADROOM);
         while next < buffer.len() && !self.peer_has_closed && self.error.is_none() {
             let mut records = &buffer[next..];
@@ -103,7 +133,8 @@ impl TlsSession {
             return Err(io::Error::other(error.to_string()));
         }
         let written = self.inner.writer().write_vectored(slices);
-        written.map_err(|error| self.fail_to_encrypt(&error))
+        self.encrypted = written.map_err(|error| self.fail_to_encrypt(&error))?;
+        Ok(self.encrypted)
     }
 
     #[cold]

@@ -4,7 +4,7 @@ use super::snapshot::Snapshot;
 use crate::observe::log;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 /// The buckets of `loop_lag_seconds`, each in seconds and in nanoseconds.
@@ -69,6 +69,7 @@ pub(crate) struct WorkerStats {
     pub(crate) stuck: AtomicBool,
     pub(crate) received: Counter,
     pub(crate) sent: Counter,
+    /// The memory of the connections' own buffers.
     pub(crate) buffered: Counter,
     pub(crate) timers: Counter,
     /// The time spent in turns, in nanoseconds.
@@ -83,6 +84,10 @@ pub(crate) struct WorkerStats {
     pub(crate) panics: Counter,
     pub(crate) stalls: Counter,
     pub(crate) dropped_lines: Counter,
+    pub(crate) subscriptions: Counter,
+    pub(crate) dropped_messages: Counter,
+    /// The memory that counts toward `max_buffered` beside `buffered`. Any thread changes it.
+    pub(crate) charged: Arc<AtomicUsize>,
     /// Connections sent to other workers: first by rebalancing, then by the service.
     pub(crate) moves: [Counter; 2],
     /// The last window of rebalancing in which another worker has given this one connections.
@@ -213,7 +218,16 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         "buffered_bytes",
         "Bytes that count toward limits.max_buffered.",
         &[],
-        &|v| v.buffered.get() as f64,
+        &|v| v.buffered.get() as f64 + v.charged.load(Relaxed) as f64,
+    );
+    family("subscriptions", "Subscriptions to topics.", &[], &|v| {
+        v.subscriptions.get() as f64
+    });
+    family(
+        "dropped_messages_total",
+        "Messages that subscribers have missed for being behind.",
+        &[],
+        &|v| v.dropped_messages.get() as f64,
     );
     family(
         "busy_seconds_total",

@@ -1,0 +1,131 @@
+//! How much a connection holds for its peer, and how fast that peer is working it off.
+
+use super::connection::Connection;
+use super::context::ConnContext;
+use super::flags::Flags;
+use coreloop_loop::Time;
+use std::time::Duration;
+
+/// A count that grows as the peer takes the output, or sends the input, that a connection waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PeerProgress {
+    Output(u64),
+    Input(u64),
+    /// The peer may have gone, since it has ended its input, and this many replies are deferred.
+    Replies(usize),
+}
+
+/// The memory that a connection keeps alive, its part in shared messages included.
+#[inline]
+pub(crate) fn size(conn: &Connection) -> usize {
+    conn.holding().bytes.max(conn.writer.in_memory())
+}
+
+/// The bytes of input that wait for the service.
+pub(crate) fn unread(conn: &Connection) -> usize {
+    conn.reader.len()
+}
+
+/// Whether the connection has a part of a frame, and the service waits for the rest.
+pub(crate) fn has_part_of_frame(conn: &Connection) -> bool {
+    !conn.reader.is_empty() && !conn.reader.has_fresh_input()
+}
+
+/// `None` if the connection waits for the server and not for its peer. The counts start anew
+/// whenever the connection holds nothing, which clears [`Flags::SAMPLED`].
+pub(crate) fn progress(conn: &Connection) -> Option<PeerProgress> {
+    if conn.is_blocked() {
+        let unacknowledged = conn.transport.socket().unacknowledged() as u64;
+        Some(PeerProgress::Output(
+            conn.writer.sent().wrapping_sub(unacknowledged),
+        ))
+    } else if conn.is_reading() && !conn.owes_output() {
+        let of_tls = conn.tls().map_or(0, |session| session.received());
+        Some(PeerProgress::Input(
+            conn.reader.received().wrapping_add(of_tls),
+        ))
+    } else {
+        let may_have_gone = conn.pending() > 0 && conn.transport.may_have_ended();
+        may_have_gone.then(|| PeerProgress::Replies(conn.pending()))
+    }
+}
+
+/// How long the kernel has had output that the peer takes none of.
+#[inline]
+pub(crate) fn stalled_for(conn: &Connection, now: Time) -> Duration {
+    conn.writer
+        .stalled_since()
+        .map_or(Duration::ZERO, |since| now - since)
+}
+
+/// How long, at least, the service has waited for the next byte of a frame.
+pub(crate) fn silent_for(conn: &Connection, now: Time) -> Duration {
+    let since = conn.reader.waiting_since().filter(|_| !conn.can_receive());
+    since.map_or(Duration::ZERO, |since| now - since)
+}
+
+/// The output that waits because the kernel has refused it.
+#[inline]
+pub(crate) fn refused(conn: &Connection) -> usize {
+    match conn.transport.is_writable() && !conn.writer.is_stalled() {
+        true => 0,
+        false => conn.writer.in_memory(),
+    }
+}
+
+/// Whether an earlier turn has left output.
+#[inline]
+pub(crate) fn has_left_over(conn: &Connection) -> bool {
+    conn.writer.has_left_over()
+}
+
+/// Whether a subscriber is `limit` behind. One that has not stopped for `grace` may have that long to catch up.
+pub(crate) fn is_too_far_behind(
+    conn: &mut Connection,
+    limit: usize,
+    grace: Duration,
+    now: Time,
+) -> bool {
+    let grace = if stalled_for(conn, now) < grace {
+        grace
+    } else {
+        Duration::ZERO
+    };
+    conn.writer.lags_beyond(limit, grace, now)
+}
+
+/// Brings the worker's counts up to date for one connection, and takes back its empty buffers.
+#[inline]
+pub(crate) fn recount(conn: &mut Connection, cx: &mut ConnContext) {
+    let before = conn.holding();
+    if cx.memory.is_tight() {
+        conn.reader.shrink();
+        conn.writer.shrink();
+    }
+    conn.reader.recount(&mut cx.input_pool);
+    conn.writer.count();
+    if conn.writer.is_at_rest() {
+        conn.writer.release(&mut cx.output_pool);
+    }
+    if let Some(extras) = &mut conn.extras {
+        extras.count_tls();
+    }
+    let after = conn.holding();
+    if after != before {
+        conn.flags -= Flags::STEADY;
+        cx.memory.replace(before, after);
+        cx.memory.note_size(conn.id().index(), size(conn));
+        if after.bytes == 0 {
+            conn.flags -= Flags::SAMPLED;
+        }
+    }
+}
+
+/// Counts the output again. Unlike [`recount`], this can be done in the middle of a callback.
+pub(super) fn recount_output(conn: &mut Connection, cx: &mut ConnContext) {
+    let before = conn.writer.counted();
+    conn.writer.count();
+    conn.flags -= Flags::STEADY;
+    cx.memory.replace(before, conn.writer.counted());
+    cx.memory.note_size(conn.id().index(), size(conn));
+}

@@ -1,0 +1,171 @@
+//! Which connections may be read while memory is tight, and how much.
+//!
+//! Each may read up to its allowance. A frame that needs more waits for a grant, of which the server
+//! has only as many as it has room to finish. So slowing the senders cannot deadlock.
+
+use super::memory;
+use super::pressure::Grant;
+use super::state::WorkerContext;
+use crate::conn::{ConnId, Connection, Flags, Pause, backlog, receive};
+use std::mem;
+use std::time::Duration;
+
+/// Other workers free memory without telling this one, so it looks this often while connections wait.
+const POLL: Duration = Duration::from_millis(10);
+
+/// The part of the read buffer that a connection may fill now.
+#[inline(never)]
+pub(super) fn limit<'a>(w: &mut WorkerContext, index: usize, buffer: &'a mut [u8]) -> &'a mut [u8] {
+    let most = admit(w, index);
+    receive::limit(&w.table[index], buffer, most)
+}
+
+/// How many bytes a connection may read now. If none, it is paused until there is room.
+fn admit(w: &mut WorkerContext, index: usize) -> usize {
+    let conn = &w.table[index];
+    if !conn.is_open() || conn.is_opening() || !(conn.can_receive() || conn.needs_on_data()) {
+        return usize::MAX;
+    }
+    memory::refresh(w);
+    let id = w.table[index].id();
+    return_grants(w, false);
+    if w.state.slowed.has_grant(id) {
+        return usize::MAX;
+    }
+    let room = room(w, &w.table[index]);
+    if room > 0 {
+        return room;
+    } else if w.state.slowed.waiting.is_empty() && grant(w, id) {
+        return usize::MAX;
+    }
+    let (conn, _) = w.table.mark_dirty(index);
+    conn.pause(Pause::MEMORY);
+    let is_new = !conn.set(
+        Flags::HEAVY,
+        conn.has(Flags::HEAVY) || backlog::unread(conn) > 0,
+    );
+    match is_new {
+        true => w.state.slowed.waiting.push_front(id),
+        false => w.state.slowed.waiting.push_back(id),
+    }
+    0
+}
+
+fn room(w: &WorkerContext, conn: &Connection) -> usize {
+    let usage = w.state.budget.usage;
+    let is_light = conn.has(Flags::HAS_RECEIVED) && !conn.has(Flags::HEAVY);
+    if usage.is_full() || usage.is_nearly_full() && !is_light {
+        return 0;
+    }
+    let allowance = usage.allowance(w.state.shared.limiter.connections());
+    match backlog::has_part_of_frame(conn) {
+        true => allowance.saturating_sub(backlog::unread(conn)),
+        false => allowance,
+    }
+}
+
+/// Lets a connection finish its frame, if it has begun one and the server has the room.
+fn grant(w: &mut WorkerContext, id: ConnId) -> bool {
+    let (conn, usage) = (&w.table[id.index()], w.state.budget.usage);
+    let room = conn.limits(w.table.cx()).max_frame;
+    let is_granted = backlog::has_part_of_frame(conn)
+        && !usage.is_full()
+        && w.lp.now() >= w.state.slowed.next_grant
+        && (w.state.shared.budget).take_grant(room);
+    if is_granted {
+        w.state.slowed.grants.push(Grant {
+            conn: id,
+            room,
+            arrived: backlog::unread(conn),
+        });
+    }
+    is_granted
+}
+
+/// Takes the grants back from connections that have finished their frame, or have paused or ended.
+/// With `also_drained`, one that waits for its peer gives way too, while another frame still fits.
+fn return_grants(w: &mut WorkerContext, also_drained: bool) {
+    let (budget, slowed, usage) = (
+        &w.state.shared.budget,
+        &mut w.state.slowed,
+        w.state.budget.usage,
+    );
+    slowed.grants.retain_mut(|grant| {
+        let is_kept = w.table.find(grant.conn).is_some_and(|conn| {
+            let before = mem::replace(&mut grant.arrived, backlog::unread(conn));
+            let has_room = usage.total.saturating_add(grant.room) < usage.max;
+            let gives_way = also_drained && !conn.can_receive() && has_room && !usage.is_scarce();
+            backlog::has_part_of_frame(conn)
+                && conn.delivers()
+                && grant.arrived >= before
+                && !gives_way
+        });
+        if !is_kept {
+            budget.return_grant(grant.room);
+            if budget.is_awaited_by_others(w.state.index) {
+                slowed.next_grant = w.lp.now() + POLL;
+            }
+        }
+        is_kept
+    });
+}
+
+/// Resumes the connections that there is room for now.
+#[inline]
+pub(super) fn resume_waiting(w: &mut WorkerContext) {
+    if !(w.state.slowed.waiting.is_empty() && w.state.slowed.grants.is_empty()) {
+        resume_some(w);
+    }
+}
+
+#[inline(never)]
+fn resume_some(w: &mut WorkerContext) {
+    return_grants(w, false);
+    while let Some(id) = next_for_grant(w).filter(|&id| grant(w, id)) {
+        let slowed = &mut w.state.slowed;
+        slowed.waiting.retain(|&other| other != id);
+        slowed.grants_to_oldest ^= true;
+        w.table.mark_dirty(id.index()).0.resume(Pause::MEMORY);
+    }
+    let slowed = &mut w.state.slowed;
+    w.state
+        .shared
+        .budget
+        .set_waiting(w.state.index, slowed.is_waiting());
+    if !slowed.waiting.is_empty() && !mem::replace(&mut slowed.will_poll, true) {
+        w.lp.after(POLL, |driver, lp| poll(&mut driver.context(lp)));
+    }
+}
+
+fn next_for_grant(w: &WorkerContext) -> Option<ConnId> {
+    let (slowed, has_part) = (&w.state.slowed, backlog::has_part_of_frame);
+    let mut waiting = slowed.waiting.iter().copied();
+    let needs_grant = |id: &ConnId| w.table.find(*id).is_some_and(has_part);
+    match slowed.grants_to_oldest {
+        true => waiting.rfind(needs_grant),
+        false => waiting.find(needs_grant),
+    }
+}
+
+fn poll(w: &mut WorkerContext) {
+    memory::refresh(w);
+    return_grants(w, true);
+    let mut waiting = mem::take(&mut w.state.slowed.waiting);
+    waiting.retain(|&id| {
+        let Some(conn) = w
+            .table
+            .find(id)
+            .filter(|conn| conn.is_paused(Pause::MEMORY))
+        else {
+            return false;
+        };
+        let waits = room(w, conn) == 0;
+        if !waits {
+            w.table.mark_dirty(id.index()).0.resume(Pause::MEMORY);
+        }
+        waits
+    });
+    waiting.shrink_to(2 * waiting.len());
+    (w.state.slowed.waiting, w.state.slowed.will_poll) = (waiting, false);
+    resume_some(w);
+}

@@ -1,0 +1,185 @@
+//! Writing published messages to a worker's subscribers.
+
+use super::state::WorkerContext;
+use super::subscriptions::{Subscriber, WhenBehind};
+use super::{memory, pacing};
+use crate::conn::{CloseReason, ConnId, backlog, failure, send};
+use crate::shared::topics::{Delivery, LARGE_MESSAGE, Message};
+use bytes::Bytes;
+use std::mem;
+use std::time::Duration;
+
+/// Small messages in a row are joined up to this size, and queued for each subscriber in one step.
+const MAX_BURST: usize = 32 << 10;
+/// How long a subscriber that is reading may stay beyond its limit.
+const GRACE: Duration = Duration::from_millis(250);
+/// The vector for deliveries keeps room for this many.
+const KEPT_DELIVERIES: usize = 4096;
+
+/// Messages that follow one another in one topic, and leave out the same subscriber.
+struct Burst<'a> {
+    deliveries: &'a [Delivery],
+    /// The number of the first.
+    number: u64,
+    except: Option<ConnId>,
+    bytes: Bytes,
+}
+
+/// Delivers what this worker has published. The others announce what they publish.
+#[inline(always)]
+pub(super) fn deliver_own(w: &mut WorkerContext) {
+    if w.state.outboxes.take_own_deliveries() {
+        deliver(w);
+    }
+}
+
+/// Runs between callbacks.
+#[inline]
+pub(super) fn deliver(w: &mut WorkerContext) {
+    if w.state.shared.status.topics().has_deliveries(w.state.index) {
+        deliver_all(w);
+    }
+}
+
+#[inline(never)]
+fn deliver_all(w: &mut WorkerContext) {
+    let mut deliveries = mem::take(&mut w.state.turn.deliveries);
+    let mut number =
+        (w.state.shared.status.topics()).take_deliveries(w.state.index, &mut deliveries);
+    for run in deliveries.chunk_by(|a, b| a.key == b.key) {
+        let mut rest = run;
+        while !rest.is_empty() {
+            let burst = Burst::first_of(rest, number);
+            write_to_all(w, run[0].key, &burst);
+            rest = &rest[burst.deliveries.len()..];
+            number += burst.deliveries.len() as u64;
+        }
+        pacing::after_delivery(w, run);
+    }
+    deliveries.clear();
+    deliveries.shrink_to(KEPT_DELIVERIES);
+    w.state.turn.deliveries = deliveries;
+}
+
+impl<'a> Burst<'a> {
+    fn first_of(run: &'a [Delivery], number: u64) -> Self {
+        let except = run[0].message.as_ref().and_then(|first| first.except);
+        let mut len = 0;
+        let fits = |delivery: &&Delivery| {
+            delivery.message.as_ref().is_some_and(|message| {
+                len += message.bytes.len();
+                message.bytes.len() < LARGE_MESSAGE && len <= MAX_BURST && message.except == except
+            })
+        };
+        let deliveries = &run[..run.iter().take_while(fits).count().max(1)];
+        Self {
+            deliveries,
+            number,
+            except,
+            bytes: join(deliveries),
+        }
+    }
+}
+
+fn join(deliveries: &[Delivery]) -> Bytes {
+    let messages = || deliveries.iter().filter_map(|one| one.message.as_deref());
+    if let [
+        Delivery {
+            message: Some(only),
+            ..
+        },
+    ] = deliveries
+    {
+        return only.bytes.clone();
+    }
+    let mut joined = Vec::with_capacity(messages().map(|one| one.bytes.len()).sum());
+    messages().for_each(|one: &Message| joined.extend_from_slice(&one.bytes));
+    joined.into()
+}
+
+fn write_to_all(w: &mut WorkerContext, key: u32, burst: &Burst) {
+    let topic = w.state.subscriptions.topic_mut(key);
+    let Some(topic) = topic.filter(|_| !burst.bytes.is_empty()) else {
+        return;
+    };
+    // Nothing below changes a subscription, so the list can be put back as it was.
+    let subscribers = mem::take(&mut topic.subscribers);
+    for subscriber in &subscribers {
+        match subscriber.since.saturating_sub(burst.number) as usize {
+            0 => write(w, key, subscriber, burst, &burst.bytes),
+            missed if missed < burst.deliveries.len() => {
+                write(
+                    w,
+                    key,
+                    subscriber,
+                    burst,
+                    &join(&burst.deliveries[missed..]),
+                );
+            }
+            _ => {}
+        }
+        if w.table.has_follow_up() {
+            flush_and_review(w);
+        }
+    }
+    if let Some(topic) = w.state.subscriptions.topic_mut(key) {
+        topic.subscribers = subscribers;
+    }
+}
+
+#[inline(never)]
+fn flush_and_review(w: &mut WorkerContext) {
+    w.table.flush_requested(&[], w.lp.now());
+    // Pacing alone decides whether a topic's subscribers hold up its publishers.
+    w.table.cx_mut().memory.take_overfill();
+    if w.table.cx().memory.needs_review() {
+        memory::review(w, &[]);
+    }
+}
+
+#[inline(always)]
+fn write(w: &mut WorkerContext, key: u32, subscriber: &Subscriber, burst: &Burst, bytes: &Bytes) {
+    let index = subscriber.slot as usize;
+    let conn = &w.table[index];
+    if Some(conn.id()) == burst.except || !conn.takes_output() {
+        return;
+    }
+    if !backlog::has_left_over(conn) || !apply_policy(w, key, subscriber, burst) {
+        let (conn, cx) = w.table.mark_dirty(index);
+        send::write_published(conn, bytes, cx);
+    }
+}
+
+/// For a subscriber whose output waits for its peer. True if it is too far behind to get `burst`.
+#[inline(never)]
+fn apply_policy(w: &mut WorkerContext, key: u32, subscriber: &Subscriber, burst: &Burst) -> bool {
+    let (index, usage) = (subscriber.slot as usize, w.state.budget.usage);
+    let (conn, cx) = (&w.table[index], w.table.cx());
+    let (mut limit, mut grace) = (pacing::most_behind(conn, cx, usage), GRACE);
+    let is_pacing = w.state.pacing.is_pacing(key);
+    if usage.is_scarce() && !is_pacing {
+        (limit, grace) = (limit.min(conn.high_water(cx)), Duration::ZERO);
+    }
+    // What was under way when the publishers were paused must not count against their readers.
+    let is_spared = || {
+        is_pacing
+            && w.state
+                .subscriptions
+                .topic(key)
+                .is_some_and(|topic| !topic.has_outlasted_pause)
+    };
+    let (conn, cx) = w.table.mark_dirty(index);
+    if !backlog::is_too_far_behind(conn, limit, grace, w.lp.now()) || is_spared() {
+        return false;
+    }
+    match subscriber.when_behind {
+        WhenBehind::Close => failure::abort(conn, CloseReason::SlowConsumer, cx),
+        WhenBehind::Drop => {
+            let missed = subscriber.since.saturating_sub(burst.number);
+            let messages = burst.deliveries.len() as u64 - missed;
+            w.state.subscriptions.count_dropped(index, messages);
+            w.state.stats.dropped_messages.add(messages);
+        }
+    }
+    true
+}

@@ -1,0 +1,107 @@
+//! What a worker remembers while the server is short of memory or descriptors.
+
+use crate::conn::ConnId;
+use crate::conn::backlog::PeerProgress;
+use crate::shared::budget::Usage;
+use crate::shared::cause::Hold;
+use coreloop_loop::Time;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+
+/// The worker's view of the budget, as of its last review.
+pub(super) struct BudgetView {
+    pub(super) usage: Usage,
+    pub(super) lacks_descriptors: bool,
+    /// The worker's own use. It keeps a change of less than `step` to itself, so that a steady
+    /// exchange shares no cache line.
+    pub(super) used: usize,
+    pub(super) step: usize,
+    /// The worker's queued files.
+    pub(super) files: usize,
+    /// The worker's use when it last offered the kernel all its output, or less if it has fallen since.
+    pub(super) used_at_flush: usize,
+    /// The same for when it found the budget full.
+    pub(super) used_when_full: Option<usize>,
+    pub(super) nearly_full_since: Option<Time>,
+}
+
+impl Default for BudgetView {
+    fn default() -> Self {
+        Self {
+            usage: Usage::UNLIMITED,
+            lacks_descriptors: false,
+            used: 0,
+            step: 0,
+            files: 0,
+            used_at_flush: 0,
+            used_when_full: None,
+            nearly_full_since: None,
+        }
+    }
+}
+
+impl BudgetView {
+    #[inline]
+    pub(super) fn is_short(&self) -> bool {
+        self.usage.is_tight() || self.lacks_descriptors
+    }
+}
+
+/// The connections that are being slowed.
+#[derive(Default)]
+pub(super) struct Slowed {
+    /// Those that are not read until there is room, the newest first.
+    pub(super) waiting: VecDeque<ConnId>,
+    pub(super) grants: Vec<Grant>,
+    /// Grants go to the newest and the oldest waiter in turn. So a newcomer doesn't wait behind a
+    /// flood, and nobody waits for ever.
+    pub(super) grants_to_oldest: bool,
+    /// The worker takes no grant before this, so that the other workers get their turn.
+    pub(super) next_grant: Time,
+    /// Those whose input has added to the backlog of a peer that is behind.
+    pub(super) producers: Vec<Hold>,
+    pub(super) will_poll: bool,
+}
+
+/// Lets a connection finish a frame, whatever the allowance.
+pub(super) struct Grant {
+    pub(super) conn: ConnId,
+    /// What is reserved for the frame.
+    pub(super) room: usize,
+    /// How much of the frame had come at the last look.
+    pub(super) arrived: usize,
+}
+
+impl Slowed {
+    pub(super) fn has_grant(&self, conn: ConnId) -> bool {
+        self.grants.iter().any(|grant| grant.conn == conn)
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        !(self.waiting.is_empty() && self.producers.is_empty())
+    }
+}
+
+/// How fast the peers of the larger connections are.
+#[derive(Default)]
+pub(super) struct Samples {
+    pub(super) by_conn: FxHashMap<ConnId, Sample>,
+    pub(super) will_judge: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) at: Time,
+    pub(super) progress: PeerProgress,
+    /// The peer has not kept up between the last two samples.
+    pub(super) lags: bool,
+}
+
+/// What a worker has freed, and the allocator may still keep from the system.
+#[derive(Default)]
+pub(super) struct Surplus {
+    /// The most that the worker has used since it last had memory returned.
+    pub(super) peak: usize,
+    pub(super) will_trim: bool,
+    pub(super) will_release: bool,
+}
