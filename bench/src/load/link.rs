@@ -42,10 +42,20 @@ pub fn loopback(port: u16) -> SockAddr {
 
 impl Link {
     pub fn connect(address: &SockAddr, transport: &Transport) -> Result<Self> {
+        Self::connect_with(address, transport, |_| Ok(()))
+    }
+
+    /// `configure` sets the options of a TCP socket before it connects.
+    pub fn connect_with(
+        address: &SockAddr,
+        transport: &Transport,
+        configure: fn(&Socket) -> io::Result<()>,
+    ) -> Result<Self> {
         let open = |kind: Type| Socket::new(address.domain(), kind.nonblocking(), None);
         let tcp = || -> io::Result<Socket> {
             let socket = open(Type::STREAM)?;
             socket.set_tcp_nodelay(true)?;
+            configure(&socket)?;
             sys::bind_without_port(&socket)?;
             socket.bind(&next_source().into())?;
             Ok(socket)
@@ -84,6 +94,17 @@ impl Link {
         tls.writer().write_all(bytes)?;
         flush(tls, &self.socket)?;
         Ok(bytes.len())
+    }
+
+    /// Like `send`, but takes nothing while TLS records still wait for the socket.
+    pub fn send_if_flushed(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Layer::Tls(tls) = &mut self.layer {
+            flush(tls, &self.socket)?;
+            if tls.wants_write() {
+                return Ok(0);
+            }
+        }
+        self.send(bytes)
     }
 
     /// Gives `None` if nothing is there, and 0 at the end of the input.

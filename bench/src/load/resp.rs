@@ -67,8 +67,8 @@ pub fn publish(subscribers: usize, burst: usize) -> Plan {
         turns[client] += 1;
         let (publishing, receiving) = &bursts[turns[client] % DISTINCT];
         match (turns[client], client == subscribers) {
-            (1, false) => subscribe(),
-            (1, true) => Exchange::new("*1\r\n$4\r\nPING\r\n", "+PONG\r\n", 0),
+            (1, false) => subscribe([CHANNEL.into()], 0),
+            (1, true) => ping(),
             (_, false) => receiving.clone(),
             (_, true) => publishing.clone(),
         }
@@ -79,6 +79,56 @@ pub fn publish(subscribers: usize, burst: usize) -> Plan {
     }
 }
 
+/// Subscribers, and how many topics each has.
+#[derive(Clone, Copy)]
+pub struct Subscriptions {
+    pub subscribers: usize,
+    /// Each subscriber has `batches` times `per_batch` topics.
+    pub batches: usize,
+    pub per_batch: usize,
+    /// All subscribers have the same topics. Otherwise each has its own.
+    pub is_shared: bool,
+}
+
+/// After a PING, each subscriber has one exchange per batch in which it subscribes, and then one
+/// per batch in which the last client publishes once to each topic.
+pub fn topics(shape: Subscriptions) -> Plan {
+    const MESSAGE: &[u8] = &[b'm'; MESSAGE_SIZE];
+    let (subscribers, batches) = (shape.subscribers, shape.batches);
+    let owners = if shape.is_shared { 1 } else { subscribers };
+    let names = move |client: usize, batch: usize| {
+        let first = (client % owners * batches + batch) * shape.per_batch;
+        (first..first + shape.per_batch).map(|index| format!("topic:{index:07}").into_bytes())
+    };
+    let mut turns = vec![0_usize; subscribers + 1];
+    Plan::new(subscribers + 1, move |client| {
+        turns[client] += 1;
+        let Some(step) = turns[client].checked_sub(2) else {
+            return ping();
+        };
+        let (batch, mut pipeline) = (step % batches, Pipeline::default());
+        match (step < batches, client < subscribers) {
+            (true, true) => return subscribe(names(client, batch), batch * shape.per_batch),
+            (true, false) => return ping(),
+            (false, true) => names(client, batch)
+                .for_each(|name| array(&mut pipeline.reply, &[b"message", &name, MESSAGE])),
+            (false, false) => {
+                for name in (0..owners).flat_map(|owner| names(owner, batch)) {
+                    array(&mut pipeline.request, &[b"PUBLISH", &name, MESSAGE]);
+                    number(&mut pipeline.reply, ':', subscribers / owners);
+                }
+            }
+        }
+        pipeline.finish(0)
+    })
+}
+
+pub fn command(words: &[&[u8]]) -> Vec<u8> {
+    let mut request = Vec::new();
+    array(&mut request, words);
+    request
+}
+
 pub fn echo(text: &[u8]) -> Exchange {
     let mut pipeline = Pipeline::default();
     array(&mut pipeline.request, &[b"ECHO", text]);
@@ -86,13 +136,20 @@ pub fn echo(text: &[u8]) -> Exchange {
     pipeline.finish(1)
 }
 
-fn subscribe() -> Exchange {
+fn ping() -> Exchange {
+    Exchange::new(command(&[b"PING"]), "+PONG\r\n", 0)
+}
+
+/// For a client that has `earlier` subscriptions already.
+fn subscribe(channels: impl IntoIterator<Item = Vec<u8>>, earlier: usize) -> Exchange {
     let mut pipeline = Pipeline::default();
-    array(&mut pipeline.request, &[b"SUBSCRIBE", CHANNEL]);
-    number(&mut pipeline.reply, '*', 3);
-    bulk(&mut pipeline.reply, b"subscribe");
-    bulk(&mut pipeline.reply, CHANNEL);
-    number(&mut pipeline.reply, ':', 1);
+    for (channel, count) in channels.into_iter().zip(earlier + 1..) {
+        array(&mut pipeline.request, &[b"SUBSCRIBE", &channel]);
+        number(&mut pipeline.reply, '*', 3);
+        bulk(&mut pipeline.reply, b"subscribe");
+        bulk(&mut pipeline.reply, &channel);
+        number(&mut pipeline.reply, ':', count);
+    }
     pipeline.finish(0)
 }
 

@@ -16,9 +16,14 @@ const MOST_CONNECTIONS: usize = 100_000;
 /// What a process needs, or keeps in reserve, for other things than connections.
 const SPARE_FILES: usize = 400;
 
+/// As many connections as the open-file limit allows one process.
+pub fn most_connections(bench: &Bench) -> usize {
+    MOST_CONNECTIONS.min(bench.open_file_limit.saturating_sub(SPARE_FILES))
+}
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     let programs = bench.build(&servers::ALL)?;
-    let most = MOST_CONNECTIONS.min(bench.open_file_limit.saturating_sub(SPARE_FILES));
+    let most = most_connections(bench);
     if most < CONNECTIONS {
         let target = format!("an open-file limit of {}", CONNECTIONS + SPARE_FILES);
         bench

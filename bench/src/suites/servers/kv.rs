@@ -28,8 +28,7 @@ const STORES: [(usize, usize, Option<Target>); 4] = [
 
 pub fn compare(bench: &mut Bench) -> Result<()> {
     for (depth, workers, target) in STORES {
-        let suffix = if workers > 1 { "-two-workers" } else { "" };
-        let case = format!("kv-{STORE_CLIENTS}x{depth}{suffix}");
+        let case = format!("kv-{STORE_CLIENTS}x{depth}{}", suffix(workers));
         let outcomes = ServerCase::new(case, &CONTENDERS, "command", Turn::Paced(10_000))
             .targeted(target.is_some())
             .run(bench, |bench, program| {
@@ -42,21 +41,29 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
             }
         }
     }
-    publish(bench)?;
+    publish(bench, 1)?;
+    publish(bench, 2)?;
     memory(bench)
 }
 
-fn publish(bench: &mut Bench) -> Result<()> {
-    let case = format!("publish-{SUBSCRIBERS}x{BURST}");
+fn suffix(workers: usize) -> &'static str {
+    if workers > 1 { "-two-workers" } else { "" }
+}
+
+fn publish(bench: &mut Bench, workers: usize) -> Result<()> {
+    let case = format!("publish-{SUBSCRIBERS}x{BURST}{}", suffix(workers));
     let server_case = ServerCase {
         share: 2, // One burst outlasts a usual turn.
         ..ServerCase::new(case, &CONTENDERS, "delivery", Turn::Bulk)
     };
     let outcomes = server_case.run(bench, |bench, program| {
-        LoadedServer::new(start(bench, program, 1)?, resp::publish(SUBSCRIBERS, BURST))
+        LoadedServer::new(
+            start(bench, program, workers)?,
+            resp::publish(SUBSCRIBERS, BURST),
+        )
     })?;
     if let Some(outcomes) = outcomes {
-        outcomes.judge(bench, Target::Cheaper(2.0));
+        outcomes.judge(bench, Target::AtMost(0.4));
     }
     Ok(())
 }

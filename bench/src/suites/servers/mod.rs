@@ -4,6 +4,7 @@ mod http;
 mod kv;
 mod launch;
 mod proxy;
+mod topics;
 
 use anyhow::Result;
 
@@ -13,6 +14,7 @@ use crate::harness::Bench;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     kv::compare(bench)?;
+    topics::compare(bench)?;
     http::compare(bench)?;
     proxy::compare(bench)
 }

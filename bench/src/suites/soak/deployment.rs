@@ -1,7 +1,7 @@
 //! One example as an operator runs it: its folder, its settings and its signals.
 
 use std::fs;
-use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use socket2::SockAddr;
@@ -40,19 +40,21 @@ pub struct Endpoint {
 }
 
 impl Deployment {
-    /// A proxy needs an `upstream`.
+    /// A proxy needs an `upstream`. `extra_settings` are whole lines.
     pub fn start(
         bench: &mut Bench,
         group: &Group,
         example: Example,
-        upstream: Option<SocketAddr>,
+        upstream: Option<&Endpoint>,
         open_files: usize,
+        extra_settings: &str,
     ) -> Result<Self> {
         let folder = servers::folder()?;
         let mut settings = format!(
             "threads = {WORKERS}\npin = false\nlimits.blocking_threads = 1\nlog.file = {:?}\n",
             server_log::FILE
         );
+        settings += extra_settings;
         let mut listeners = vec![(format!("address = {ANY_PORT:?}"), Transport::Tcp)];
         match example {
             Example::Echo => listeners.extend([
@@ -71,7 +73,12 @@ impl Deployment {
                 settings += "app.root = '.'\n";
             }
             Example::Proxy => {
-                settings += &format!("app.upstream = ['{}']\n", upstream.context("no upstream")?);
+                let address = &upstream.context("no upstream")?.address;
+                let text = match address.as_pathname() {
+                    Some(path) => format!("unix:{}", path.display()),
+                    None => address.as_socket().context("no IP address")?.to_string(),
+                };
+                settings += &format!("app.upstream = ['{text}']\n");
             }
             Example::Chat | Example::Rpc | Example::Kv => {}
         }
@@ -103,6 +110,20 @@ impl Deployment {
             reloads: 0,
             folder,
         })
+    }
+
+    /// The listener whose [`Endpoint::kind`] this is.
+    pub fn endpoint(&self, kind: &str) -> Result<&Endpoint> {
+        let endpoint = self
+            .endpoints
+            .iter()
+            .find(|endpoint| endpoint.kind() == kind);
+        endpoint.with_context(|| format!("no {kind} listener"))
+    }
+
+    /// The server's working directory.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Turns the idle timeout on or off, which touches every open connection.

@@ -115,7 +115,7 @@ impl Example {
     }
 }
 
-fn frames(texts: &[&str]) -> Vec<u8> {
+pub fn frames(texts: &[&str]) -> Vec<u8> {
     let frame = |text: &&str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
     texts.iter().flat_map(frame).collect()
 }

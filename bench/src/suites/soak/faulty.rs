@@ -74,7 +74,10 @@ pub fn flood(endpoint: &Endpoint) -> Result<Vec<Link>> {
 }
 
 fn establish(endpoint: &Endpoint) -> Result<Link> {
-    let mut link = endpoint.connect()?;
+    finish_handshake(endpoint.connect()?)
+}
+
+pub fn finish_handshake(mut link: Link) -> Result<Link> {
     until("the handshake does not end", || {
         if link.is_handshaking() {
             link.send(&[])?;
@@ -85,7 +88,7 @@ fn establish(endpoint: &Endpoint) -> Result<Link> {
     Ok(link)
 }
 
-fn until(message: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+pub fn until(message: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let deadline = Instant::now() + TIMEOUT;
     while !is_done()? {
         ensure!(Instant::now() < deadline, "{message}");

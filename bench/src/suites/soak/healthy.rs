@@ -22,6 +22,8 @@ pub struct SharedState {
     pub epoch: AtomicU64,
     /// The name of the latest fault.
     pub fault: Mutex<String>,
+    /// The clients send only [`Example::probe`], since others may delete what they store.
+    pub only_probes: AtomicBool,
     request_ids: AtomicU64,
     pub counts: Mutex<Counts>,
 }
@@ -30,6 +32,8 @@ pub struct SharedState {
 pub struct Counts {
     /// The request id of each exchange that was completed.
     pub answered: Vec<u64>,
+    /// How long each exchange took. A connection's first includes connecting.
+    pub latencies: Vec<Duration>,
     pub connections: u64,
     pub closed_by_upgrades: u64,
     pub failures: Vec<String>,
@@ -108,21 +112,27 @@ impl Healthy {
             self.example.script(self.index, self.is_bulk),
             request_id.clone(),
         );
+        if state.only_probes.load(SeqCst) {
+            let probe = self.example.probe();
+            script = Box::new(move |_, _| probe.clone());
+        }
         let group_size = if self.example == Example::Chat { 2 } else { 1 };
         let plan = Plan {
             sleeps: true,
             transport: self.endpoint.transport.clone(),
             ..Plan::new(group_size, move |member| script(member, shared.get()))
         };
+        let mut start = Instant::now();
         let mut clients = Generator::open(self.endpoint.address.clone(), plan)?;
         *is_served = true;
         state.counts.lock().unwrap().connections += 1;
         loop {
-            (state.counts.lock().unwrap().answered).push(request_id.replace(state.request_id()));
+            state.record(request_id.replace(state.request_id()), start);
             pause(rng);
             if Instant::now() >= end || state.should_stop.load(SeqCst) {
                 return Ok(());
             }
+            start = Instant::now();
             clients.request_from_each()?;
         }
     }
@@ -147,7 +157,14 @@ impl SharedState {
         self.counts.lock().unwrap().failures.push(failure);
     }
 
-    fn request_id(&self) -> u64 {
+    /// Notes a completed exchange, which began at `start`.
+    pub fn record(&self, request_id: u64, start: Instant) {
+        let (latency, mut counts) = (start.elapsed(), self.counts.lock().unwrap());
+        counts.answered.push(request_id);
+        counts.latencies.push(latency);
+    }
+
+    pub fn request_id(&self) -> u64 {
         self.request_ids.fetch_add(1, SeqCst)
     }
 }

@@ -1,4 +1,5 @@
-//! The example servers under checked traffic, while faults are injected into them.
+//! The example servers under checked traffic, while faults are injected into them, and then under
+//! loads that press on their memory limit.
 
 mod deployment;
 mod example;
@@ -6,6 +7,7 @@ mod fault;
 mod faulty;
 mod group;
 mod healthy;
+mod pressure;
 mod report;
 mod scenario;
 mod server_log;
@@ -33,7 +35,7 @@ pub struct Soak {
     /// Exit non-zero if a target is missed. Needs the whole suite
     #[arg(long, conflicts_with = "cases")]
     check: bool,
-    /// Run only the servers whose name contains one of these
+    /// Run only the servers and loads whose name contains one of these
     #[arg(long = "case", value_name = "TEXT", value_delimiter = ',')]
     cases: Vec<String>,
     /// How long to go on. However short, every fault comes up
@@ -53,17 +55,25 @@ impl Soak {
         bench.share_cores()?;
         sys::adopt_orphans()?;
         let group = Group::new()?;
+        self.inject_faults(bench, &group)?;
+        pressure::run(bench, &group, Duration::from_secs(self.seconds))
+    }
+
+    fn inject_faults(&self, bench: &mut Bench, group: &Group) -> Result<()> {
         let upstream =
-            Deployment::start(bench, &group, Example::Echo, None, bench.open_file_limit)?;
-        let behind = upstream.endpoints[0].address.as_socket();
+            Deployment::start(bench, group, Example::Echo, None, bench.open_file_limit, "")?;
+        let behind = Some(upstream.endpoint("TCP")?);
 
         let (mut rng, mut scenarios) = (Rng::with_seed(self.seed), Vec::new());
         for example in Example::ALL {
             let rng = rng.fork(); // The same, whichever servers were asked for.
             if bench.wants(example.name()) {
-                let deployment = Deployment::start(bench, &group, example, behind, OPEN_FILES)?;
+                let deployment = Deployment::start(bench, group, example, behind, OPEN_FILES, "")?;
                 scenarios.push(Scenario::new(deployment, rng));
             }
+        }
+        if scenarios.is_empty() {
+            return Ok(());
         }
         let duration = Duration::from_secs(self.seconds);
         let spawn = |scenario: Scenario| thread::spawn(move || scenario.run(duration));
