@@ -196,3 +196,63 @@ fn a_burst_that_is_larger_than_a_readers_limit_does_not_cut_that_reader_off() {
         assert!(text == numbered("", 12_000), "{} bytes", text.len());
     }
 }
+
+#[test]
+fn a_connection_gets_its_own_message_before_the_reply_to_its_next_frame() {
+    for seed in seeds() {
+        let (server, _) = hub(seed, "");
+        let peer = client(&server, "sub a");
+        assert_eq!(
+            ask(&peer, "pub a 1\necho 2\npub a 3\nunsub a\npub a 4"),
+            "1\n2\n3\n"
+        );
+    }
+}
+
+#[test]
+fn a_publisher_waits_for_a_subscriber_whose_messages_wait_behind_a_reply() {
+    let (server, hub) = hub(None, &format!("threads = 1\n{SMALL_BUFFERS}"));
+    let (subscriber, speaker) = (client(&server, "sub a"), server.connect());
+    subscriber.send("keep\n");
+    speaker.send(numbered("pub a ", 5000));
+    server.advance(SECOND);
+    hub.record.lock().unwrap().replies.remove(0).send("");
+    server.advance(SECOND);
+    assert!(subscriber.read_text() == numbered("", 5000));
+}
+
+#[test]
+fn moving_frees_neither_a_publisher_from_its_pace_nor_a_subscriber_from_its_policy() {
+    let (server, record) = hub(None, SMALL_BUFFERS);
+    let (slow, speaker) = (client(&server, "sub a"), server.connect());
+    slow.stop_reading();
+    speaker.send(String::from_iter(
+        (0..1000).map(|n| format!("pub a {n:09999}\nmove {}\n", n % 2)),
+    ));
+    server.advance(SECOND / 2);
+    assert!(record.record.lock().unwrap().commands < 400);
+    slow.resume_reading();
+    server.advance(SECOND);
+    assert_eq!(slow.read_bytes().len(), 10_000_000);
+
+    let (server, _) = hub(None, &format!("{SMALL_BUFFERS}\ntopics.max_pause = 'off'"));
+    let mover = client(&server, "lossy a");
+    mover.stop_reading();
+    let mut id = server.with(0, |_, worker| worker.connections()[0]);
+    for _ in 0..100 {
+        let to = 1 - id.worker();
+        server.with(id.worker(), |_, worker| {
+            worker
+                .with(id, |conn, _| conn.move_to(to))
+                .unwrap()
+                .unwrap();
+            let publish = |_: &mut _, worker: &mut coreloop::Worker<_>| {
+                _ = worker.publish("a", vec![0; 100_000])
+            };
+            assert!(worker.post(to, publish).is_ok());
+        });
+        server.advance(Duration::from_millis(10));
+        id = server.with(to, |_, worker| worker.connections()[0]);
+    }
+    assert!(metric(&server, "buffered_bytes", &[]) < 3 << 20);
+}

@@ -64,10 +64,10 @@ pub(crate) fn silent_for(conn: &Connection, now: Time) -> Duration {
     since.map_or(Duration::ZERO, |since| now - since)
 }
 
-/// The output that waits because the kernel has refused it.
+/// The output that cannot leave now: the kernel has refused it, or it may wait behind a deferred reply.
 #[inline]
-pub(crate) fn refused(conn: &Connection) -> usize {
-    match conn.transport.is_writable() && !conn.writer.is_stalled() {
+pub(crate) fn held_up(conn: &Connection) -> usize {
+    match conn.transport.is_writable() && !conn.writer.is_stalled() && conn.pending() == 0 {
         true => 0,
         false => conn.writer.in_memory(),
     }

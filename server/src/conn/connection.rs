@@ -438,7 +438,7 @@ impl Connection {
     }
 
     /// Whether output waits because the kernel has refused it.
-    pub(super) fn is_blocked(&self) -> bool {
+    pub(crate) fn is_blocked(&self) -> bool {
         self.has_output_to_send() && !self.transport.is_writable()
     }
 

@@ -74,5 +74,7 @@ bitflags! {
     pub(crate) struct FollowUp: u8 {
         const PANIC = 1;
         const FLUSH = 1 << 1;
+/// The connection that is being read has published to itself.
+const MESSAGES = 1 << 2;
     }
 }

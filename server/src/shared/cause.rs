@@ -4,9 +4,9 @@
 //! they lead to. Until the last of them is done, the cause counts toward the load of its [`Origin`].
 
 use crate::conn::{Account, ConnId};
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// An origin with this much load pauses. Each post, job or message is one unit of load.
 pub(crate) const PAUSE_AT: usize = 8192;
@@ -40,7 +40,8 @@ impl OriginGroup {
 
 /// A connection, or a handle that publishes.
 pub(crate) struct Origin {
-    conn: Option<ConnId>,
+    /// The id changes when the connection moves.
+    conn: Mutex<Option<ConnId>>,
     group: Arc<OriginGroup>,
     load: AtomicUsize,
     /// While the connection is paused, it is resumed when its load falls below this. Zero otherwise.
@@ -50,7 +51,7 @@ pub(crate) struct Origin {
 impl Origin {
     pub(crate) fn new(conn: Option<ConnId>, group: Arc<OriginGroup>) -> Self {
         Self {
-            conn,
+            conn: conn.into(),
             group,
             load: 0.into(),
             resume_below: 0.into(),
@@ -58,7 +59,11 @@ impl Origin {
     }
 
     pub(crate) fn conn(&self) -> Option<ConnId> {
-        self.conn
+        *self.conn.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn set_conn(&self, conn: ConnId) {
+        *self.conn.lock().unwrap_or_else(PoisonError::into_inner) = Some(conn);
     }
 
     pub(crate) fn load(&self) -> usize {
@@ -75,7 +80,7 @@ impl Origin {
         let left = self.load.fetch_sub(load, SeqCst) - load;
         if left < self.resume_below.load(SeqCst)
             && self.resume_below.swap(0, SeqCst) > 0
-            && let Some(conn) = self.conn
+            && let Some(conn) = self.conn()
         {
             (self.group.resume)(conn);
         }

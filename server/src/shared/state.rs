@@ -8,7 +8,7 @@ use super::messages::{Command, Report};
 use super::per_ip::PerIpLimiter;
 use super::resources::Resources;
 use super::status::ServerStatus;
-use crate::conn::Account;
+use crate::conn::{Account, ConnId};
 use crate::listen::ConnLimiter;
 use coreloop_config::{Config, Dispatch, Target};
 use std::sync::Arc;
@@ -88,7 +88,7 @@ impl ServerShared {
     /// What a worker's connections share for their flow control.
     pub(crate) fn origin_group(&self, worker: usize) -> OriginGroup {
         let commander = self.commander.clone();
-        let resume = move |conn| commander(worker, Command::ResumeReading(conn));
+        let resume = move |conn: ConnId| commander(conn.worker(), Command::ResumeReading(conn));
         OriginGroup::new(self.budget.account(worker).clone(), resume)
     }
 

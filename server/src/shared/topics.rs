@@ -86,13 +86,20 @@ pub(crate) struct Readers {
 /// The messages for a connection that is moving between two workers.
 pub(crate) struct InTransit {
     pub(crate) conn: ConnId,
-    pub(crate) messages: Mutex<Vec<Bytes>>,
+    /// Each with whether the connection may miss it.
+    pub(crate) messages: Mutex<Vec<(Bytes, bool)>>,
 }
 
 impl InTransit {
-    pub(crate) fn add(&self, message: &Message, registry: &SharingRegistry, account: &Account) {
+    pub(crate) fn add(
+        &self,
+        message: &Message,
+        may_drop: bool,
+        registry: &SharingRegistry,
+        account: &Account,
+    ) {
         if message.except != Some(self.conn) {
-            lock(&self.messages).push(registry.register(&message.bytes, account));
+            lock(&self.messages).push((registry.register(&message.bytes, account), may_drop));
         }
     }
 }
@@ -100,7 +107,8 @@ impl InTransit {
 #[derive(Default)]
 struct Topic {
     workers: Vec<WorkerPart>,
-    in_transit: Vec<Arc<InTransit>>,
+    /// Each with whether it may miss messages.
+    in_transit: Vec<(Arc<InTransit>, bool)>,
 }
 
 impl Topic {
@@ -165,7 +173,7 @@ impl Shard {
     }
 
     /// The moving connections among the subscribers of a topic that exists.
-    pub(crate) fn in_transit(&mut self, name: &[u8]) -> &mut Vec<Arc<InTransit>> {
+    pub(crate) fn in_transit(&mut self, name: &[u8]) -> &mut Vec<(Arc<InTransit>, bool)> {
         &mut self
             .0
             .get_mut(name)
@@ -242,8 +250,8 @@ impl TopicDirectory {
                 self.enqueue(part, Some(message.clone())),
             );
         }
-        for moving in &topic.in_transit {
-            moving.add(&message, &self.registry, account);
+        for (moving, may_drop) in &topic.in_transit {
+            moving.add(&message, *may_drop, &self.registry, account);
         }
         topic.subscribers()
     }

@@ -155,7 +155,7 @@ fn poll(w: &mut WorkerContext) {
         let Some(conn) = w
             .table
             .find(id)
-            .filter(|conn| conn.is_paused(Pause::MEMORY))
+            .filter(|conn| conn.is_paused(Pause::MEMORY) && conn.is_open())
         else {
             return false;
         };

@@ -88,12 +88,26 @@ impl Causes {
         Some(self.trace()?.cause.clone())
     }
 
-    /// Forgets a connection that has left the worker.
+    /// The connection whose frames are being delivered.
+    pub(super) fn reading(&self) -> Option<ConnId> {
+        self.reading
+    }
+
+    /// For a connection that leaves the worker.
     #[inline]
-    pub(super) fn forget(&mut self, conn: ConnId) {
-        if !self.origins.is_empty() {
-            self.origins.remove(&conn);
+    pub(super) fn remove(&mut self, conn: ConnId) -> Option<Arc<Origin>> {
+        (!self.origins.is_empty()).then(|| self.origins.remove(&conn))?
+    }
+
+    /// For a connection that has moved here with work under way. True if it must pause.
+    pub(super) fn adopt(&mut self, conn: ConnId, origin: Arc<Origin>) -> bool {
+        origin.set_conn(conn);
+        let must_pause = origin.load() >= PAUSE_AT;
+        if must_pause {
+            origin.resume_below(PAUSE_AT / 2);
         }
+        self.origins.insert(conn, origin);
+        must_pause
     }
 
     pub(super) fn origins(&self) -> usize {

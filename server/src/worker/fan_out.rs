@@ -1,7 +1,7 @@
 //! Writing published messages to a worker's subscribers.
 
 use super::state::WorkerContext;
-use super::subscriptions::{Subscriber, WhenBehind};
+use super::subscriptions::WhenBehind;
 use super::{memory, pacing};
 use crate::conn::{CloseReason, ConnId, backlog, failure, send};
 use crate::shared::topics::{Delivery, LARGE_MESSAGE, Message};
@@ -105,16 +105,16 @@ fn write_to_all(w: &mut WorkerContext, key: u32, burst: &Burst) {
     // Nothing below changes a subscription, so the list can be put back as it was.
     let subscribers = mem::take(&mut topic.subscribers);
     for subscriber in &subscribers {
+        let (index, subscription) = (
+            subscriber.slot as usize,
+            (Some(key), subscriber.when_behind),
+        );
         match subscriber.since.saturating_sub(burst.number) as usize {
-            0 => write(w, key, subscriber, burst, &burst.bytes),
+            _ if Some(w.table[index].id()) == burst.except => {}
+            0 => write(w, index, subscription, &burst.bytes, burst.deliveries.len()),
             missed if missed < burst.deliveries.len() => {
-                write(
-                    w,
-                    key,
-                    subscriber,
-                    burst,
-                    &join(&burst.deliveries[missed..]),
-                );
+                let rest = &burst.deliveries[missed..];
+                write(w, index, subscription, &join(rest), rest.len());
             }
             _ => {}
         }
@@ -137,48 +137,54 @@ fn flush_and_review(w: &mut WorkerContext) {
     }
 }
 
+/// The key of a topic, unless its messages were kept during a move, and the subscriber's policy.
+type Subscription = (Option<u32>, WhenBehind);
+
+/// Queues `bytes`, which are this many `messages`, unless the subscriber is too far behind.
 #[inline(always)]
-fn write(w: &mut WorkerContext, key: u32, subscriber: &Subscriber, burst: &Burst, bytes: &Bytes) {
-    let index = subscriber.slot as usize;
+pub(super) fn write(
+    w: &mut WorkerContext,
+    index: usize,
+    subscription: Subscription,
+    bytes: &Bytes,
+    messages: usize,
+) {
     let conn = &w.table[index];
-    if Some(conn.id()) == burst.except || !conn.takes_output() {
-        return;
-    }
-    if !backlog::has_left_over(conn) || !apply_policy(w, key, subscriber, burst) {
+    if conn.takes_output()
+        && !(backlog::has_left_over(conn) && apply_policy(w, index, subscription, messages))
+    {
         let (conn, cx) = w.table.mark_dirty(index);
         send::write_published(conn, bytes, cx);
     }
 }
 
-/// For a subscriber whose output waits for its peer. True if it is too far behind to get `burst`.
+/// For a subscriber whose output waits for its peer. True if it is too far behind to get more.
 #[inline(never)]
-fn apply_policy(w: &mut WorkerContext, key: u32, subscriber: &Subscriber, burst: &Burst) -> bool {
-    let (index, usage) = (subscriber.slot as usize, w.state.budget.usage);
+fn apply_policy(
+    w: &mut WorkerContext,
+    index: usize,
+    (key, when_behind): Subscription,
+    messages: usize,
+) -> bool {
+    let usage = w.state.budget.usage;
     let (conn, cx) = (&w.table[index], w.table.cx());
     let (mut limit, mut grace) = (pacing::most_behind(conn, cx, usage), GRACE);
-    let is_pacing = w.state.pacing.is_pacing(key);
-    if usage.is_scarce() && !is_pacing {
+    let paced = key.filter(|&key| w.state.pacing.is_pacing(key));
+    if usage.is_scarce() && paced.is_none() {
         (limit, grace) = (limit.min(conn.high_water(cx)), Duration::ZERO);
     }
     // What was under way when the publishers were paused must not count against their readers.
-    let is_spared = || {
-        is_pacing
-            && w.state
-                .subscriptions
-                .topic(key)
-                .is_some_and(|topic| !topic.has_outlasted_pause)
-    };
+    let topic = paced.and_then(|key| w.state.subscriptions.topic(key));
+    let is_spared = topic.is_some_and(|topic| !topic.has_outlasted_pause);
     let (conn, cx) = w.table.mark_dirty(index);
-    if !backlog::is_too_far_behind(conn, limit, grace, w.lp.now()) || is_spared() {
+    if !backlog::is_too_far_behind(conn, limit, grace, w.lp.now()) || is_spared {
         return false;
     }
-    match subscriber.when_behind {
+    match when_behind {
         WhenBehind::Close => failure::abort(conn, CloseReason::SlowConsumer, cx),
         WhenBehind::Drop => {
-            let missed = subscriber.since.saturating_sub(burst.number);
-            let messages = burst.deliveries.len() as u64 - missed;
-            w.state.subscriptions.count_dropped(index, messages);
-            w.state.stats.dropped_messages.add(messages);
+            w.state.subscriptions.count_dropped(index, messages as u64);
+            w.state.stats.dropped_messages.add(messages as u64);
         }
     }
     true

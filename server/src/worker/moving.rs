@@ -141,7 +141,7 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
     let (mut conn, from) = (w.table.remove(index), w.state.index);
     watch::unwatch(w, &conn);
     conn.resume(Pause::IN_FLIGHT | Pause::MEMORY);
-    w.state.outboxes.causes.forget(conn.id());
+    let origin = w.state.outboxes.causes.remove(conn.id());
     w.state.conn_timers.cancel_all(w.lp, index);
     w.state.shared.limiter.reassign(from, to);
     w.state.stats.moves[usize::from(conn.has(Flags::PLACED))].add(1);
@@ -154,6 +154,10 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
             w.state.shared.limiter.reassign(to, from);
         }
         let index = insert(w, conn);
+        let (conn, _) = w.table.mark_dirty(index);
+        if origin.is_some_and(|origin| w.state.outboxes.causes.adopt(conn.id(), origin)) {
+            conn.pause(Pause::IN_FLIGHT);
+        }
         if let Some(subscriptions) = subscriptions {
             topics::arrive(w, index, subscriptions);
         }

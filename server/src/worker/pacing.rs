@@ -57,14 +57,14 @@ fn is_outrun(w: &mut WorkerContext, key: u32, except: Option<ConnId>, is_poll: b
     let mut readers = Readers::default();
     for subscriber in &topic.subscribers {
         let conn = &w.table[subscriber.slot as usize];
-        let refused = backlog::refused(conn);
-        if refused == 0 && conn.takes_output() || Some(conn.id()) == except {
+        let held_up = backlog::held_up(conn);
+        if held_up == 0 && conn.takes_output() || Some(conn.id()) == except {
             continue;
         }
         let mark = (conn.high_water(cx)).min(most_behind(conn, cx, state.budget.usage) / 4);
         if !conn.takes_output() || backlog::stalled_for(conn, w.lp.now()) >= max_pause {
             readers.stopped += 1;
-        } else if refused > mark.min(cx.memory.allowance().per_connection) {
+        } else if held_up > mark.min(cx.memory.allowance().per_connection) {
             readers.behind += 1;
         }
     }

@@ -4,7 +4,7 @@ use super::frames::FrameLoop;
 use super::state::WorkerContext;
 use super::{admission, callback, fan_out};
 use crate::conn::{
-    ConnId, Flags, Input, Pause, Progress, Search, Stream, backlog, receive, relay, send,
+    ConnId, Flags, FollowUp, Input, Pause, Progress, Search, Stream, backlog, receive, relay, send,
 };
 use crate::net::socket::Readiness;
 
@@ -117,6 +117,19 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     }
 }
 
+#[inline(never)]
+fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8]) {
+    callback::end_in_read(w, read_buffer);
+    let (conn, cx) = w.table.mark_dirty(index);
+    if cx.follow_up.contains(FollowUp::MESSAGES) {
+        cx.follow_up -= FollowUp::MESSAGES;
+        if conn.has_borrowed_output() {
+            send::flush(conn, read_buffer, cx, w.lp.now());
+        }
+        fan_out::deliver(w);
+    }
+}
+
 /// Has `on_data` called for as long as it takes something and nothing speaks against it.
 #[inline(always)]
 fn offer(
@@ -139,8 +152,10 @@ fn offer(
     w.state.outboxes.causes.begin_read(conn.id());
     loop {
         let has_more = w.driver_of(index).on_data(w, index, &mut frames);
-        callback::end_in_read(w, bytes);
-        // The driver also returns early if a call has left something for `end_in_read`.
+        if w.table.has_follow_up() {
+            follow_up(w, index, bytes);
+        }
+        // The driver also returns early if a call has left something to follow up.
         if !(has_more && w.table[index].delivers() && !w.table[index].relays()) {
             break;
         }

@@ -117,7 +117,7 @@ fn release(w: &mut WorkerContext, index: usize) {
     if conn.is_paused(Pause::MOVING) {
         w.state.transfers.remove(&conn.id());
     }
-    w.state.outboxes.causes.forget(conn.id());
+    w.state.outboxes.causes.remove(conn.id());
     per_ip::release(&mut conn, &w.state.shared.per_ip);
     let listener = conn.listener();
     drop(conn); // The descriptor must be free before the limiter lets an acceptor use it.

@@ -84,8 +84,11 @@ fn find_laggards(w: &mut WorkerContext) -> Vec<(usize, usize)> {
         let last = old.get(&conn.id()).filter(|_| is_continued);
         if let Some(sample) = sample(conn, last, size, w.lp.now()) {
             w.state.samples.by_conn.insert(conn.id(), sample);
+            // The connection's own clocks also know of the time before its first sample on this worker.
+            let has_stopped =
+                conn.is_blocked() && backlog::stalled_for(conn, w.lp.now()) >= 2 * WINDOW;
             let is_silent = backlog::silent_for(conn, w.lp.now()) >= SILENCE && !conn.owes_output();
-            laggards.extend((sample.lags || is_silent).then_some((size, index)));
+            laggards.extend((sample.lags || has_stopped || is_silent).then_some((size, index)));
         }
     }
     laggards.sort_unstable_by_key(|&laggard| Reverse(laggard));

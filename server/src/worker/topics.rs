@@ -1,8 +1,9 @@
 //! Subscribing and publishing, and taking a connection's subscriptions along when it moves.
 
+use super::fan_out;
 use super::state::WorkerContext;
 use super::subscriptions::{Subscriber, WhenBehind};
-use crate::conn::{Flags, send};
+use crate::conn::{Flags, FollowUp};
 use crate::shared::topics::{InTransit, MAX_NAME, Message, Name, Shard, TopicError};
 use bytes::Bytes;
 use std::mem;
@@ -118,6 +119,16 @@ pub(crate) fn publish(
     let except = except
         .filter(|&index| is_subscribed(w, index, name))
         .map(|index| w.table[index].id());
+    // A connection that publishes to itself gets the message before its next frame is served.
+    let reading = w
+        .state
+        .outboxes
+        .causes
+        .reading()
+        .filter(|_| except.is_none());
+    if reading.is_some_and(|id| is_subscribed(w, id.index(), name)) {
+        w.table.cx_mut().follow_up |= FollowUp::MESSAGES;
+    }
     let (state, memory) = (&mut *w.state, &mut w.table.cx_mut().memory);
     let cause = state.outboxes.causes.count_message(bytes.len());
     let (view, topics) = (&state.budget, state.shared.status.topics());
@@ -157,15 +168,19 @@ pub(super) fn depart(w: &mut WorkerContext, index: usize) -> Option<MovingSubscr
     for (delivery, number) in inbox.deliveries.iter().zip(first..) {
         let subscriber = subscriptions.find(index, delivery.key);
         if let Some(message) = &delivery.message
-            && subscriber.is_some_and(|subscriber| subscriber.since <= number)
+            && let Some(subscriber) = subscriber.filter(|subscriber| subscriber.since <= number)
         {
-            mail.add(message, &directory.registry, account);
+            let may_drop = subscriber.when_behind == WhenBehind::Drop;
+            mail.add(message, may_drop, &directory.registry, account);
         }
     }
     let (mut topics, dropped) = (Vec::new(), subscriptions.dropped(index));
     for key in Vec::from_iter(subscriptions.keys(index)) {
         if let Some((name, subscriber)) = subscriptions.remove(index, key) {
-            shards.of(&name).in_transit(&name).push(mail.clone());
+            shards
+                .of(&name)
+                .in_transit(&name)
+                .push((mail.clone(), subscriber.when_behind == WhenBehind::Drop));
             shards.of(&name).leave(&name, state.index);
             topics.push((name, subscriber.when_behind));
         }
@@ -188,7 +203,7 @@ pub(super) fn arrive(w: &mut WorkerContext, index: usize, moving: MovingSubscrip
         join(w, shard, index, &name, when_behind);
         shard
             .in_transit(&name)
-            .retain(|other| !Arc::ptr_eq(other, &moving.mail));
+            .retain(|(other, _)| !Arc::ptr_eq(other, &moving.mail));
     }
     drop(shards);
     w.state.subscriptions.count_dropped(index, moving.dropped);
@@ -200,7 +215,12 @@ pub(super) fn arrive(w: &mut WorkerContext, index: usize, moving: MovingSubscrip
             .lock()
             .unwrap_or_else(PoisonError::into_inner),
     );
-    let (conn, cx) = w.table.mark_dirty(index);
-    mail.iter()
-        .for_each(|message| send::write_published(conn, message, cx));
+    for (message, may_drop) in mail {
+        let when_behind = if may_drop {
+            WhenBehind::Drop
+        } else {
+            WhenBehind::Close
+        };
+        fan_out::write(w, index, (None, when_behind), &message, 1);
+    }
 }
