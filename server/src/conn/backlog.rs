@@ -103,9 +103,9 @@ pub(crate) fn recount(conn: &mut Connection, cx: &mut ConnContext) {
         conn.writer.shrink();
     }
     conn.reader.recount(&mut cx.input_pool);
-    conn.writer.count();
-    if conn.writer.is_at_rest() {
-        conn.writer.release(&mut cx.output_pool);
+    match conn.writer.is_at_rest() {
+        true => conn.writer.release(&mut cx.output_pool),
+        false => conn.writer.count(),
     }
     if let Some(extras) = &mut conn.extras {
         extras.count_tls();

@@ -228,9 +228,11 @@ impl Output {
         if self.tail.len() + len > SEGMENT {
             self.seal_tail();
         }
-        self.check_above = 0;
         let start = self.tail.len();
-        self.tail.reserve_exact(len);
+        if self.tail.capacity() - start < len {
+            self.check_above = 0;
+            self.tail.reserve_exact(len);
+        }
         self.tail.resize(start + len, 0);
         file.read_exact_at(&mut self.tail[start..], offset)
             .map_err(|error| match error.kind() {

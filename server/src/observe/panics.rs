@@ -75,12 +75,18 @@ impl Panic {
 
 /// Runs `f`, and catches its panic. The toolkit's own state is consistent whenever user code runs,
 /// and `on_panic` answers for the service's.
-#[inline]
+#[inline(always)]
 pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Panic> {
-    panic::catch_unwind(AssertUnwindSafe(f)).map_err(|payload| Panic {
+    panic::catch_unwind(AssertUnwindSafe(f)).map_err(caught)
+}
+
+#[cold]
+#[inline(never)]
+fn caught(payload: Box<dyn Any + Send>) -> Panic {
+    Panic {
         payload,
         details: UNCAUGHT.take(),
-    })
+    }
 }
 
 /// Says that every panic on this thread is caught and reported.

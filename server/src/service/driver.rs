@@ -8,13 +8,14 @@ use crate::net::udp::UdpPeer;
 use crate::observe::metrics::Activity;
 use crate::observe::panics;
 use crate::shared::messages::DrainReason;
+use crate::sys::AnyBox;
 use crate::worker::callback;
 use crate::worker::frames::FrameLoop;
 use crate::worker::services::Sessions;
 use crate::worker::state::{Arrival, Carrier, ConnEvent, Driver};
 use crate::worker::state::{WorkerContext, WorkerDriver, WorkerLoop};
 use coreloop_config::Config;
-use std::any::{Any, TypeId, type_name};
+use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
 
 const ONE_TYPE: &str = "a service keeps its type";
@@ -87,13 +88,17 @@ pub(super) fn call_nested<S: Service, R>(
     id: ServiceId,
     f: impl FnOnce(&mut S, &mut Worker<S>) -> R,
 ) -> Result<R, Missing> {
-    let result = borrow_service(w, id, |service, worker| {
-        panics::catch(|| f(service, worker))
-    })?;
-    result.map_err(|panic| {
-        callback::note_panic(w, id, None, panic);
-        Missing::Panicked
-    })
+    borrow_service(
+        w,
+        id,
+        #[inline(always)]
+        |service, worker| {
+            panics::catch(|| f(service, worker)).map_err(|panic| {
+                callback::note_panic(&mut worker.w, id, None, panic);
+                Missing::Panicked
+            })
+        },
+    )?
 }
 
 /// Runs a callback that belongs to no connection. `None` if it panicked.
@@ -252,8 +257,8 @@ impl<S: Service> Driver for CallbackDriver<S> {
         (TypeId::of::<S>(), type_name::<S>())
     }
 
-    fn new_sessions(&self) -> Box<dyn Any> {
-        Box::new(Sessions::<S::Session>::new())
+    fn new_sessions(&self) -> AnyBox {
+        AnyBox::new(Sessions::<S::Session>::new())
     }
 
     fn rebalancing(&self) -> Option<Carrier> {
@@ -362,8 +367,8 @@ impl<S: Service> Driver for CallbackDriver<S> {
         })
     }
 
-    fn on_stop(&self, w: &mut WorkerContext, id: ServiceId, service: Box<dyn Any>) -> Result {
-        let service: Box<S> = service.downcast().expect(ONE_TYPE);
+    fn on_stop(&self, w: &mut WorkerContext, id: ServiceId, service: AnyBox) -> Result {
+        let service: S = service.downcast().expect(ONE_TYPE);
         let stopped = panics::catch(|| service.on_stop(&mut worker(w, id)));
         stopped.unwrap_or_else(|panic| Err(panic.into_error()))
     }

@@ -5,10 +5,10 @@ use super::context::{Worker, worker};
 use super::driver::CallbackDriver;
 use crate::conn::ServiceId;
 use crate::error::{Error, Result};
+use crate::sys::AnyBox;
 use crate::worker::state::{Driver, WorkerContext};
 use crate::worker::thread::{MakeService, Routing};
 use coreloop_config::Listen;
-use std::any::Any;
 use std::collections::BTreeSet;
 use std::io;
 
@@ -48,8 +48,8 @@ impl<'a> ServiceRegistry<dyn MakeService + 'a> {
 
 fn erase<S: Service>(
     make: impl Fn(&mut Worker<S>) -> Result<S>,
-) -> impl Fn(&mut WorkerContext, ServiceId) -> Result<Box<dyn Any>> {
-    move |w, id| Ok(Box::new(make(&mut worker(w, id))?))
+) -> impl Fn(&mut WorkerContext, ServiceId) -> Result<AnyBox> {
+    move |w, id| Ok(AnyBox::new(make(&mut worker(w, id))?))
 }
 
 impl<M: MakeService + ?Sized> ServiceRegistry<M> {
@@ -64,7 +64,7 @@ impl<M: MakeService + ?Sized> ServiceRegistry<M> {
         (self.entries.len() - 1) as ServiceId
     }
 
-    pub(crate) fn make(&self, w: &mut WorkerContext, id: ServiceId) -> Result<Box<dyn Any>> {
+    pub(crate) fn make(&self, w: &mut WorkerContext, id: ServiceId) -> Result<AnyBox> {
         (self.entries[usize::from(id)].2)(w, id)
     }
 

@@ -1,7 +1,8 @@
-//! The system calls that std, socket2 and rustix don't offer. All `unsafe` lives here.
+//! The system calls that std, socket2 and rustix don't offer, and one cast. All `unsafe` lives here.
 #![allow(unsafe_code)]
 
 mod allocator;
+mod any_box;
 mod check;
 mod control_messages;
 mod datagrams;
@@ -14,6 +15,7 @@ mod socket_options;
 mod streams;
 
 pub(crate) use allocator::release_free_pages;
+pub(crate) use any_box::AnyBox;
 pub(crate) use datagrams::{BATCH, Ends, Inbox, Outgoing, is_group_address, send_datagrams};
 pub(crate) use hooks::{count_signal, has_default_action, on_abort_in_panic, run_before_main};
 pub(crate) use inheritance::{UPGRADE_VARIABLE, inherit, pass_on};

@@ -52,6 +52,14 @@ impl Balancer {
     /// Counts the time from now on toward this connection, if connections are being timed.
     #[inline(always)]
     pub(super) fn charge(&mut self, conn: Option<ConnId>, clock: &Clock) {
+        if self.stopwatch.is_some() {
+            self.switch_stopwatch(conn, clock);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn switch_stopwatch(&mut self, conn: Option<ConnId>, clock: &Clock) {
         if let Some(stopwatch) = &mut self.stopwatch {
             stopwatch.switch(conn, clock.now());
         }

@@ -1,7 +1,7 @@
 //! What the worker does before and after each callback of a service.
 
 use super::memory;
-use super::state::{ConnEvent, WorkerContext, WorkerState};
+use super::state::{ConnEvent, WorkerContext, WorkerLoop, WorkerState};
 use crate::conn::{ConnId, FollowUp, Pause, ServiceId, Table, relay};
 use crate::observe::metrics::Activity;
 use crate::observe::panics::Panic;
@@ -14,12 +14,18 @@ use tracing::{error, field};
 pub(crate) fn begin(state: &mut WorkerState, activity: Activity, conn: Option<ConnId>) {
     state.balancer.charge(conn, &state.shared.env.clock);
     if state.stats.begin(activity, conn.map_or(0, u64::from)) {
-        state.shared.status.report(Report::Active(state.index));
+        report_activity(state);
     }
 }
 
-/// Notes a panic that has been caught, for when the outermost callback has returned.
 #[cold]
+#[inline(never)]
+fn report_activity(state: &WorkerState) {
+    state.shared.status.report(Report::Active(state.index));
+}
+
+/// Notes a panic that has been caught, for when the outermost callback has returned.
+#[inline(always)]
 pub(crate) fn note_panic(
     w: &mut WorkerContext,
     service: ServiceId,
@@ -41,12 +47,14 @@ pub(crate) fn end(w: &mut WorkerContext) {
 #[inline(always)]
 pub(super) fn end_in_read(w: &mut WorkerContext, read_buffer: &[u8]) {
     if w.table.has_follow_up() {
-        follow_up(w, read_buffer);
+        // With the parts passed one by one, the caller can keep them in registers.
+        follow_up(w.lp, w.state, w.table, read_buffer);
     }
 }
 
 #[inline(never)]
-fn follow_up(w: &mut WorkerContext, read_buffer: &[u8]) {
+fn follow_up(lp: &mut WorkerLoop, state: &mut WorkerState, table: &mut Table, read_buffer: &[u8]) {
+    let w = &mut WorkerContext { lp, state, table };
     // A panic within `on_panic`, as in a `with`, waits for the next callback, so that this ends.
     w.table.cx_mut().follow_up.remove(FollowUp::PANIC);
     for (service, conn, panic) in mem::take(&mut w.state.panics) {

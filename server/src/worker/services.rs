@@ -1,7 +1,7 @@
 //! A worker's services and their sessions, kept without their types.
 
 use crate::conn::{ListenerIndex, Missing, ServiceId};
-use std::any::Any;
+use crate::sys::AnyBox;
 use std::sync::Arc;
 
 /// Sessions are allocated for this many neighbouring slots at once.
@@ -17,16 +17,16 @@ pub(crate) struct Services<D> {
 struct Slot<D> {
     driver: D,
     /// Absent while one of the service's callbacks runs, before it is built and after it has stopped.
-    service: Option<Box<dyn Any>>,
+    service: Option<AnyBox>,
     /// A `Sessions` of the service's session type.
-    sessions: Box<dyn Any>,
+    sessions: AnyBox,
     has_stopped: bool,
 }
 
 impl<D: Copy> Services<D> {
     /// Takes each service's driver, and its empty [`Sessions`].
     pub(super) fn new(
-        services: impl Iterator<Item = (D, Box<dyn Any>)>,
+        services: impl Iterator<Item = (D, AnyBox)>,
         routes: Arc<[ServiceId]>,
     ) -> Self {
         let slot = |(driver, sessions)| Slot {
@@ -58,7 +58,7 @@ impl<D: Copy> Services<D> {
 
     /// Takes a service out for a callback, which can then borrow the worker beside it.
     #[inline(always)]
-    pub(crate) fn take(&mut self, id: ServiceId) -> Result<Box<dyn Any>, Missing> {
+    pub(crate) fn take(&mut self, id: ServiceId) -> Result<AnyBox, Missing> {
         let slot = &mut self.slots[usize::from(id)];
         slot.service.take().ok_or(match slot.has_stopped {
             true => Missing::Gone,
@@ -67,13 +67,13 @@ impl<D: Copy> Services<D> {
     }
 
     #[inline(always)]
-    pub(crate) fn put(&mut self, id: ServiceId, service: Box<dyn Any>) {
+    pub(crate) fn put(&mut self, id: ServiceId, service: AnyBox) {
         // The place is empty, and forgetting that value saves the code which would drop a service.
         std::mem::forget(self.slots[usize::from(id)].service.replace(service));
     }
 
     /// Takes a service out for good.
-    pub(super) fn remove(&mut self, id: ServiceId) -> Option<Box<dyn Any>> {
+    pub(super) fn remove(&mut self, id: ServiceId) -> Option<AnyBox> {
         self.slots[usize::from(id)].has_stopped = true;
         self.take(id).ok()
     }

@@ -22,6 +22,7 @@ use crate::observe::panics::Panic;
 use crate::shared::messages::DrainReason;
 use crate::shared::state::ServerShared;
 use crate::shared::topics::Delivery;
+use crate::sys::AnyBox;
 use coreloop_config::{Config, Topics};
 use coreloop_loop::{Handle, Loop, Ready, TimerId};
 use rustc_hash::FxHashMap;
@@ -255,7 +256,7 @@ pub(crate) trait Driver: Sync {
     /// The service's type, and its name.
     fn service_type(&self) -> (TypeId, &'static str);
     /// An empty [`Sessions`](super::services::Sessions) for the service.
-    fn new_sessions(&self) -> Box<dyn Any>;
+    fn new_sessions(&self) -> AnyBox;
     /// Present if the service has turned rebalancing on.
     fn rebalancing(&self) -> Option<Carrier>;
 
@@ -275,7 +276,7 @@ pub(crate) trait Driver: Sync {
     fn on_reload(&self, w: &mut WorkerContext, service: ServiceId, config: &Config) -> Result;
     fn on_drain_start(&self, w: &mut WorkerContext, service: ServiceId, why: DrainReason);
     fn on_panic(&self, w: &mut WorkerContext, service: ServiceId, message: &str) -> Result;
-    fn on_stop(&self, w: &mut WorkerContext, service: ServiceId, value: Box<dyn Any>) -> Result;
+    fn on_stop(&self, w: &mut WorkerContext, service: ServiceId, value: AnyBox) -> Result;
 }
 
 /// What runs when a descriptor is ready, a signal has come or a date is reached.

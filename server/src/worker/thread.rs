@@ -13,9 +13,9 @@ use crate::shared::environment::Environment;
 use crate::shared::messages::Report;
 use crate::shared::state::ServerShared;
 use crate::shared::status::ServerStatus;
+use crate::sys::AnyBox;
 use coreloop_config::Config;
 use coreloop_loop::{Loop, Mailbox};
-use std::any::Any;
 use std::sync::Arc;
 use std::thread::{Builder, JoinHandle};
 use std::{io, mem};
@@ -27,12 +27,9 @@ pub(crate) const MAILBOX: usize = 65_536;
 pub(crate) const STACK: usize = 8 << 20;
 
 /// Builds the service with an id, on the worker's own thread.
-pub(crate) trait MakeService:
-    Fn(&mut WorkerContext, ServiceId) -> Result<Box<dyn Any>>
-{
-}
+pub(crate) trait MakeService: Fn(&mut WorkerContext, ServiceId) -> Result<AnyBox> {}
 
-impl<F: Fn(&mut WorkerContext, ServiceId) -> Result<Box<dyn Any>>> MakeService for F {}
+impl<F: Fn(&mut WorkerContext, ServiceId) -> Result<AnyBox>> MakeService for F {}
 
 /// A server's services, and the one for each listener.
 #[derive(Clone)]
