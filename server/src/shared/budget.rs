@@ -15,8 +15,8 @@ struct WorkerUsage {
     held: AtomicUsize,
     account: Account,
     subscriptions: AtomicUsize,
-    /// The size of its largest connection whose peer doesn't keep up.
-    largest_laggard: AtomicUsize,
+    /// Of its connections whose peers don't keep up: the size of the largest, and of all together.
+    laggards: [AtomicUsize; 2],
     /// Some of its connections wait for memory.
     is_waiting: AtomicBool,
 }
@@ -36,7 +36,7 @@ impl MemoryBudget {
             held: 0.into(),
             account,
             subscriptions: 0.into(),
-            largest_laggard: 0.into(),
+            laggards: Default::default(),
             is_waiting: false.into(),
         };
         Self {
@@ -100,14 +100,23 @@ impl MemoryBudget {
         all.any(|(other, one)| other != worker && one.is_waiting.load(Relaxed))
     }
 
-    /// Notes the size of a worker's largest laggard, and returns that of the server's.
-    pub(crate) fn compare_laggards(&self, worker: usize, largest: usize) -> usize {
-        self.workers[worker].largest_laggard.store(largest, Relaxed);
-        let sizes = self
-            .workers
-            .iter()
-            .map(|one| one.largest_laggard.load(Relaxed));
-        sizes.max().unwrap_or(0)
+    /// Notes the size of a worker's largest laggard and of all, and returns the same for the other
+    /// workers. `None` if the worker had none before, as the others may have yet to note theirs.
+    pub(crate) fn compare_laggards(
+        &self,
+        worker: usize,
+        largest: usize,
+        sum: usize,
+    ) -> Option<(usize, usize)> {
+        let own = &self.workers[worker].laggards;
+        own[1].store(sum, Relaxed);
+        let others = (0..self.workers.len()).filter(|&other| other != worker);
+        let sizes = |which: usize| {
+            others
+                .clone()
+                .map(move |other| self.workers[other].laggards[which].load(Relaxed))
+        };
+        (own[0].swap(largest, Relaxed) > 0).then(|| (sizes(0).max().unwrap_or(0), sizes(1).sum()))
     }
 
     pub(crate) fn set_subscription_bytes(&self, worker: usize, bytes: usize) {

@@ -61,7 +61,8 @@ pub(super) fn review(w: &mut WorkerContext, read_buffer: &[u8]) {
         hold_producer(w);
     }
     enforce_limit(w);
-    if w.state.budget.is_short() {
+    // One more judging after the shortage tells the other workers that this one has no laggard left.
+    if w.state.budget.is_short() || !w.state.samples.by_conn.is_empty() {
         shedding::judge_later(w.lp, &mut w.state.samples, |driver, lp| {
             let w = &mut driver.context(lp);
             w.state.samples.will_judge = false;

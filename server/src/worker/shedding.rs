@@ -35,8 +35,8 @@ pub(super) fn judge_later(
 pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     let laggards = find_laggards(w);
     let (budget, usage) = (&w.state.shared.budget, w.state.budget.usage);
-    let size = |laggard: Option<&(usize, usize)>| laggard.map_or(0, |&(size, _)| size);
-    let largest = budget.compare_laggards(w.state.index, size(laggards.first()));
+    let sizes = || laggards.iter().map(|&(size, _)| size);
+    let others = budget.compare_laggards(w.state.index, sizes().max().unwrap_or(0), sizes().sum());
     let is_awaited = w.state.slowed.is_waiting() || budget.is_awaited_by_others(w.state.index);
     let target = if is_awaited {
         usage.eighths(4)
@@ -46,8 +46,12 @@ pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     for &(size, index) in &laggards {
         let id = w.table[index].id();
         let has_grant = w.state.slowed.has_grant(id);
-        let is_over = w.state.budget.usage.total >= target;
-        if is_over && size >= largest / 2 || is_awaited && has_grant {
+        // Larger laggards on other workers go first, unless cutting off all of those is not enough.
+        let excess = w.state.budget.usage.total.checked_sub(target);
+        let is_next = excess
+            .zip(others)
+            .is_some_and(|(excess, (largest, sum))| size >= largest / 8 * 7 || excess >= sum);
+        if is_next || is_awaited && has_grant {
             cut(w, index, CloseReason::MemoryLimit);
         } else if w.table[index].holding().files > 0 && w.state.shared.limiter.is_out_of_fds() {
             cut(w, index, CloseReason::DescriptorLimit);
