@@ -6,8 +6,8 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// The layers of `server/src`, from the top. `docs/architecture.md` explains them.
-const LAYERS: [&str; 12] = [
-    "testing", "server", "process", "service", "worker", "shared", "listen", "codec", "conn",
+const LAYERS: [&str; 15] = [
+    "testing", "server", "process", "web", "task", "service", "worker", "shared", "executor", "listen", "codec", "conn",
     "net", "observe", "sys",
 ];
 
