@@ -234,7 +234,7 @@ fn listeners_can_come_and_go() {
             mode
         );
     }
-    assert!(UnixStream::connect(server.path("old.sock")).is_err());
+    assert!(!server.path("old.sock").exists());
     UnixStream::connect(server.path("new.sock")).unwrap().ping();
     let (mut admin, mut answer) = (
         UnixStream::connect(server.path("admin.sock")).unwrap(),

@@ -45,15 +45,16 @@ impl Inherited {
 ///
 /// A socket goes to the entry with its address. Failing that, a socket from systemd goes to the
 /// entry with its name, or to the only listener. A socket from the old process goes to an entry
-/// with its name and port 0, or else is closed.
+/// with its name and port 0, or else is among the unused ones, which are returned last.
 pub(super) fn assign(
     sockets: Vec<Inherited>,
     entries: &[Listen],
     listeners: usize,
-) -> Result<Vec<Vec<Inherited>>, Error> {
+) -> Result<(Vec<Vec<Inherited>>, Vec<Inherited>), Error> {
+    let mut unused = Vec::new();
     let mut assigned: Vec<Vec<Inherited>> = entries.iter().map(|_| Vec::new()).collect();
     if sockets.is_empty() {
-        return Ok(assigned);
+        return Ok((assigned, unused));
     }
     let wanted = entries
         .iter()
@@ -92,10 +93,20 @@ pub(super) fn assign(
                     socket.address
                 ))(io::Error::other(cause)));
             }
-            None => {}
+            None => unused.push(socket),
         }
     }
-    Ok(assigned)
+    Ok((assigned, unused))
+}
+
+/// Whether two sockets on these addresses would be in each other's way: one is on a wildcard address,
+/// and both have the same protocol, IP version and port.
+pub(super) fn overlap(a: &Address, b: &Address) -> bool {
+    let ((Address::Tcp(a), Address::Tcp(b)) | (Address::Udp(a), Address::Udp(b))) = (a, b) else {
+        return false;
+    };
+    (a.port(), a.is_ipv4()) == (b.port(), b.is_ipv4())
+        && (a.ip().is_unspecified() || b.ip().is_unspecified())
 }
 
 /// A host name that doesn't resolve has no addresses. The error is reported when the name is bound.

@@ -32,6 +32,11 @@ pub(crate) struct ListenerSet {
     entries: Vec<Listen>,
     admin: Option<usize>,
     groups: Vec<Group>,
+    /// Until the start is complete, the old process's sockets that the settings no longer have.
+    unused: Vec<Inherited>,
+    /// The old process's TCP listeners whose place an overlapping address has taken, each with its
+    /// entry. They get no new clients, but their backlogs may have some.
+    retired: Vec<(usize, Arc<Socket>)>,
 }
 
 /// The sockets of one address. Several sockets make a `SO_REUSEPORT` group.
@@ -54,12 +59,13 @@ impl ListenerSet {
             .map(|address| Listen::new(ADMIN, address));
         let entries: Vec<_> = config.listen.iter().cloned().chain(admin).collect();
         let admin = config.admin.address.as_ref().map(|_| config.listen.len());
+        let (assigned, unused) = inherited::assign(inherited, &entries, config.listen.len())?;
         let mut this = Self {
             entries: entries.clone(),
             admin,
-            groups: Vec::new(),
+            unused,
+            ..Self::default()
         };
-        let assigned = inherited::assign(inherited, &entries, config.listen.len())?;
         for (entry, (Listen { address, mode, .. }, sockets)) in
             entries.iter().zip(assigned).enumerate()
         {
@@ -84,7 +90,11 @@ impl ListenerSet {
     /// Binds without `SO_REUSEPORT`, with which the socket would join another server's group
     /// instead of failing. Returns the port.
     fn bind(&mut self, entry: usize, address: &Address) -> io::Result<u16> {
-        let socket = sockets::listen(address, false)?;
+        let in_the_way = |old: &&Inherited| inherited::overlap(&old.address, address);
+        let socket = match &Vec::from_iter(self.unused.iter().filter(in_the_way))[..] {
+            [] => sockets::listen(address, false)?,
+            old => bind_beside(old, address)?,
+        };
         let address = Address::of_socket(&socket)?;
         let port = address.socket_addr().map_or(0, |address| address.port());
         self.groups.push(Group {
@@ -152,6 +162,7 @@ impl ListenerSet {
     /// allows. Call this only when the start is sure to succeed: the kernel sends clients to a new
     /// socket at once, and those are lost if the socket closes.
     pub(crate) fn complete(&mut self, acceptors: usize, workers: usize) {
+        self.retire_unused();
         for group in &mut self.groups {
             match group.address {
                 Address::Unix(ref path) if group.bound_by == BoundBy::Predecessor => {
@@ -175,6 +186,44 @@ impl ListenerSet {
                         );
                     }
                 }
+            }
+        }
+    }
+
+    /// Removes the files of the Unix listeners that an upgrade has dropped, and lets each address
+    /// that overlaps an old one take its place.
+    fn retire_unused(&mut self) {
+        for old in std::mem::take(&mut self.unused) {
+            let mut heirs = (self.groups.iter())
+                .filter(|group| inherited::overlap(&old.address, &group.address))
+                .peekable();
+            match (&old.address, heirs.peek().map(|group| group.entry)) {
+                (Address::Unix(path), _) => SocketFile::remove(&old.socket, path),
+                (Address::Tcp(_), Some(entry)) => {
+                    let _ = old.socket.set_reuse_port(true); // `bind_beside` has done this before.
+                    self.retired.push((entry, old.socket.into()));
+                }
+                (_, Some(_)) => _ = old.socket.set_reuse_port(true),
+                (_, None) => {}
+            }
+        }
+        if self.retired.is_empty() {
+            return;
+        }
+        for Group {
+            address, sockets, ..
+        } in &self.groups
+        {
+            if matches!(address, Address::Tcp(_))
+                && sockets[0].is_listener().is_ok_and(|listens| !listens)
+                && let Err(error) = sockets[0].listen(sockets::BACKLOG)
+            {
+                return tracing::error!(%address, %error, "cannot listen; the old address stays in use");
+            }
+        }
+        for (_, socket) in &self.retired {
+            if let Err(error) = sockets::refuse_new_clients(socket) {
+                warn!(%error, "the old address of a listener stays in use");
             }
         }
     }
@@ -203,7 +252,10 @@ impl ListenerSet {
                 .into_iter()
                 .map(move |socket| Listener::new(socket, entry, is_activated))
         };
-        streams.flat_map(listeners).collect()
+        let retired = (self.retired.iter())
+            .filter(|(entry, _)| acceptor == 0 && self.admin != Some(*entry))
+            .map(|(entry, socket)| Listener::new(socket.clone(), *entry, false));
+        streams.flat_map(listeners).chain(retired).collect()
     }
 
     /// The admin endpoint's listeners, which divide `spare_fds` reserved descriptors among them.
@@ -277,6 +329,7 @@ impl ListenerSet {
     /// Drops all sockets but the admin endpoint's.
     pub(crate) fn close_listeners(&mut self) {
         self.groups.retain(|group| self.admin == Some(group.entry));
+        self.retired.clear();
     }
 
     /// Keeps the files of Unix sockets from being removed, as another process has the sockets now.
@@ -334,6 +387,21 @@ impl Group {
             .cloned()
             .collect()
     }
+}
+
+/// Binds an address that overlaps those of `old` sockets, which the kernel allows while all have
+/// `SO_REUSEPORT`. A TCP socket does not listen yet, as its clients would be lost if the start failed.
+fn bind_beside(old: &[&Inherited], address: &Address) -> io::Result<Socket> {
+    let mut changed = Vec::new();
+    for Inherited { socket, .. } in old {
+        if !socket.reuse_port()? {
+            socket.set_reuse_port(true)?;
+            changed.push(socket);
+        }
+    }
+    let bound = sockets::bind(address, true);
+    (changed.iter()).try_for_each(|socket| socket.set_reuse_port(false))?;
+    bound
 }
 
 /// Binds each address of a host name, and skips those that this machine lacks, such as `::1` for

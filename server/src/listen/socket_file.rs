@@ -1,5 +1,6 @@
 //! The file of a Unix listener.
 
+use crate::net::address::Credentials;
 use crate::net::sockets;
 use socket2::{SockAddr, Socket};
 use std::fs::{self, Permissions};
@@ -49,6 +50,17 @@ impl SocketFile {
             fs::set_permissions(path, Permissions::from_mode(mode))
         })?;
         Ok(file)
+    }
+
+    /// Removes the file of another process's listener, unless the path leads to some other socket by
+    /// now. The credentials that a client sees are those of the listener.
+    pub(super) fn remove(listener: &Socket, path: &Path) {
+        let client = sockets::unix_address(path).and_then(|address| sockets::connect(&address));
+        if client
+            .is_ok_and(|client| Credentials::of_peer(&client) == Credentials::of_peer(listener))
+        {
+            drop(Self::adopt(path, None));
+        }
     }
 
     /// Gives up ownership without removing the file.

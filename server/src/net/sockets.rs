@@ -51,6 +51,15 @@ fn set_tcp_options(socket: &Socket) -> io::Result<()> {
 
 /// Makes a TCP listener or a UDP socket, bound to `address`.
 pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> {
+    let socket = bind(address, reuse_port)?;
+    if matches!(address, Address::Tcp(_)) {
+        socket.listen(BACKLOG)?;
+    }
+    Ok(socket)
+}
+
+/// Like [`listen`], but a TCP socket gets no clients yet.
+pub(crate) fn bind(address: &Address, reuse_port: bool) -> io::Result<Socket> {
     let is_tcp = matches!(address, Address::Tcp(_));
     let name = SockAddr::from(address.socket_addr().ok_or(ErrorKind::Unsupported)?);
     let socket = Socket::new(
@@ -65,9 +74,6 @@ pub(crate) fn listen(address: &Address, reuse_port: bool) -> io::Result<Socket> 
     socket.set_reuse_port(reuse_port)?;
     prepare_listener(&socket, address)?;
     socket.bind(&name)?;
-    if is_tcp {
-        socket.listen(BACKLOG)?;
-    }
     Ok(socket)
 }
 

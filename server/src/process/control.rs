@@ -1,13 +1,19 @@
 //! The server's charge of its process: signals, systemd's notices, and both sides of an upgrade.
 
+use super::parent::{self, Parent};
+use super::predecessor::Predecessor;
 use super::signals::{Signal, Signals};
+use super::successor::Successor;
 use super::systemd::{activated_sockets, send_notice};
-use super::upgrade::{Attempt, Predecessor, Program, Successor, Upgrade};
+use super::upgrade::{Attempt, Program, Upgrade};
 use crate::error::{Error, Result};
 use crate::listen::{Inherited, ListenerSet};
-use crate::observe::log::LogLayer;
+use crate::observe::log::{self, LogLayer};
+use rustix::event::{PollFd, PollFlags, poll};
 use sd_notify::NotifyState;
+use socket2::Socket;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 use tracing::{info, warn};
@@ -22,6 +28,15 @@ pub(crate) struct Process {
     upgrade: Option<Upgrade>,
     /// Another process has the listeners. systemd follows that one, and must hear nothing from this.
     is_replaced: bool,
+    successor: Option<Successor>,
+    /// The signals that have come during the upgrade, which the new process may have missed.
+    missed: Vec<Signal>,
+    /// The end of this process would end a container.
+    must_stay: bool,
+    /// Present if this process stays as the parent of all later ones.
+    parent: Option<Parent>,
+    /// Leads to the process that stays as the parent, which may be this one.
+    to_parent: Option<Arc<Socket>>,
 }
 
 impl Process {
@@ -37,6 +52,11 @@ impl Process {
             signals: Signals::catch().map_err(Error::cannot("catch signals"))?,
             was_told_to_stop: false,
             sockets,
+            must_stay: predecessor.is_none() && parent::is_needed(),
+            parent: None,
+            to_parent: predecessor.as_ref().and_then(Predecessor::parent),
+            successor: None,
+            missed: Vec::new(),
             predecessor,
             upgrade: None,
             is_replaced: false,
@@ -62,7 +82,38 @@ impl Process {
     pub(crate) fn take_signals(&mut self) -> (Vec<Signal>, bool) {
         let (signals, was_told) = (self.signals.pending(), self.was_told_to_stop);
         self.was_told_to_stop |= signals.contains(&Signal::Stop);
+        signals.iter().for_each(|&signal| self.pass_on(signal));
         (signals, was_told)
+    }
+
+    /// Lets a signal reach whichever process serves. A reload concerns that process in any case,
+    /// and a stop or an upgrade if the supervisor knows no process but this one.
+    pub(crate) fn pass_on(&mut self, signal: Signal) {
+        let is_for_any = matches!(signal, Signal::Reload | Signal::Reopen);
+        match (&self.successor, &mut self.parent) {
+            _ if signal == Signal::Child => {}
+            (Some(_), Some(parent)) => parent.signal(signal.number()),
+            (Some(successor), None) if is_for_any => successor.signal(signal.number()),
+            (None, _) if is_for_any && self.upgrade.is_some() && !self.missed.contains(&signal) => {
+                self.missed.push(signal)
+            }
+            _ => {}
+        }
+    }
+
+    /// Whether this process has been replaced, and passes all signals on.
+    pub(crate) fn is_parent(&self) -> bool {
+        self.successor.is_some() && self.parent.is_some()
+    }
+
+    /// Whether the process that has taken this one's place has failed. The supervisor hears of that
+    /// only when this one exits.
+    pub(crate) fn has_successor_failed(&mut self) -> bool {
+        match (&mut self.successor, &mut self.parent) {
+            (Some(_), Some(parent)) => parent.outcome().is_some_and(|code| code != 0),
+            (Some(successor), None) => successor.has_failed(),
+            (None, _) => false,
+        }
     }
 
     pub(crate) fn is_replaced(&self) -> bool {
@@ -119,13 +170,17 @@ impl Process {
     ) -> Result<Attempt> {
         let program = match &self.program {
             _ if self.upgrade.is_some() => Err("an upgrade is under way".into()),
-            _ if std::process::id() == 1 => {
-                Err("the end of process 1 would end the new one too".into())
-            }
             Err(error) => Err(format!("the program cannot be found: {error}")),
             Ok(program) => Ok(program.clone()),
         };
-        let (upgrade, attempt) = Upgrade::prepare(program?, listeners.exported_fds(), timeout)?;
+        let program = program?;
+        if self.must_stay {
+            let (parent, to_parent) = Parent::new()?;
+            (self.parent, self.to_parent) = (Some(parent), Some(to_parent));
+        }
+        let (sockets, parent) = (listeners.exported_fds(), self.to_parent.clone());
+        let (upgrade, attempt) = Upgrade::prepare(program, sockets, parent, timeout)?;
+        self.missed.clear();
         self.upgrade = Some(upgrade);
         Ok(attempt)
     }
@@ -136,11 +191,51 @@ impl Process {
     }
 
     /// Lets the new process go on, and has systemd follow it.
-    pub(crate) fn hand_over(&mut self, successor: Successor) {
+    pub(crate) fn hand_over(&mut self, mut successor: Successor) {
         let pid = successor.keep();
+        if let Some(parent) = &self.to_parent {
+            parent::announce(parent, pid);
+        }
+        // The parent waits until every other process has closed this socket.
+        self.to_parent.take_if(|_| self.must_stay);
+        let pid = pid.as_raw_pid() as u32;
         info!(pid, "the new process is serving");
         self.notify(&[NotifyState::MainPid(pid), NotifyState::Ready]);
-        self.is_replaced = true;
+        (self.is_replaced, self.successor) = (true, Some(successor));
+        if let Err(error) = self.signals.watch_children() {
+            warn!(%error, "cannot watch the new process");
+        }
+        for signal in mem::take(&mut self.missed) {
+            self.pass_on(signal);
+        }
+    }
+
+    /// For when the server has stopped. A process that has to stay as the parent does so here, and
+    /// exits if the serving process fails.
+    pub(crate) fn linger(mut self) {
+        if !self.is_parent() {
+            return;
+        }
+        log::cancel_exit();
+        crate::sys::release_free_pages();
+        info!("staying as the parent of the new process, since the container would end otherwise");
+        while let Some(parent) = &mut self.parent {
+            parent.reap_orphans();
+            match parent.outcome() {
+                Some(0) => return,
+                Some(code) => std::process::exit(code),
+                None => {}
+            }
+            let fds = [Some(self.signals.as_fd()), parent.fd()]
+                .into_iter()
+                .flatten();
+            let mut fds = Vec::from_iter(fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+            let _ = poll(&mut fds, None); // A signal may interrupt the wait.
+            let (signals, _) = self.take_signals();
+            if signals.contains(&Signal::Reload) || signals.contains(&Signal::Reopen) {
+                log::reopen_all();
+            }
+        }
     }
 
     /// Does nothing unless systemd has asked for notices.

@@ -2,7 +2,7 @@
 
 use crate::observe::log;
 use crate::sys;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::flag::register_conditional_default;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
@@ -28,13 +28,28 @@ static PERMANENT_HANDLERS: LazyLock<io::Result<()>> = LazyLock::new(|| {
     sys::count_signal(SIGINT, &log::STOP_SIGNALS)
 });
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Signal {
     Stop,
     Reload,
     /// Open the log file again.
     Reopen,
     Upgrade,
+    /// A child has ended. This comes only after [`Signals::watch_children`].
+    Child,
+}
+
+impl Signal {
+    pub(super) fn number(self) -> rustix::process::Signal {
+        use rustix::process::Signal as Number;
+        match self {
+            Self::Stop => Number::TERM,
+            Self::Reload => Number::HUP,
+            Self::Reopen => Number::USR1,
+            Self::Upgrade => Number::USR2,
+            Self::Child => Number::CHILD,
+        }
+    }
 }
 
 pub(crate) struct Signals(SignalDelivery<UnixStream, SignalOnly>);
@@ -50,6 +65,10 @@ impl Signals {
         Ok(Self(delivery))
     }
 
+    pub(super) fn watch_children(&self) -> io::Result<()> {
+        self.0.handle().add_signal(SIGCHLD)
+    }
+
     pub(crate) fn pending(&mut self) -> Vec<Signal> {
         self.0
             .pending()
@@ -57,6 +76,7 @@ impl Signals {
                 SIGHUP => Signal::Reload,
                 SIGUSR1 => Signal::Reopen,
                 SIGUSR2 => Signal::Upgrade,
+                SIGCHLD => Signal::Child,
                 _ => Signal::Stop,
             })
             .collect()

@@ -5,25 +5,25 @@
 //! it has failed. Every release must keep this format, since the two processes may be of different
 //! releases.
 
+use super::successor::Successor;
 use crate::error::Result;
-use crate::listen::{BoundBy, Inherited};
-use crate::sys::{self, UPGRADE_VARIABLE};
+use crate::listen::BoundBy;
+use crate::sys::{self, PARENT_VARIABLE, UPGRADE_VARIABLE};
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::Socket;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, parent_id};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{self, Child, Command};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-const READY: &str = "\0";
-const FROM_SYSTEMD: &str = "systemd";
+pub(super) const READY: &str = "\0";
+pub(super) const FROM_SYSTEMD: &str = "systemd";
 /// The most bytes that are read from the channel: more than any error message has.
 const LONGEST_MESSAGE: u64 = 64 << 10;
 /// How long a process that has failed gets to exit by itself.
@@ -59,9 +59,6 @@ pub(crate) struct Upgrade {
     attempt: mpsc::Receiver<()>,
 }
 
-/// A new process that serves. Dropping this shuts the process down.
-pub(crate) struct Successor(Option<Child>);
-
 /// The part of an upgrade that blocks.
 pub(crate) struct Attempt {
     program: Program,
@@ -69,6 +66,8 @@ pub(crate) struct Attempt {
     timeout: Option<Duration>,
     ours: UnixStream,
     theirs: Arc<Socket>,
+    /// Leads to the process that stays as the parent of all later ones.
+    parent: Option<Arc<Socket>>,
     under_way: mpsc::Sender<()>,
 }
 
@@ -76,6 +75,7 @@ impl Upgrade {
     pub(crate) fn prepare(
         program: Program,
         sockets: Vec<(Arc<Socket>, String, BoundBy)>,
+        parent: Option<Arc<Socket>>,
         timeout: Option<Duration>,
     ) -> io::Result<(Self, Attempt)> {
         let (ours, theirs) = UnixStream::pair()?;
@@ -91,6 +91,7 @@ impl Upgrade {
                 timeout,
                 ours,
                 theirs: Arc::new(theirs.into()),
+                parent,
                 under_way,
             },
         ))
@@ -109,74 +110,21 @@ impl Drop for Upgrade {
     }
 }
 
-impl Successor {
-    /// Leaves the new process running, and returns its id.
-    pub(crate) fn keep(mut self) -> u32 {
-        self.0.take().expect("only this takes it").id()
-    }
-}
-
-impl Drop for Successor {
-    fn drop(&mut self) {
-        self.0.iter().for_each(terminate);
-    }
-}
-
-fn terminate(child: &Child) {
-    let _ = kill_process(Pid::from_child(child), Signal::TERM);
-}
-
 impl Attempt {
-    /// Starts the new process, and calls `report` once that serves or has failed. If the process
-    /// ends without a message, `diagnose` is asked for the cause.
-    pub(crate) fn run(
-        self,
-        diagnose: impl FnOnce() -> Option<String>,
-        report: impl FnOnce(Result<Successor>),
-    ) {
-        let _until_reported = self.under_way.clone();
-        report(self.start(diagnose));
+    /// Starts the new process.
+    pub(crate) fn spawn(self) -> Result<NewProcess> {
+        let (child, path) = (self.command().spawn(), self.program.path);
+        Ok(NewProcess {
+            child: child.map_err(|error| format!("cannot start {path:?}: {error}"))?,
+            path,
+            channel: self.ours,
+            timeout: self.timeout,
+        })
     }
 
-    fn start(self, diagnose: impl FnOnce() -> Option<String>) -> Result<Successor> {
-        let path = &self.program.path;
-        let mut child = self
-            .command()
-            .spawn()
-            .map_err(|error| format!("cannot start {path:?}: {error}"))?;
-        drop((self.theirs, self.sockets));
-        let mut message = String::new();
-        let received = self.ours.set_read_timeout(self.timeout).and_then(|()| {
-            (&self.ours)
-                .take(LONGEST_MESSAGE)
-                .read_to_string(&mut message)
-        });
-        if message.starts_with(READY) {
-            return Ok(Successor(Some(child)));
-        }
-        let is_late = received.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
-        // A process that has timed out is killed without SIGTERM, since a graceful shutdown would
-        // make the shared listeners refuse clients.
-        if message.is_empty() && !is_late {
-            terminate(&child); // Either the child is exiting, or the upgrade was cancelled.
-        }
-        let deadline = Instant::now() + TIME_TO_EXIT;
-        while !is_late && Instant::now() < deadline && child.try_wait()?.is_none() {
-            thread::sleep(Duration::from_millis(5));
-        }
-        child.kill()?;
-        let status = child.wait()?;
-        Err(match Some(message)
-            .filter(|message| !message.is_empty())
-            .or_else(diagnose)
-        {
-            _ if is_late => {
-                format!("{path:?} was not ready within timeouts.upgrade, and was killed")
-            }
-            Some(why) => format!("{path:?} failed: {why}"),
-            None => format!("{path:?} ended before it was ready ({status})"),
-        }
-        .into())
+    /// The upgrade counts as under way until the result is dropped.
+    pub(crate) fn guard(&self) -> impl Send + use<> {
+        self.under_way.clone()
     }
 
     fn command(&self) -> Command {
@@ -198,52 +146,70 @@ impl Attempt {
         for of_this_process in ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES", "WATCHDOG_PID"] {
             command.env_remove(of_this_process);
         }
+        command.env_remove(PARENT_VARIABLE);
+        if let Some(parent) = &self.parent {
+            command.env(PARENT_VARIABLE, parent.as_raw_fd().to_string());
+            // A signal to the parent's whole group would otherwise come twice.
+            command.process_group(0);
+        }
         let sockets = self.sockets.iter().map(|(socket, ..)| socket);
         sys::pass_on(
             &mut command,
-            sockets.chain([&self.theirs]).cloned().collect(),
+            sockets
+                .chain([&self.theirs])
+                .chain(&self.parent)
+                .cloned()
+                .collect(),
         );
         command
     }
 }
 
-/// The process that this one upgrades.
-#[derive(Clone)]
-pub(crate) struct Predecessor(Arc<Mutex<Option<Socket>>>);
+/// A new process that has yet to serve.
+pub(crate) struct NewProcess {
+    child: Child,
+    path: PathBuf,
+    channel: UnixStream,
+    timeout: Option<Duration>,
+}
 
-impl Predecessor {
-    /// Finds the old process and takes its sockets. Only that process's own child finds it, and
-    /// only once.
-    pub(crate) fn find() -> Result<(Option<Self>, Vec<Inherited>)> {
-        static FOUND: AtomicBool = AtomicBool::new(false);
-        let description = env::var(UPGRADE_VARIABLE).unwrap_or_default();
-        let mut parts = description.split(',');
-        if parts.next() != Some(&parent_id().to_string()) || FOUND.swap(true, Ordering::Relaxed) {
-            return Ok((None, Vec::new()));
-        }
-        let take = |fd: &str| -> Result<Socket> { Ok(sys::inherit(fd.parse()?)?.into()) };
-        let channel = take(parts.next().unwrap_or_default())?;
-        let sockets = parts.map(|part| match part.splitn(3, '=').collect::<Vec<_>>()[..] {
-            [fd, FROM_SYSTEMD, name] => Ok(Inherited::new(take(fd)?, name, BoundBy::Systemd)?),
-            [fd, _, name] => Ok(Inherited::new(take(fd)?, name, BoundBy::Predecessor)?),
-            _ => Err(format!("{UPGRADE_VARIABLE} is malformed").into()),
+impl NewProcess {
+    /// Waits until the process serves or has failed. If it ends without a message, `diagnose` is
+    /// asked for the cause.
+    pub(crate) fn await_ready(
+        mut self,
+        diagnose: impl FnOnce() -> Option<String>,
+    ) -> Result<Successor> {
+        let mut message = String::new();
+        let received = self.channel.set_read_timeout(self.timeout).and_then(|()| {
+            (&self.channel)
+                .take(LONGEST_MESSAGE)
+                .read_to_string(&mut message)
         });
-        Ok((
-            Some(Self(Arc::new(Some(channel).into()))),
-            sockets.collect::<Result<_>>()?,
-        ))
-    }
-
-    /// Tells the old process that this one serves. Fails if the upgrade has been cancelled.
-    pub(crate) fn notify_ready(self) -> io::Result<()> {
-        self.tell(READY)
-    }
-
-    /// Sends a message to the old process and closes the channel, so only the first message counts.
-    pub(crate) fn tell(&self, message: &str) -> io::Result<()> {
-        let channel = self.0.lock().ok().and_then(|mut channel| channel.take());
-        let channel = channel.ok_or(ErrorKind::NotConnected)?;
-        channel.send_with_flags(message.as_bytes(), libc::MSG_NOSIGNAL)?;
-        channel.shutdown(Shutdown::Write)
+        if message.starts_with(READY) {
+            return Ok(Successor::new(&self.child));
+        }
+        let is_late = received.is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        // A process that has timed out is killed without SIGTERM, since a graceful shutdown would
+        // make the shared listeners refuse clients.
+        if message.is_empty() && !is_late {
+            // Either the child is exiting, or the upgrade was cancelled.
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        }
+        let deadline = Instant::now() + TIME_TO_EXIT;
+        while !is_late && Instant::now() < deadline && self.child.try_wait()?.is_none() {
+            thread::sleep(Duration::from_millis(5));
+        }
+        self.child.kill()?;
+        let (status, path) = (self.child.wait()?, self.path);
+        let why = Some(message).filter(|message| !message.is_empty());
+        Err(match why.or_else(diagnose) {
+            _ if is_late => {
+                format!("{path:?} was not ready within timeouts.upgrade, and was killed")
+            }
+            Some(why) => format!("{path:?} failed: {why}"),
+            None => format!("{path:?} ended before it was ready ({status})"),
+        }
+        .into())
     }
 }

@@ -9,7 +9,7 @@ use crate::listen::{Accepted, Acceptor, Accepts, ListenerSet, Placement};
 use crate::observe::log;
 use crate::process::control::Process;
 use crate::process::signals::Signal;
-use crate::process::upgrade::Successor;
+use crate::process::successor::Successor;
 use crate::shared::messages::{Command, DrainReason, Report};
 use crate::sys::SchedBatchGuard;
 use coreloop_config::{Dispatch, Timeouts};
@@ -92,7 +92,10 @@ impl Handler for Dispatcher {
             Report::Started => self.on_worker_started(lp),
             Report::Active(worker) => self.stalls.watch(lp, worker),
             Report::FreedMemory => crate::sys::release_free_pages(),
-            Report::Reload => self.reload(),
+            Report::Reload => {
+                (self.process.iter_mut()).for_each(|process| process.pass_on(Signal::Reload));
+                self.reload();
+            }
             Report::SettingsChanged => self.stalls.set_timeout(lp, self.timeouts().stall),
             Report::ReloadEnded => self.if_serving(Process::announce_ready),
             Report::ResumeAccepting => self.acceptor.resume(lp),
@@ -158,6 +161,10 @@ impl Dispatcher {
 
     pub(crate) fn take_failure(&mut self) -> Option<Error> {
         self.workers.take_failure()
+    }
+
+    pub(super) fn into_process(self) -> Option<Process> {
+        self.process
     }
 
     pub(crate) fn is_serving(&self) -> bool {
@@ -256,6 +263,8 @@ impl Dispatcher {
             match signal {
                 Signal::Stop if is_stopping => self.stop_by(lp, lp.now()),
                 Signal::Stop => self.drain(lp, DrainReason::Stop),
+                Signal::Child => self.check_successor(lp),
+                Signal::Upgrade if self.process.as_ref().is_some_and(Process::is_parent) => {}
                 Signal::Upgrade => self.begin_upgrade(lp).unwrap_or_else(|error| {
                     self.workers
                         .shared()
@@ -301,9 +310,11 @@ impl Dispatcher {
         let started = self.spawn("upgrade", move || {
             // A program fails on its settings before it can say so, but they can be read here too.
             let bad_settings = || Some(status.config().reload().err()?.to_string());
-            attempt.run(bad_settings, |outcome| {
-                _ = home.post_with(outcome, Self::end_upgrade)
-            });
+            let _under_way = attempt.guard();
+            let outcome = attempt
+                .spawn()
+                .and_then(|new| new.await_ready(bad_settings));
+            let _ = home.post_with(outcome, Self::end_upgrade);
         });
         started.inspect_err(|_| self.process.iter_mut().for_each(Process::end_upgrade))?;
         info!("upgrading");
@@ -328,11 +339,26 @@ impl Dispatcher {
             Ok(successor) => {
                 process.hand_over(successor);
                 self.drain(lp, DrainReason::Upgrade);
+                self.check_successor(lp);
             }
             Err(error) => {
                 error!(%error, "cannot upgrade; this process goes on serving");
                 process.announce_ready();
             }
+        }
+    }
+
+    fn check_successor(&mut self, lp: &mut Loop<Self>) {
+        if matches!(self.stage, Stage::Draining)
+            && self
+                .process
+                .as_mut()
+                .is_some_and(Process::has_successor_failed)
+        {
+            error!(
+                "the new process has failed; stopping at once, so that the supervisor hears of it"
+            );
+            self.stop_by(lp, lp.now());
         }
     }
 

@@ -97,7 +97,11 @@ impl Launch {
             let services = services.clone();
             builder.spawn(format!("worker-{index}"), move |w, id| services.make(w, id))
         };
-        dispatcher.run(&mut lp, builders.into_iter().enumerate().map(spawn))
+        let result = dispatcher.run(&mut lp, builders.into_iter().enumerate().map(spawn));
+        let process = dispatcher.into_process();
+        drop((lp, services));
+        process.into_iter().for_each(Process::linger);
+        result
     }
 
     /// Builds the dispatcher. The workers are left to the caller.

@@ -2,12 +2,13 @@
 //!
 //! Environment variables say which descriptors the parent has passed. They can be wrong, and by the
 //! time the server starts, a number in them may belong to a file that the program has opened. So
-//! the numbers are checked before `main`, when nothing in the program owns a descriptor yet.
+//! the numbers are checked before `main`, when nothing in the program owns a descriptor yet. What an
+//! upgrade has passed is also hidden then, so that no child of the program inherits any of it.
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use socket2::Socket;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{env, io};
@@ -15,11 +16,15 @@ use std::{env, io};
 /// Describes what the old process of an upgrade passes: `PID,FD,FD=…,FD=…`. The name lacks the
 /// prefix of the settings' variables, as an unknown one of those gets a warning.
 pub(crate) const UPGRADE_VARIABLE: &str = "_CORELOOP_UPGRADE";
+/// The descriptor that leads to the process which stays as the parent of all later ones.
+pub(crate) const PARENT_VARIABLE: &str = "_CORELOOP_PARENT";
 /// The first number after standard input, output and error, and the first that systemd passes.
 const FIRST: RawFd = 3;
 
 /// The descriptors that were passed to this process, and that have no owner yet.
 static UNCLAIMED: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
+/// The values of [`UPGRADE_VARIABLE`] and [`PARENT_VARIABLE`], if they are meant for this process.
+static UPGRADE: Mutex<Option<(String, String)>> = Mutex::new(None);
 
 // SAFETY: the C runtime calls each function in this section once, before `main`. This function
 // needs only the environment and the allocator, which are ready by then.
@@ -33,13 +38,31 @@ extern "C" fn record_passed() {
     let was_passed = |&fd: &RawFd| fd >= FIRST && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0;
     let variable = |name| env::var(name).unwrap_or_default();
     let from_systemd = (FIRST..).take(variable("LISTEN_FDS").parse().unwrap_or(0));
-    let upgrade = variable(UPGRADE_VARIABLE);
-    let number = |part: &str| part.split('=').next()?.parse().ok();
-    let from_upgrade = upgrade.split(',').skip(1).filter_map(number);
-    let passed = from_systemd
-        .take_while(was_passed)
-        .chain(from_upgrade.filter(was_passed));
-    *UNCLAIMED.lock().unwrap_or_else(PoisonError::into_inner) = passed.collect();
+    let mut passed = Vec::from_iter(from_systemd.take_while(was_passed));
+    let (upgrade, parent) = (variable(UPGRADE_VARIABLE), variable(PARENT_VARIABLE));
+    if upgrade.split(',').next() == Some(&parent_id().to_string()) {
+        let number = |part: &str| part.split('=').next()?.parse().ok();
+        let parts = upgrade.split(',').skip(1).chain([&*parent]);
+        for fd in parts.filter_map(number).filter(was_passed) {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
+            passed.push(fd);
+        }
+        // SAFETY: before `main` the program has no other thread that could read the environment.
+        unsafe {
+            env::remove_var(UPGRADE_VARIABLE);
+            env::remove_var(PARENT_VARIABLE);
+        }
+        *UPGRADE.lock().unwrap_or_else(PoisonError::into_inner) = Some((upgrade, parent));
+    }
+    *UNCLAIMED.lock().unwrap_or_else(PoisonError::into_inner) = passed;
+}
+
+/// The values of the two variables, if this is the new process of an upgrade. Only the first call
+/// gets them.
+pub(crate) fn take_upgrade_variables() -> Option<(String, String)> {
+    let mut values = UPGRADE.lock().unwrap_or_else(PoisonError::into_inner);
+    values.take()
 }
 
 /// Takes a descriptor that systemd or an upgrade has passed, and hides it from child processes.

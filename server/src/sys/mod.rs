@@ -18,8 +18,10 @@ pub(crate) use allocator::release_free_pages;
 pub(crate) use any_box::AnyBox;
 pub(crate) use datagrams::{BATCH, Ends, Inbox, Outgoing, is_group_address, send_datagrams};
 pub(crate) use hooks::{count_signal, has_default_action, on_abort_in_panic, run_before_main};
-pub(crate) use inheritance::{UPGRADE_VARIABLE, inherit, pass_on};
-pub(crate) use program::{at_exit, exec_path};
+pub(crate) use inheritance::{
+    PARENT_VARIABLE, UPGRADE_VARIABLE, inherit, pass_on, take_upgrade_variables,
+};
+pub(crate) use program::{at_exit, ended_child, exec_path};
 pub(crate) use scheduling::SchedBatchGuard;
 pub(crate) use signals::{block_signals, without_sigpipe};
 pub(crate) use socket_options::{IntOption, accept_queue, peer_credentials};

@@ -21,3 +21,15 @@ pub(crate) fn at_exit(f: extern "C" fn()) {
     // SAFETY: `f` is a safe function, and cannot unwind out of its C ABI.
     unsafe { libc::atexit(f) };
 }
+
+/// A child that has ended, and that has yet to be reaped. rustix's `waitid` doesn't give the id.
+pub(crate) fn ended_child() -> Option<rustix::process::Pid> {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeros is a valid `siginfo_t`. Its id stays zero unless the call finds a child.
+    let pid = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, options);
+        info.si_pid()
+    };
+    rustix::process::Pid::from_raw(pid)
+}

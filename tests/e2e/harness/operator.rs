@@ -10,6 +10,8 @@ use std::os::unix::fs::symlink;
 /// Settings for an admin endpoint on a free port.
 pub(crate) const ADMIN: &str = "[admin]\naddress = '127.0.0.1:0'\n";
 
+const UPGRADED: &str = "the new process is serving";
+
 /// One request, on a connection of its own.
 #[track_caller]
 pub(crate) fn fetch(address: SocketAddr, target: &str) -> Response {
@@ -90,7 +92,17 @@ impl Process {
     /// id; that process may still be draining.
     #[track_caller]
     pub(crate) fn hand_over(&mut self) -> Pid {
-        let line = self.signal_and_await(Signal::USR2, "the new process is serving");
+        let earlier = self.lines(UPGRADED).len();
+        self.signal_and_await(Signal::USR2, UPGRADED);
+        self.follow_upgrade(earlier)
+    }
+
+    /// Like [`hand_over`](Self::hand_over), for an upgrade that has begun after this many `earlier` ones.
+    #[track_caller]
+    pub(crate) fn follow_upgrade(&mut self, earlier: usize) -> Pid {
+        let line = wait_for("the upgrade", || {
+            self.lines(UPGRADED).into_iter().nth(earlier)
+        });
         let new = line.split_once("pid=").unwrap().1.parse().unwrap();
         self.await_log(&format!(": serving pid={new} "));
         std::mem::replace(&mut self.pid, Pid::from_raw(new).unwrap())

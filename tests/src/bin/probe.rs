@@ -45,6 +45,10 @@ fn main() -> Result {
             })?);
         }
         "held-in-main" => hold("hold"),
+        "starts-a-child" => {
+            let mut child = std::process::Command::new("/bin/sh");
+            child.args(["-c", "env; ls /proc/self/fd"]).status()?;
+        }
         "held-in-factory" => {
             return Ok(server.run(|_| {
                 hold("hold");
