@@ -7,8 +7,8 @@ use syn::visit::{self, Visit};
 
 /// The layers of `server/src`, from the top. `docs/architecture.md` explains them.
 const LAYERS: [&str; 15] = [
-    "testing", "server", "process", "web", "task", "service", "worker", "shared", "executor", "listen", "codec", "conn",
-    "net", "observe", "sys",
+    "testing", "server", "process", "web", "task", "service", "worker", "shared", "executor",
+    "listen", "codec", "conn", "net", "observe", "sys",
 ];
 
 /// A path from the crate's root, such as `["conn", "table"]`.

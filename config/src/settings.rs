@@ -330,6 +330,8 @@ pub struct Limits {
     pub write_rate: Option<usize>,
     /// The most threads in the blocking pool, which starts them on demand. At most 4096.
     pub blocking_threads: usize,
+    /// The most tasks on one worker, beside one for each of its connections.
+    pub max_tasks: usize,
 }
 
 impl Default for Limits {
@@ -345,6 +347,7 @@ impl Default for Limits {
             read_rate: None,
             write_rate: None,
             blocking_threads: 64,
+            max_tasks: 1 << 20,
         }
     }
 }

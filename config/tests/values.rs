@@ -24,6 +24,7 @@ max_connections_per_ip = 5
 read_rate = "1MiB/s"
 write_rate = 1500
 blocking_threads = 4096
+max_tasks = 9
 
 [log]
 level = "trace"
@@ -74,6 +75,7 @@ fn each_key_sets_its_field() {
     want.limits.read_rate = Some(1 << 20);
     want.limits.write_rate = Some(1500);
     want.limits.blocking_threads = 4096;
+    want.limits.max_tasks = 9;
     want.timeouts.handshake = Some(Duration::from_secs(3));
     want.timeouts.connect = None;
     want.timeouts.idle = Some(Duration::from_millis(1500));

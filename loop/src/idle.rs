@@ -117,6 +117,11 @@ impl<T> IdleList<T> {
         self.ready.earliest()
     }
 
+    /// No entry has to run on a busy loop before this time.
+    pub(crate) fn earliest_overdue(&self) -> Time {
+        self.overdue.earliest()
+    }
+
     /// Selects the entries to run in this turn, longest waiting first.
     pub(crate) fn collect(&mut self, now: Time, loop_is_idle: bool, steps: usize) {
         if loop_is_idle {

@@ -42,7 +42,7 @@ mod timer;
 // `MailboxState` takes its primitives from here, so that a test can swap in loom's.
 use std::sync;
 
-pub use event_loop::{Batch, Handle, Handler, Loop, Mailbox};
+pub use event_loop::{Batch, Handle, Handler, Loop, Mailbox, NextTurn, TurnCause};
 pub use idle::{Idle, IdleId};
 pub use readiness::{Interest, Ready};
 pub use refused::{Refusal, Refused};

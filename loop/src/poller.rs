@@ -22,6 +22,9 @@ pub(crate) struct Poller {
     timer_at: Time,
     events: Vec<Event>,
     reported: usize,
+    /// No token from this one on has ever been watched by level.
+    edge_tokens_from: u64,
+    may_have_more: bool,
 }
 
 impl Poller {
@@ -37,13 +40,23 @@ impl Poller {
             timer_at: Time::NEVER,
             events,
             reported: 0,
+            edge_tokens_from: 0,
+            may_have_more: false,
         })
     }
 
-    pub(crate) fn watch(&self, fd: BorrowedFd, token: u64, interest: Interest) -> io::Result<()> {
+    pub(crate) fn watch(
+        &mut self,
+        fd: BorrowedFd,
+        token: u64,
+        interest: Interest,
+    ) -> io::Result<()> {
         if token >= TIMER {
             let reserved = "the two highest tokens belong to the loop";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reserved));
+        }
+        if interest.0 & Interest::EDGE.0 == 0 {
+            self.edge_tokens_from = self.edge_tokens_from.max(token + 1);
         }
         self.epoll.set(fd, token, interest.0)
     }
@@ -61,17 +74,13 @@ impl Poller {
     }
 
     /// Sleeps until an event or until the system's clock reads `until`. `None` does not sleep.
-    ///
-    /// The timerfd is only ever moved earlier: one needless wake-up is cheaper than a system call
-    /// for each deadline that is cancelled or put off.
     #[inline(always)]
     pub(crate) fn wait(&mut self, until: Option<Time>) -> io::Result<()> {
         if self.reported < self.events.len() {
             return Ok(()); // A callback panicked, and edges are not reported twice.
         }
-        if let Some(until) = until.filter(|&until| until < self.timer_at) {
-            self.timer.set(until.0)?;
-            self.timer_at = until;
+        if let Some(until) = until {
+            self.wake_by(until)?;
         }
         self.reported = 0;
         let mut block = until.is_some();
@@ -82,6 +91,39 @@ impl Poller {
                 result => return result,
             }
         }
+    }
+
+    /// Has an event come no later than when the system's clock reads `until`.
+    ///
+    /// The timerfd is only ever moved earlier: one needless wake-up is cheaper than a system call
+    /// for each deadline that is cancelled or put off.
+    #[inline(always)]
+    pub(crate) fn wake_by(&mut self, until: Time) -> io::Result<()> {
+        if until < self.timer_at {
+            self.timer.set(until.0)?;
+            self.timer_at = until;
+        }
+        Ok(())
+    }
+
+    /// Fetches events without sleeping, for a loop whose own descriptor is being watched.
+    pub(crate) fn poll(&mut self) -> io::Result<()> {
+        self.wait(None)?;
+        let is_by_level = |event: &Event| { event.data }.u64() < self.edge_tokens_from;
+        self.may_have_more =
+            self.events.len() >= EVENTS_PER_TURN || self.events.iter().any(is_by_level);
+        Ok(())
+    }
+
+    /// Whether the last [`poll`](Self::poll) may have left events that no new edge will announce:
+    /// those that did not fit, and those of a descriptor that is watched by level and is still ready.
+    #[inline]
+    pub(crate) fn may_have_more(&self) -> bool {
+        self.may_have_more
+    }
+
+    pub(crate) fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
     }
 
     /// The next watched descriptor that the last wait found ready.

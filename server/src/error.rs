@@ -54,3 +54,21 @@ impl fmt::Debug for Error {
         fmt::Display::fmt(self, f)
     }
 }
+
+/// Why work that ran elsewhere gave no value: a promise, a blocking job or a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Dropped {
+    /// The promise was dropped, or the worker stopped first.
+    #[error("a promise was dropped")]
+    Abandoned,
+    /// What was to make the value panicked.
+    #[error("the work panicked")]
+    Panicked,
+    /// The blocking pool or the serial queue was full, and the work never began.
+    #[error("the blocking pool is full")]
+    Refused,
+    /// The task was [aborted](crate::task::JoinHandle::abort).
+    #[error("the task was aborted")]
+    Aborted,
+}

@@ -30,6 +30,7 @@
 pub mod codec;
 mod conn;
 mod error;
+mod executor;
 mod listen;
 mod net;
 mod observe;
@@ -38,12 +39,13 @@ mod server;
 mod service;
 mod shared;
 mod sys;
+pub mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod worker;
 
 pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};
-pub use error::{Error, Result};
+pub use error::{Dropped, Error, Result};
 pub use net::address::{Address, Credentials};
 pub use net::endpoint::Endpoint;
 pub use net::listener_id::ListenerId;
@@ -55,7 +57,7 @@ pub use observe::log::{LogLayer, install_log};
 pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;
-pub use service::{Conn, Dropped, Handle, Promise, Rebalance, Service, Worker};
+pub use service::{Conn, Handle, Promise, Rebalance, Service, Worker};
 pub use shared::cores::unpinned;
 pub use shared::messages::DrainReason;
 pub use shared::serial_queue::SerialQueue;

@@ -17,6 +17,7 @@ pub(super) const KEYS: &[Key] = &[
     key!(limits.read_rate: Off(Rate), per_listener),
     key!(limits.write_rate: Off(Rate), per_listener),
     key!(limits.blocking_threads: CountUpTo(4096)),
+    key!(limits.max_tasks: Count),
     key!(timeouts.idle: Off(Timeout), per_listener),
     key!(timeouts.read: Off(Timeout), per_listener),
     key!(timeouts.frame: Off(Timeout), per_listener),

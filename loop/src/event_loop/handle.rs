@@ -232,6 +232,12 @@ thread_local! {
     static IN_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Marks this thread for good as one that must not wait for room.
+#[inline]
+pub(super) fn forbid_waiting() {
+    IN_TURN.set(true);
+}
+
 /// Marks this thread as being inside a turn, where it must not wait for room.
 pub(super) struct InTurnGuard(bool);
 

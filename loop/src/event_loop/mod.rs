@@ -2,6 +2,7 @@
 
 mod chunks;
 mod handle;
+mod hosted;
 mod idling;
 mod mail;
 mod timers;
@@ -16,6 +17,7 @@ use std::{fmt, io, mem};
 
 pub use chunks::Batch;
 pub use handle::Handle;
+pub use hosted::{NextTurn, TurnCause};
 pub use mail::Mailbox;
 
 /// The state that a [`Loop`] works on. Every callback, closures too, gets `&mut` to it.
@@ -92,8 +94,14 @@ impl<H: Handler> Loop<H> {
     /// was left without waiting.
     pub fn turn(&mut self, handler: &mut H, max_wait: Duration) -> io::Result<()> {
         let _in_turn = handle::InTurnGuard::begin();
-        let mut busy = mem::take(&mut self.stay_awake);
+        let busy = mem::take(&mut self.stay_awake);
         self.wait(if busy { Duration::ZERO } else { max_wait })?;
+        self.run_phases(handler, busy);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn run_phases(&mut self, handler: &mut H, mut busy: bool) {
         self.now = self.clock.now();
 
         let guard = StayAwakeOnPanic(self);
@@ -105,7 +113,6 @@ impl<H: Handler> Loop<H> {
         lp.run_idle(handler, !busy && !lp.stay_awake);
         mem::forget(guard);
         handler.on_turn_end(self);
-        Ok(())
     }
 
     /// The time at which this turn's wait ended.
@@ -153,16 +160,12 @@ impl<H: Handler> Loop<H> {
     }
 
     fn wait(&mut self, max_wait: Duration) -> io::Result<()> {
-        let due = if self.timers.may_shrink() || self.idle.may_shrink() {
+        let due = if self.may_shrink() {
             self.shrink()
         } else {
             self.timers.earliest().min(self.idle.earliest())
         };
-        let state = &self.mailbox.shared.state;
-        let may_sleep = due > self.now
-            && !max_wait.is_zero()
-            && self.mailbox.chunk.is_empty()
-            && state.may_sleep();
+        let may_sleep = !max_wait.is_zero() && self.may_sleep(due);
         let until = may_sleep.then(|| {
             let due = if self.clock.is_manual() {
                 Time::NEVER
@@ -176,8 +179,19 @@ impl<H: Handler> Loop<H> {
             }
         });
         let result = self.poller.wait(until);
-        state.woke();
+        self.mailbox.shared.state.woke();
         result
+    }
+
+    /// Whether nothing is to be done before `due`. If so, the next post wakes the loop.
+    #[inline(always)]
+    fn may_sleep(&self, due: Time) -> bool {
+        due > self.now && self.mailbox.chunk.is_empty() && self.mailbox.shared.state.may_sleep()
+    }
+
+    #[inline(always)]
+    fn may_shrink(&self) -> bool {
+        self.timers.may_shrink() || self.idle.may_shrink()
     }
 
     /// Frees some of the memory that a burst of timers or idle entries has left unused. Returns the
@@ -194,8 +208,11 @@ impl<H: Handler> Loop<H> {
 
     /// The next deadline of a timer, an idle entry or a step of shrinking.
     fn next_deadline(&self) -> Time {
-        let shrink = (self.timers.shrink_due(self.now)).min(self.idle.shrink_due(self.now));
-        self.timers.earliest().min(self.idle.earliest()).min(shrink)
+        (self.timers.earliest().min(self.idle.earliest())).min(self.shrink_due())
+    }
+
+    fn shrink_due(&self) -> Time {
+        (self.timers.shrink_due(self.now)).min(self.idle.shrink_due(self.now))
     }
 }
 

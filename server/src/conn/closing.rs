@@ -80,7 +80,7 @@ pub(crate) fn advance(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
 /// For a connection whose peer has closed: whether all its input has been delivered, and it only
 /// waits for the service to answer.
 fn is_waiting_in_vain(conn: &Connection) -> bool {
-    let awaits_service = conn.pending() > 0 || conn.is_paused(Pause::SERVICE);
+    let awaits_service = conn.pending() > 0 || conn.is_paused(Pause::BY_SERVICE);
     let can_answer = conn.transport.output() == Side::Open && !conn.is_opening();
     awaits_service && can_answer && !conn.is_reading() && !has_undelivered_input(conn)
 }
@@ -101,7 +101,7 @@ fn advance_broken(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     if !has_more {
         conn.life.end();
         failure::drop_buffers(conn, cx);
-    } else if conn.is_paused(Pause::SERVICE | Pause::PENDING) || conn.has(Flags::WANTS_ON_DATA) {
+    } else if conn.is_paused(Pause::BY_SERVICE | Pause::PENDING) || conn.has(Flags::WANTS_ON_DATA) {
         conn.life
             .wait_until(conn.life.deadline().min(now + BROKEN_PAUSE));
     }

@@ -110,7 +110,7 @@ impl Connection {
             self.transport.set_input(Side::Ending);
         }
         self.flags -= Flags::DRAINED | Flags::WANTS_ON_DATA;
-        self.resume(Pause::HANDOVER | Pause::SERVICE);
+        self.resume(Pause::HANDOVER | Pause::BY_SERVICE);
         if let Phase::Finishing { .. } = self.life.phase() {
             self.life = LifeCycle::default();
         }
@@ -477,7 +477,7 @@ impl Connection {
     }
 
     /// Whether the connection is ending for a failure that the service has yet to hear of.
-    pub(super) fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         match self.life.phase() {
             Phase::Broken { .. } => true,
             Phase::Closing { reason } => reason.is_broken(),

@@ -26,6 +26,10 @@ bitflags! {
         const HANDOVER = 1 << 8;
         /// The server is near `max_buffered`, and has no room for more of its input.
         const MEMORY = 1 << 9;
+        /// The connection belongs to tasks, and none of them waits for its input.
+        const TASK = 1 << 10;
+        /// The reasons that end when the service is ready for more.
+        const BY_SERVICE = Self::SERVICE.bits() | Self::TASK.bits();
     }
 }
 

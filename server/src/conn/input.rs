@@ -143,6 +143,18 @@ impl<'a> Input<'a> {
         cfg!(feature = "tokio-codec") && self.wants_call
     }
 
+    #[inline]
+    pub(crate) fn has_been_taken_from(&self) -> bool {
+        self.bytes.len() < self.offered
+    }
+
+    /// Takes what has been taken from a clone of this input, and keeps that clone's search.
+    #[inline]
+    pub(crate) fn catch_up_with(&mut self, clone: &Input) {
+        self.take(self.bytes.len().saturating_sub(clone.bytes.len()));
+        (self.search, self.wants_call) = (clone.search, clone.wants_call);
+    }
+
     /// The last search that found nothing, to [`resume`](Self::resume) with.
     #[inline]
     pub(crate) fn search(&self) -> Search {

@@ -132,6 +132,11 @@ pub(crate) fn take_end(conn: &mut Connection) -> bool {
     conn.is_open()
 }
 
+/// Whether the service has heard that the input has ended.
+pub(crate) fn has_ended(conn: &Connection) -> bool {
+    conn.transport.input() == Side::Ended
+}
+
 /// Notes that `on_eof` has left input untaken.
 pub(crate) fn note_truncation(conn: &mut Connection) {
     if conn.life.is_closing() {

@@ -16,6 +16,11 @@ const KEPT_REPORTS: usize = 3;
 /// How long a panic or an abort waits for a slow log.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
+/// The end of the message with which tokio's calls panic on a thread that has no runtime.
+const OUTSIDE_OF_TOKIO: &str = "must be called from the context of a Tokio 1.x runtime";
+const HOW_TO_HOST_TOKIO: &str =
+    "to use tokio on the workers, turn on coreloop's feature \"tokio\" and call Server::with_tokio";
+
 /// What only the panic hook can know about a panic.
 struct Details {
     location: String,
@@ -83,10 +88,25 @@ pub(crate) fn catch<R>(f: impl FnOnce() -> R) -> Result<R, Panic> {
 #[cold]
 #[inline(never)]
 fn caught(payload: Box<dyn Any + Send>) -> Panic {
-    Panic {
-        payload,
-        details: UNCAUGHT.take(),
+    let details = UNCAUGHT.take();
+    let mut panic = Panic { payload, details };
+    if panic.message().contains(OUTSIDE_OF_TOKIO) {
+        panic.payload = Box::new(format!("{}; {HOW_TO_HOST_TOKIO}", panic.message()));
     }
+    panic
+}
+
+/// This thread's last panic that the hook has noted, if other code than [`catch`] has caught it.
+#[cfg(feature = "tokio")]
+#[inline]
+pub(crate) fn take_unreported() -> Option<Panic> {
+    let mut details = UNCAUGHT.take()?;
+    let report = details.reports.pop().unwrap_or_default();
+    let message = report.split_once('\n').map_or("", |(_, message)| message);
+    Some(Panic {
+        payload: Box::new(message.to_owned()),
+        details: Some(details),
+    })
 }
 
 /// Says that every panic on this thread is caught and reported.

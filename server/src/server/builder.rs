@@ -12,6 +12,7 @@ use crate::process::upgrade::Predecessor;
 use crate::service::{Listeners, Service, ServiceRegistry, Stateless, Worker};
 use crate::shared::environment::Environment;
 use crate::shared::resources;
+use crate::task::{AsyncConn, AsyncService};
 use coreloop_config::Config;
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,6 +73,27 @@ impl Server {
         self
     }
 
+    /// Has each worker host a current-thread runtime of tokio, on its own thread. Libraries that call
+    /// `tokio::spawn`, `tokio::net` and `tokio::time` then work in factories, callbacks and tasks. This
+    /// needs the feature `tokio`, which by itself changes nothing.
+    ///
+    /// ```no_run
+    /// use coreloop::{Config, Server};
+    ///
+    /// Server::new(Config::default()).with_tokio().run_async(async |conn| {
+    ///     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    ///     conn.write("a second has passed\n");
+    ///     Ok(())
+    /// })?;
+    /// # coreloop::Result::<()>::Ok(())
+    /// ```
+    #[cfg(feature = "tokio")]
+    #[must_use]
+    pub fn with_tokio(mut self) -> Self {
+        self.services.hosts_tokio = true;
+        self
+    }
+
     /// Serves until SIGTERM or SIGINT, and then shuts down gracefully. A second signal skips the
     /// wait. SIGHUP reloads the settings, SIGUSR1 reopens the log, and SIGUSR2 hands over to the
     /// program now on disk. Once `run` has returned, SIGUSR1 is ignored, and the others act as they
@@ -89,6 +111,16 @@ impl Server {
     ) -> Result<(), Error> {
         self.services.add(Listeners::Others, make);
         self.run_services()
+    }
+
+    /// Like [`run`](Self::run), with a [task](crate::task) for each client, which runs `handler`. See
+    /// [`AsyncService::new`].
+    pub fn run_async<F>(self, handler: F) -> Result<(), Error>
+    where
+        F: AsyncFn(AsyncConn) -> Result + Send + Sync + 'static,
+    {
+        let handler = Arc::new(handler);
+        self.run(move |_| Ok(AsyncService::shared(handler.clone())))
     }
 
     /// Like [`run`](Self::run), with only the services that have been added. Start-up fails if a
@@ -113,22 +145,18 @@ impl Server {
         predecessor: Option<Predecessor>,
         sockets: Vec<Inherited>,
     ) -> Result<(), Error> {
-        self.config.validate()?;
-        log::set_exit_limit(self.config.timeouts.drain);
-        let log = log::install_unless_subscribed(&self.config.log)?;
+        let (config, services) = self.into_parts();
+        config.validate()?;
+        log::set_exit_limit(config.timeouts.drain);
+        let log = log::install_unless_subscribed(&config.log)?;
         panics::install_hook();
         if let Err(error) = resources::raise_open_file_limit() {
             tracing::warn!(%error, "cannot raise the open-file limit");
         }
         let process = Process::take_over(log, predecessor, sockets)?;
-        let routing = self.services.route(&self.config.listen)?;
-        Launch::prepare(
-            self.config,
-            Environment::real(true),
-            &routing,
-            Some(process),
-        )?
-        .run(self.services, || ())
+        let routing = services.route(&config.listen)?;
+        Launch::prepare(config, Environment::real(true), &routing, Some(process))?
+            .run(services, || ())
     }
 
     /// Like [`run`](Self::run), for a protocol without state: `on_data` is
@@ -171,13 +199,15 @@ impl Server {
     }
 
     fn start_with<S>(self, main: Option<crate::conn::ServiceId>) -> Result<Running<S>, Error> {
-        self.config.validate()?;
+        let (config, services) = self.into_parts();
+        config.validate()?;
         log::end_early_log();
-        Running::start(self.config, self.services, main)
+        Running::start(config, services, main)
     }
 
-    #[cfg(feature = "testing")]
-    pub(crate) fn into_parts(self) -> (Config, ServiceRegistry) {
+    /// The services end with the built-in one, which has the connections that tasks open.
+    pub(crate) fn into_parts(mut self) -> (Config, ServiceRegistry) {
+        self.services.add(Listeners::None, AsyncService::built_in);
         (self.config, self.services)
     }
 }

@@ -123,10 +123,7 @@ impl Dispatcher {
             },
             acceptor: Acceptor::new(shared.limiter.clone()),
             placement: Placement::new(shared.config.dispatch, shared.workers()),
-            stalls: StallWatch::new(
-                shared.status.metrics().workers(),
-                shared.config.timeouts.stall,
-            ),
+            stalls: StallWatch::new(shared.clone()),
             sched_batch: None,
             workers,
             listeners,

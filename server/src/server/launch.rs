@@ -18,6 +18,9 @@ use coreloop_loop::{Loop, Mailbox};
 use std::sync::Arc;
 use tracing::{info, warn};
 
+/// The descriptors that one runtime of tokio opens, if all its features are on.
+const FILES_OF_TOKIO: usize = 5;
+
 /// A server that has its sockets and mailboxes, and no thread yet.
 pub(crate) struct Launch {
     listeners: ListenerSet,
@@ -56,6 +59,8 @@ impl Launch {
         }
 
         let more_files = files_to_come(&shared.config, cores.len(), &listeners.addresses());
+        let more_files =
+            more_files + usize::from(routing.hosts_tokio) * FILES_OF_TOKIO * cores.len();
         let resources = Resources::inspect(more_files, cores.len(), thread::STACK);
         shared.set_limits(&shared.config, resources);
         let log = process.as_ref().and_then(Process::log);

@@ -7,6 +7,8 @@
 use crate::conn::ConnId;
 use crate::observe::log::Throttle;
 use crate::observe::metrics::WorkerStats;
+use crate::shared::messages::Command;
+use crate::shared::state::ServerShared;
 use coreloop_loop::{Handler, Loop};
 use std::mem;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ const LOOKS: u32 = 4;
 const SECOND_LOOK: Duration = Duration::from_millis(1);
 
 pub(crate) struct StallWatch {
+    shared: Arc<ServerShared>,
     /// By worker. One that has exited is absent.
     workers: Vec<Option<Arc<WorkerStats>>>,
     timeout: Option<Duration>,
@@ -39,12 +42,14 @@ struct Sample {
 }
 
 impl StallWatch {
-    pub(super) fn new(workers: &[Arc<WorkerStats>], timeout: Option<Duration>) -> Self {
+    pub(super) fn new(shared: Arc<ServerShared>) -> Self {
+        let workers = shared.status.metrics().workers();
         Self {
             workers: workers.iter().cloned().map(Some).collect(),
-            timeout,
+            timeout: shared.config.timeouts.stall,
             unwatched: Vec::new(),
             reports: Throttle::new(10),
+            shared,
         }
     }
 
@@ -97,6 +102,10 @@ impl StallWatch {
         let activity = stats.activity(heartbeat);
         if let Some((callback, conn)) = activity.filter(|_| heartbeat == last.heartbeat) {
             last.repeats = last.repeats.saturating_add(1);
+            // Tokio's tasks have no heartbeat. Unless one of them blocks, this brings a turn, which has one.
+            if last.repeats == 1 && stats.is_in_tokio(heartbeat) {
+                self.shared.command(worker, Command::Turn);
+            }
             if last.repeats == LOOKS {
                 stats.stuck.store(true, Relaxed);
                 stats.stalls.add(1);
@@ -105,6 +114,7 @@ impl StallWatch {
                     warn!(
                         worker,
                         callback,
+                        task = stats.task_name(heartbeat),
                         conn,
                         suppressed,
                         "a callback has run for longer than timeouts.stall"

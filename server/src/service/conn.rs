@@ -10,7 +10,7 @@ use crate::shared::topics::TopicError;
 use crate::worker::moving::{self, CannotMove};
 use crate::worker::state::WorkerContext;
 use crate::worker::subscriptions::WhenBehind;
-use crate::worker::{callback, handover, topics};
+use crate::worker::{callback, topics};
 use bytes::Bytes;
 use coreloop_loop::{Interval, TimerId, When};
 use std::fmt;
@@ -30,7 +30,7 @@ impl<S: Service> Conn<'_, S> {
 
     /// The worker, and the connection's slot.
     #[inline(always)]
-    fn context(&mut self) -> (WorkerContext<'_>, usize) {
+    pub(crate) fn context(&mut self) -> (WorkerContext<'_>, usize) {
         let (table, index) = self.stream.slot();
         let (lp, state) = (&mut *self.lp, &mut *self.state);
         (WorkerContext { lp, state, table }, index)
@@ -94,11 +94,8 @@ impl<S: Service> Conn<'_, S> {
     /// }
     /// ```
     pub fn hand_to<T: Service>(&mut self, session: T::Session) -> Result {
-        let to = self.worker().service::<T>()?.service;
         let (mut w, index) = self.context();
-        let put =
-            move |w: &mut WorkerContext, index| driver::sessions::<T>(w, to).put(index, session);
-        handover::request(&mut w, index, to, Box::new(put))
+        driver::hand_over::<T>(&mut w, index, session)
     }
 
     // The methods below repeat those of `Stream`, so that an argument can use the connection, which `Deref` forbids.

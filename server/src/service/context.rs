@@ -84,12 +84,19 @@ impl<S> std::fmt::Debug for Rebalance<S> {
     }
 }
 
-/// The view that the service with this id, whose type is `S`, has of a worker.
-#[inline(always)]
-pub(super) fn worker<'a, S>(w: &'a mut WorkerContext, service: ServiceId) -> Worker<'a, S> {
-    Worker {
-        w: w.reborrow(),
-        service,
-        of: PhantomData,
+impl<'a, S> Worker<'a, S> {
+    /// The view that the service with this id, whose type is `S`, has of a worker.
+    #[inline(always)]
+    pub(crate) fn new(w: &'a mut WorkerContext, service: ServiceId) -> Self {
+        Self {
+            w: w.reborrow(),
+            service,
+            of: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&mut self) -> &mut WorkerContext<'a> {
+        &mut self.w
     }
 }

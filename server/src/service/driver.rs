@@ -1,7 +1,7 @@
 //! The only ways from the engine into a service. Each restores the service's type, and contains a panic.
 
 use super::callbacks::Service;
-use super::context::{Conn, Rebalance, Worker, worker};
+use super::context::{Conn, Rebalance, Worker};
 use crate::conn::{CloseReason, ConnId, Flags, Input, Missing, ServiceId, Stream, send};
 use crate::error::Result;
 use crate::net::udp::UdpPeer;
@@ -9,11 +9,11 @@ use crate::observe::metrics::Activity;
 use crate::observe::panics;
 use crate::shared::messages::DrainReason;
 use crate::sys::AnyBox;
-use crate::worker::callback;
 use crate::worker::frames::FrameLoop;
 use crate::worker::services::Sessions;
 use crate::worker::state::{Arrival, Carrier, ConnEvent, Driver};
 use crate::worker::state::{WorkerContext, WorkerDriver, WorkerLoop};
+use crate::worker::{callback, handover};
 use coreloop_config::Config;
 use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
@@ -39,11 +39,12 @@ macro_rules! with_small_id {
 
 pub(super) use with_small_id;
 
-/// The one service whose type is `S`.
+/// The one service of the user's whose type is `S`. The last of `drivers` is the built-in one.
 pub(crate) fn find_service<S: Service>(
     drivers: impl Iterator<Item = &'static dyn Driver> + Clone,
 ) -> Result<ServiceId> {
-    let types = drivers.map(|driver| driver.service_type());
+    let of_user = drivers.clone().take(drivers.count() - 1);
+    let types = of_user.map(|driver| driver.service_type());
     let mut found =
         (types.clone().zip(0..=ServiceId::MAX)).filter(|((id, _), _)| *id == TypeId::of::<S>());
     let name = type_name::<S>();
@@ -58,6 +59,26 @@ pub(crate) fn find_service<S: Service>(
             Err(format!("the server has no service {name}; its services are {names}").into())
         }
     }
+}
+
+/// The service `T`, as the service with the id `from` reaches it: that one itself if it is a `T`.
+pub(super) fn reach<T: Service>(w: &WorkerContext, from: ServiceId) -> Result<ServiceId> {
+    let services = &w.state.services;
+    match services.driver(from).service_type().0 == TypeId::of::<T>() {
+        true => Ok(from),
+        false => find_service::<T>(services.ids().map(|id| services.driver(id))),
+    }
+}
+
+/// Has the connection in a slot handed to the service `T`.
+pub(crate) fn hand_over<T: Service>(
+    w: &mut WorkerContext,
+    index: usize,
+    session: T::Session,
+) -> Result {
+    let to = reach::<T>(w, w.table[index].service())?;
+    let put = move |w: &mut WorkerContext, index| sessions::<T>(w, to).put(index, session);
+    handover::request(w, index, to, Box::new(put))
 }
 
 #[inline(always)]
@@ -76,7 +97,10 @@ pub(crate) fn borrow_service<S: Service, R>(
     f: impl FnOnce(&mut S, &mut Worker<S>) -> R,
 ) -> Result<R, Missing> {
     let mut service = w.state.services.take(id)?;
-    let result = f(service.downcast_mut().expect(ONE_TYPE), &mut worker(w, id));
+    let result = f(
+        service.downcast_mut().expect(ONE_TYPE),
+        &mut Worker::new(w, id),
+    );
     w.state.services.put(id, service);
     Ok(result)
 }
@@ -369,7 +393,7 @@ impl<S: Service> Driver for CallbackDriver<S> {
 
     fn on_stop(&self, w: &mut WorkerContext, id: ServiceId, service: AnyBox) -> Result {
         let service: S = service.downcast().expect(ONE_TYPE);
-        let stopped = panics::catch(|| service.on_stop(&mut worker(w, id)));
+        let stopped = panics::catch(|| service.on_stop(&mut Worker::new(w, id)));
         stopped.unwrap_or_else(|panic| Err(panic.into_error()))
     }
 }

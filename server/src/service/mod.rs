@@ -18,7 +18,7 @@ pub(crate) use callbacks::Stateless;
 pub use context::{Conn, Rebalance, Worker};
 #[cfg(feature = "testing")]
 pub(crate) use driver::borrow_service;
-pub(crate) use driver::find_service;
+pub(crate) use driver::{find_service, hand_over};
 pub use handle::Handle;
-pub use promise::{Dropped, Promise};
+pub use promise::Promise;
 pub(crate) use registry::{Listeners, ServiceRegistry};

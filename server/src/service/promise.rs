@@ -1,25 +1,11 @@
 //! Values that come back to a worker from other threads.
 
+use crate::error::Dropped;
 use crate::worker::callback;
 use crate::worker::state::{WorkerContext, WorkerHandle};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, thread};
-
-/// Why a continuation got no value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Dropped {
-    /// The promise was dropped, or the worker stopped first.
-    #[error("a promise was dropped")]
-    Abandoned,
-    /// What was to make the value panicked.
-    #[error("the work panicked")]
-    Panicked,
-    /// The blocking pool or the serial queue was full, and the work never began.
-    #[error("the blocking pool is full")]
-    Refused,
-}
 
 /// The duty to give a worker a value, from [`Worker::promise`](crate::Worker::promise). Any thread can fulfil it.
 ///

@@ -1,7 +1,7 @@
 //! The services that a server is given, and which listeners each is for.
 
 use super::callbacks::Service;
-use super::context::{Worker, worker};
+use super::context::Worker;
 use super::driver::CallbackDriver;
 use crate::conn::ServiceId;
 use crate::error::{Error, Result};
@@ -24,6 +24,7 @@ pub(crate) enum Listeners {
 /// `M` is how the services' factories are kept, which decides whether they can change threads.
 pub(crate) struct ServiceRegistry<M: ?Sized = dyn MakeService + Send + Sync> {
     entries: Vec<(Listeners, &'static dyn Driver, Box<M>)>,
+    pub(crate) hosts_tokio: bool,
 }
 
 impl ServiceRegistry {
@@ -38,24 +39,27 @@ impl ServiceRegistry {
 
 #[cfg(feature = "testing")]
 impl<'a> ServiceRegistry<dyn MakeService + 'a> {
-    /// The registry of a test server with one service, whose factory may borrow from the test.
-    pub(crate) fn local<S: Service>(make: impl Fn(&mut Worker<S>) -> Result<S> + 'a) -> Self {
-        let mut registry = Self::new();
-        registry.push::<S>(Listeners::Others, Box::new(erase(make)));
-        registry
+    /// Like `add`, for a test server, whose factory may borrow from the test.
+    pub(crate) fn add_local<S: Service>(
+        &mut self,
+        listeners: Listeners,
+        make: impl Fn(&mut Worker<S>) -> Result<S> + 'a,
+    ) {
+        self.push::<S>(listeners, Box::new(erase(make)));
     }
 }
 
 fn erase<S: Service>(
     make: impl Fn(&mut Worker<S>) -> Result<S>,
 ) -> impl Fn(&mut WorkerContext, ServiceId) -> Result<AnyBox> {
-    move |w, id| Ok(AnyBox::new(make(&mut worker(w, id))?))
+    move |w, id| Ok(AnyBox::new(make(&mut Worker::new(w, id))?))
 }
 
 impl<M: MakeService + ?Sized> ServiceRegistry<M> {
     pub(crate) fn new() -> Self {
         Self {
             entries: Vec::new(),
+            hosts_tokio: false,
         }
     }
 
@@ -78,13 +82,14 @@ impl<M: MakeService + ?Sized> ServiceRegistry<M> {
             |why| Error::cannot("match the services to the listeners")(io::Error::other(why));
         Ok(Routing {
             by_listener: by_listener.map_err(refuse)?,
+            hosts_tokio: self.hosts_tokio,
             drivers: self.entries.iter().map(|&(_, driver, _)| driver).collect(),
         })
     }
 
     fn check_services(&self, listen: &[Listen]) -> Result<(), String> {
         if self.entries.len() > usize::from(ServiceId::MAX) + 1 {
-            return Err("a server has at most 256 services".into());
+            return Err("a server has at most 255 services".into());
         }
         let (listeners, mut seen) = (listen.iter().map(|one| &*one.name), BTreeSet::new());
         for name in self.names() {

@@ -1,13 +1,14 @@
 //! What a callback can do with its worker. Each method adds the service's type to a call into the engine.
 
 use super::callbacks::Service;
-use super::context::{Conn, Worker, worker};
+use super::context::{Conn, Worker};
 use super::driver::{self, deliver_event, run, with_small_id};
 use super::handle::Handle;
-use super::promise::{Dropped, Gathering, Promise};
+use super::promise::{Gathering, Promise};
 use super::sources as typed;
 use crate::conn::{ConnId, Missing, Reply, Stream};
-use crate::error::{Error, Result};
+use crate::error::{Dropped, Error, Result};
+use crate::executor::{JoinHandle, TaskInfo, TaskKind, Then, TooManyTasks};
 use crate::net::endpoint::Endpoint;
 use crate::net::listener_id::ListenerId;
 use crate::net::udp::UdpPeer;
@@ -17,7 +18,7 @@ use crate::shared::messages::Report;
 use crate::shared::serial_queue::SerialQueue;
 use crate::shared::topics::TopicError;
 use crate::worker::source_table::SourceId;
-use crate::worker::{opening, signal, sources, topics, udp, wall_clock};
+use crate::worker::{opening, scope, signal, sources, tasks, topics, udp, wall_clock};
 use bytes::Bytes;
 use coreloop_config::Config;
 use coreloop_loop::{
@@ -106,12 +107,8 @@ impl<S: Service> Worker<'_, S> {
     /// }
     /// ```
     pub fn service<T: Service>(&mut self) -> Result<Worker<'_, T>> {
-        let services = &self.w.state.services;
-        let id = match std::any::TypeId::of::<T>() == std::any::TypeId::of::<S>() {
-            true => self.service,
-            false => driver::find_service::<T>(services.ids().map(|id| services.driver(id)))?,
-        };
-        Ok(worker(&mut self.w, id))
+        let id = driver::reach::<T>(&self.w, self.service)?;
+        Ok(Worker::new(&mut self.w, id))
     }
 
     /// Runs `f` on the service at once. That is for one from [`service`](Self::service): a service
@@ -617,6 +614,82 @@ impl<S: Service> Worker<'_, S> {
         if let Err((mut promise, _)) = queue.push(pool, (promise, cause), job) {
             promise.settle(Err(Dropped::Refused));
         }
+    }
+}
+
+/// # Tasks
+///
+/// A [task](crate::task) runs on this worker, between callbacks. If it panics, this service gets
+/// [`on_panic`](Service::on_panic).
+impl<S: Service> Worker<'_, S> {
+    /// Like [`task::spawn`](crate::task::spawn). The task is first polled at the end of this turn.
+    ///
+    /// ```
+    /// # use coreloop::{Conn, Result, Service, task};
+    /// # use std::time::Duration;
+    /// fn answer_in_a_second<S: Service>(conn: &mut Conn<S>) -> Result {
+    ///     let reply = conn.defer();
+    ///     conn.worker().spawn(async move {
+    ///         task::sleep(Duration::from_secs(1)).await;
+    ///         reply.send("done\n");
+    ///     })?;
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn spawn<F: Future + 'static>(
+        &mut self,
+        future: F,
+    ) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+        let info = self.task_info(TaskKind::Plain);
+        tasks::spawn(&mut self.w, future, info)
+    }
+
+    /// Like [`spawn`](Self::spawn), for a task that a shutdown should not wait for, such as an endless loop.
+    pub fn spawn_daemon<F: Future + 'static>(
+        &mut self,
+        future: F,
+    ) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+        let info = self.task_info(TaskKind::Daemon);
+        tasks::spawn(&mut self.w, future, info)
+    }
+
+    /// Like [`spawn`](Self::spawn), and passes the task's result to `then`. That runs exactly once,
+    /// unless this call fails.
+    pub fn spawn_then<F: Future + 'static>(
+        &mut self,
+        future: F,
+        then: impl FnOnce(&mut S, &mut Worker<S>, Result<F::Output, Dropped>) + 'static,
+    ) -> Result<(), TooManyTasks> {
+        let (id, info, cause) = (
+            self.service,
+            self.task_info(TaskKind::Continued),
+            self.count_job().1,
+        );
+        let complete = move |result| {
+            drop(cause);
+            let then = |service: &mut S, worker: &mut Worker<S>| then(service, worker, result);
+            scope::with(|scope| driver::call(&mut scope.w, id, Activity::Continuation, then));
+        };
+        let slot = tasks::insert::<F>(&mut self.w, Then::new(future, complete), info)?;
+        tasks::executor(self.w.state).queue().push(slot);
+        Ok(())
+    }
+
+    /// A task works for the connection whose input is being served, if there is one.
+    fn task_info(&self, kind: TaskKind) -> TaskInfo {
+        TaskInfo::new(kind, self.service, self.w.state.outboxes.causes.reading())
+    }
+
+    /// Runs `future` on the worker's runtime, and blocks until it is done. This is for connecting to a
+    /// database in the factory, and for closing it in [`on_stop`](Service::on_stop). The calls of
+    /// [`task`](crate::task) don't work in `future`. This needs the feature `tokio`.
+    ///
+    /// This fails anywhere else, and unless the server runs [`with_tokio`](crate::Server::with_tokio).
+    #[cfg(feature = "tokio")]
+    pub fn block_on<F: IntoFuture>(&mut self, future: F) -> Result<F::Output> {
+        let why = "block_on works only in a factory or in on_stop, and only after Server::with_tokio; \
+            in a callback, use Worker::spawn_then";
+        Ok(crate::worker::tokio_host::block_on(future.into_future()).ok_or(why)?)
     }
 }
 

@@ -51,6 +51,10 @@ impl MemoryBudget {
         self.max.store(max, Relaxed);
     }
 
+    pub(crate) fn max(&self) -> usize {
+        self.max.load(Relaxed)
+    }
+
     pub(crate) fn account(&self, worker: usize) -> &Account {
         &self.workers[worker].account
     }

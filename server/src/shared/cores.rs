@@ -155,6 +155,13 @@ pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {
     start()
 }
 
+/// A function that gives any thread the cores which the calling thread has now.
+#[cfg(feature = "tokio")]
+pub(crate) fn restorer() -> impl Fn() + Send + Sync + 'static {
+    let mask = sched_getaffinity(None).unwrap_or_default();
+    move || _ = sched_setaffinity(None, &mask) // Fails if all of them were taken away.
+}
+
 /// Pins the calling thread.
 pub(crate) fn pin(core: usize) -> Result<(), String> {
     ORIGINAL.set(sched_getaffinity(None).ok());

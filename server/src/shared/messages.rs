@@ -3,6 +3,7 @@
 use super::cause::Cause;
 use crate::conn::{ConnId, ListenerConfig};
 use crate::error::{Error, Result};
+use crate::executor::Notice;
 use crate::listen::{Accepted, Listener};
 use crate::net::udp::UdpSocket;
 use coreloop_config::Config;
@@ -33,6 +34,10 @@ pub(crate) enum Command {
     ResumeReading(ConnId),
     /// There are published messages for the worker's subscribers.
     DeliverMessages,
+    /// Something has happened to the worker's tasks where the worker could not be reached.
+    Tasks(Notice),
+    /// Do nothing but take a turn.
+    Turn,
     /// The posts that follow in this batch have this cause, or none.
     Trace(Option<Trace>),
     /// Ends a batch of posts from another worker.

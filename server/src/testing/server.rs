@@ -10,8 +10,11 @@ use crate::net::listener_id::ListenerId;
 use crate::observe::metrics::Snapshot;
 use crate::observe::panics;
 use crate::server::builder::Server;
-use crate::service::{Handle, Service, ServiceRegistry, Worker, borrow_service, find_service};
+use crate::service::{
+    Handle, Listeners, Service, ServiceRegistry, Worker, borrow_service, find_service,
+};
 use crate::shared::messages::Report;
+use crate::task::AsyncService;
 use crate::worker::{callback, moving, sources};
 use coreloop_config::{Config, Target};
 use coreloop_loop::Time;
@@ -43,9 +46,15 @@ pub struct TestServer<S = ()> {
 
 impl TestServer {
     /// A test server with the settings and services of `server`. A `seed` acts as in
-    /// [`with_seed`](Self::with_seed).
+    /// [`with_seed`](Self::with_seed). This fails for a server that hosts tokio, whose sockets and clock are real.
     pub fn from_server(server: Server, seed: Option<u64>) -> Result<Self, Error> {
         let (config, services) = server.into_parts();
+        if services.hosts_tokio {
+            let why = "tokio's sockets and timers are real; test this server through Server::start";
+            return Err(Error::cannot("host tokio in a test server")(
+                std::io::Error::other(why),
+            ));
+        }
         Ok(Self::wrap(
             Simulation::start(config, seed, &services)?,
             seed,
@@ -79,7 +88,9 @@ impl<S: Service> TestServer<S> {
         config: Config,
         make: impl Fn(&mut Worker<S>) -> Result<S>,
     ) -> Result<Self, Error> {
-        let services = ServiceRegistry::local(make);
+        let mut services = ServiceRegistry::new();
+        services.add_local(Listeners::Others, make);
+        services.add_local(Listeners::None, AsyncService::built_in);
         Ok(Self::wrap(
             Simulation::start(config, seed, &services)?,
             seed,

@@ -19,7 +19,7 @@ use crate::shared::messages::Report;
 use crate::shared::state::ServerShared;
 use crate::worker::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use crate::worker::thread::{self, MakeService, Routing};
-use crate::worker::{udp, wall_clock};
+use crate::worker::{tasks, udp, wall_clock};
 use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
 use fastrand::Rng;
@@ -298,11 +298,15 @@ impl Simulation {
         let is_next =
             |client: &Accepted| !is_serving || self.shared.limiter.has_room(client.listener);
         steps.extend(self.backlog.iter().position(is_next).map(Step::Accept));
-        let has_work = |&index: &usize| {
-            let worker = self.workers[index].as_ref();
-            worker.is_some_and(|(lp, _)| lp.next_due() <= now || lp.is_stopped())
-        };
-        steps.extend((0..self.workers.len()).filter(has_work).map(Step::Worker));
+        for (index, worker) in self.workers.iter_mut().enumerate() {
+            // The test itself may have woken a task, as by sending into a channel.
+            let has_work = worker.as_mut().is_some_and(|(lp, driver)| {
+                lp.next_due() <= now
+                    || lp.is_stopped()
+                    || tasks::are_ready(driver.context(lp).state)
+            });
+            steps.extend(has_work.then_some(Step::Worker(index)));
+        }
     }
 
     fn take(&mut self, step: Step) {

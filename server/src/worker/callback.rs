@@ -1,7 +1,7 @@
 //! What the worker does before and after each callback of a service.
 
 use super::memory;
-use super::state::{ConnEvent, WorkerContext, WorkerLoop, WorkerState};
+use super::state::{CaughtPanic, ConnEvent, WorkerContext, WorkerLoop, WorkerState};
 use crate::conn::{ConnId, FollowUp, Pause, ServiceId, Table, relay};
 use crate::observe::metrics::Activity;
 use crate::observe::panics::Panic;
@@ -32,7 +32,22 @@ pub(crate) fn note_panic(
     conn: Option<ConnId>,
     panic: Panic,
 ) {
-    w.state.panics.push((service, conn, panic));
+    let task = None;
+    note(
+        w,
+        CaughtPanic {
+            service,
+            conn,
+            task,
+            panic,
+        },
+    );
+}
+
+/// Like [`note_panic`], also for a task.
+#[inline(always)]
+pub(super) fn note(w: &mut WorkerContext, caught: CaughtPanic) {
+    w.state.panics.push(caught);
     w.table.cx_mut().follow_up.insert(FollowUp::PANIC);
 }
 
@@ -57,16 +72,24 @@ fn follow_up(lp: &mut WorkerLoop, state: &mut WorkerState, table: &mut Table, re
     let w = &mut WorkerContext { lp, state, table };
     // A panic within `on_panic`, as in a `with`, waits for the next callback, so that this ends.
     w.table.cx_mut().follow_up.remove(FollowUp::PANIC);
-    for (service, conn, panic) in mem::take(&mut w.state.panics) {
+    for CaughtPanic {
+        service,
+        conn,
+        task,
+        panic,
+    } in mem::take(&mut w.state.panics)
+    {
         w.state.stats.panics.add(1);
         if let Some(suppressed) = w.state.panic_reports.admit(w.lp.now()) {
             error!(
                 conn = conn.map(field::display),
+                task,
                 panic = panic.message(),
                 at = panic.location(),
                 suppressed,
                 backtrace = panic.backtrace().map(field::display),
-                "a callback panicked"
+                "a {} panicked",
+                task.map_or("callback", |_| "task")
             );
         }
         if let Err(error) = w.driver(service).on_panic(w, service, panic.message()) {
@@ -111,6 +134,26 @@ pub(crate) fn end_frame(
         true => apply_backpressure(state, table, index, taken),
         false => conn.delivers(),
     }
+}
+
+/// Counts the posts, jobs and messages of `f` toward a connection, as if its input had caused them.
+pub(crate) fn caused_by<R>(
+    w: &mut WorkerContext,
+    conn: Option<ConnId>,
+    f: impl FnOnce(&mut WorkerContext) -> R,
+) -> R {
+    let is_unclaimed = w.state.outboxes.causes.reading().is_none();
+    let Some(id) = conn.filter(|&id| is_unclaimed && w.table.locate(id).is_ok()) else {
+        return f(w);
+    };
+    w.state.outboxes.causes.begin_read(id);
+    let result = f(w);
+    let cx = w.table.cx_mut();
+    cx.follow_up -= FollowUp::MESSAGES; // No next frame waits for them.
+    if w.state.outboxes.causes.end_read(cx.memory.is_tight()) {
+        w.table.mark_dirty(id.index()).0.pause(Pause::IN_FLIGHT);
+    }
+    result
 }
 
 /// Pauses a connection that has too much in flight, or whose sink is behind.

@@ -89,7 +89,7 @@ impl Causes {
     }
 
     /// The connection whose frames are being delivered.
-    pub(super) fn reading(&self) -> Option<ConnId> {
+    pub(crate) fn reading(&self) -> Option<ConnId> {
         self.reading
     }
 

@@ -17,6 +17,9 @@ pub(super) fn begin(w: &mut WorkerContext, why: DrainReason) {
         w.driver(service).on_drain_start(w, service, why);
         callback::end(w);
     }
+    if let Some(executor) = &mut w.state.executor {
+        executor.waits.finish_drain_waits();
+    }
     tell_all(w);
 }
 
@@ -53,6 +56,7 @@ pub(super) fn publish(w: &mut WorkerContext) {
     let is_serving = w.table.inbound() > 0
         || !state.outboxes.are_delivered()
         || !state.continuations.is_empty()
+        || (state.executor.as_ref()).is_some_and(|executor| executor.has_awaited_tasks())
         || state.datagrams.has_output();
     let drain = &mut w.state.drain;
     let is_busy = is_serving || w.table.outbound() > 0;

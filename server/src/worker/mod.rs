@@ -5,6 +5,8 @@
 
 mod admission;
 mod balancer;
+#[cfg(feature = "tokio")]
+mod between_turns;
 pub(crate) mod callback;
 mod causes;
 mod conn_timers;
@@ -27,6 +29,7 @@ mod reload;
 mod review;
 #[cfg(feature = "calendar")]
 pub(crate) mod schedule;
+pub(crate) mod scope;
 pub(crate) mod services;
 mod shedding;
 pub(crate) mod signal;
@@ -34,8 +37,11 @@ pub(crate) mod source_table;
 pub(crate) mod sources;
 pub(crate) mod state;
 pub(crate) mod subscriptions;
+pub(crate) mod tasks;
 pub(crate) mod thread;
 mod token;
+#[cfg(feature = "tokio")]
+pub(crate) mod tokio_host;
 pub(crate) mod topics;
 mod trimming;
 mod turn;

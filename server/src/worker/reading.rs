@@ -102,7 +102,8 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     w.driver_of(index).on_eof(w, index, &mut rest);
     callback::end(w);
     let (conn, left) = (w.table.mark_dirty(index).0, rest.peek().len());
-    if conn.is_paused(Pause::HANDOVER) {
+    // The next service, or a task that was not reading, can still take the rest.
+    if conn.is_paused(Pause::HANDOVER | Pause::TASK) {
         let taken = unread.bytes().len().saturating_sub(left);
         receive::put_back_unread(
             conn,

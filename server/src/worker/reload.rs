@@ -35,6 +35,9 @@ pub(super) fn apply(w: &mut WorkerContext, new: NewSettings) {
         }
     }
     w.state.topic_settings = new.config.topics;
+    if let Some(executor) = &mut w.state.executor {
+        executor.set_max_tasks(new.config.limits.max_tasks);
+    }
     memory::review(w, &[]);
     // The first worker's services have had the settings as a proposal.
     if w.state.index > 0 {

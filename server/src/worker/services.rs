@@ -46,6 +46,12 @@ impl<D: Copy> Services<D> {
         (0..self.slots.len()).map(|id| id as ServiceId)
     }
 
+    /// The service that every server ends with. It has the connections that tasks open.
+    #[inline]
+    pub(crate) fn built_in(&self) -> ServiceId {
+        (self.slots.len() - 1) as ServiceId
+    }
+
     #[inline(always)]
     pub(crate) fn driver(&self, id: ServiceId) -> D {
         self.slots[usize::from(id)].driver

@@ -14,6 +14,7 @@ use super::source_table::SourceTable;
 use super::subscriptions::Subscriptions;
 use crate::conn::{CloseReason, ConnId, Input, ServiceId, Table};
 use crate::error::Result;
+use crate::executor::Executor;
 use crate::listen::Acceptor;
 use crate::net::udp::{UdpPeer, UdpSocket};
 use crate::observe::log::Throttle;
@@ -101,6 +102,8 @@ pub(crate) struct WorkerState {
     pub(crate) outboxes: Outboxes<WorkerDriver>,
     pub(crate) conn_timers: ConnTimers,
     pub(crate) continuations: Slab<Continuation>,
+    /// Absent until the first task.
+    pub(crate) executor: Option<Box<Executor>>,
     pub(crate) datagrams: Datagrams,
     pub(crate) sources: SourceTable<Box<dyn Source>>,
     pub(crate) subscriptions: Subscriptions,
@@ -118,7 +121,7 @@ pub(crate) struct WorkerState {
     /// Connections that were sent to a worker which had stopped.
     pub(super) returned: (mpsc::Sender<Work>, mpsc::Receiver<Work>),
     /// Panics that have been caught, and are handled when the outermost callback has returned.
-    pub(super) panics: Vec<(ServiceId, Option<ConnId>, Panic)>,
+    pub(super) panics: Vec<CaughtPanic>,
     /// The error with which `on_panic` has stopped the worker.
     pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
     pub(super) drain: DrainState,
@@ -147,6 +150,7 @@ impl WorkerState {
             ),
             conn_timers: ConnTimers::default(),
             continuations: Slab::new(),
+            executor: None,
             datagrams: Datagrams::new(udp),
             sources: SourceTable::new(),
             subscriptions: Subscriptions::default(),
@@ -196,11 +200,22 @@ pub(super) struct TurnState {
     pub(super) used: usize,
     /// Some service has turned rebalancing on.
     pub(super) rebalances: bool,
+    /// A timer is set that frees what a burst of tasks has left.
+    pub(super) will_shrink_tasks: bool,
 }
 
 /// Aligned to a page, as the kernel copies faster into that.
 #[repr(align(4096))]
 pub(super) struct ReadBuffer(pub(super) [u8; 64 << 10]);
+
+/// A panic that has yet to be logged and passed to its service.
+pub(super) struct CaughtPanic {
+    pub(super) service: ServiceId,
+    pub(super) conn: Option<ConnId>,
+    /// The name of the task that has panicked, unless it was a callback.
+    pub(super) task: Option<&'static str>,
+    pub(super) panic: Panic,
+}
 
 /// One worker's progress in a shutdown.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use super::services::Services;
 use super::state::{Driver, WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop, WorkerState};
-use super::{callback, fan_out, moving, review};
+use super::{callback, fan_out, moving, review, tasks};
 use crate::conn::{CloseReason, ConnContext, ListenerConfig, MemoryUse, ServiceId, Table};
 use crate::error::{Error, Result};
 use crate::net::udp::UdpSocket;
@@ -36,6 +36,8 @@ impl<F: Fn(&mut WorkerContext, ServiceId) -> Result<AnyBox>> MakeService for F {
 pub(crate) struct Routing {
     pub(crate) drivers: Arc<[&'static dyn Driver]>,
     pub(crate) by_listener: Arc<[ServiceId]>,
+    /// Each worker runs inside a runtime of tokio.
+    pub(crate) hosts_tokio: bool,
 }
 
 /// A worker that has a mailbox, and no thread yet.
@@ -121,10 +123,22 @@ impl WorkerBuilder {
     }
 
     fn run(self, make: &dyn MakeService) -> Result {
+        #[cfg(feature = "tokio")]
+        if self.routing.hosts_tokio {
+            use super::tokio_host;
+            let max_threads = self.shared.config.limits.blocking_threads;
+            return tokio_host::with_runtime(max_threads, || self.run_with(make, tokio_host::run));
+        }
+        self.run_with(make, Loop::run)
+    }
+
+    fn run_with(
+        self,
+        make: &dyn MakeService,
+        run_loop: fn(&mut WorkerLoop, &mut WorkerDriver) -> io::Result<()>,
+    ) -> Result {
         let (mut lp, mut driver) = self.build(make)?;
-        let ran = lp
-            .run(&mut driver)
-            .map_err(Error::cannot("wait for events"));
+        let ran = run_loop(&mut lp, &mut driver).map_err(Error::cannot("wait for events"));
         let finished = finish(&mut driver.context(&mut lp));
         ran.map_err(Into::into).and(finished)
     }
@@ -165,12 +179,13 @@ impl WorkerBuilder {
     }
 }
 
-/// After the loop has stopped: ends the promises and connections that are left, and then the services.
+/// After the loop has stopped: ends the tasks, promises and connections that are left, and then the services.
 pub(crate) fn finish(w: &mut WorkerContext) -> Result {
     w.state.outboxes.close();
     w.state.outboxes.flush(true);
     w.table.cx_mut().is_draining = true;
     moving::take_returned(w);
+    tasks::drop_all(w);
     for (_, then) in mem::take(&mut w.state.continuations) {
         then(w, None);
         callback::end(w);

@@ -4,7 +4,7 @@ use super::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use super::token::Token;
 use super::{
     admission, callback, drain, fan_out, memory, moving, opening, reading, reload, review, sources,
-    trimming, udp, wall_clock,
+    tasks, trimming, udp, wall_clock,
 };
 use crate::conn::{Answer, ConnId, Pause, ReplyPath, deferring, timeouts};
 use crate::listen::{Accepted, Acceptor, Accepts};
@@ -46,6 +46,8 @@ impl Handler for WorkerDriver {
             Command::ReviewMemory => memory::review(w, &[]),
             Command::ResumeReading(id) => resume_reading(w, id),
             Command::DeliverMessages => fan_out::deliver(w),
+            Command::Tasks(notice) => tasks::on_notice(w, notice),
+            Command::Turn => {}
             Command::Trace(trace) => w.state.outboxes.causes.enter(trace),
             Command::Receipt(receipt) => w.state.outboxes.receive(receipt),
             Command::ProposeSettings(proposal) => reload::propose(w, *proposal),
@@ -58,7 +60,12 @@ impl Handler for WorkerDriver {
 
     fn on_turn_end(&mut self, lp: &mut WorkerLoop) {
         let w = &mut self.context(lp);
-        // Replies leave first, as peers are waiting for them. These are the last steps that run
+        // Tasks come after all that may have woken them, and before their output is sent.
+        if tasks::are_ready(w.state) {
+            tasks::run(w);
+        }
+
+        // Replies leave next, as peers are waiting for them. These are the last steps that run
         // callbacks, so the steps after them see all that the turn has done.
         fan_out::deliver_own(w);
         process_connections(w);
@@ -83,10 +90,13 @@ impl Handler for WorkerDriver {
         }
         w.state.outboxes.flush(is_draining);
 
-        // Any step above may have logged, or left a connection with more to do.
+        // Any step above may have logged, or left a connection or a task with more to do.
         log::flush_when_idle(w.lp);
         if w.table.has_dirty() {
             w.lp.stay_awake();
+        }
+        if w.state.executor.is_some() {
+            tasks::end_turn(w);
         }
     }
 }

@@ -134,3 +134,9 @@ pub(crate) fn flush_when_idle<H: Handler>(lp: &mut Loop<H>) {
         ControlFlow::Break(())
     });
 }
+
+/// Whether this thread has logged since its last [`flush_when_idle`].
+#[cfg(feature = "tokio")]
+pub(crate) fn wants_flush() -> bool {
+    matches!(FLUSH.get(), Flush::Wanted(_))
+}

@@ -28,6 +28,8 @@ pub(crate) use exit::{STOP_SIGNALS, begin_exit, cancel_exit, set_exit_limit};
 pub use install::install_log;
 pub(crate) use install::install_unless_subscribed;
 pub use layer::LogLayer;
+#[cfg(feature = "tokio")]
+pub(crate) use local::wants_flush;
 pub(crate) use local::{flush_when_idle, mark_loop_thread};
 pub(crate) use open_log::{finish_all, flush_all_within, reopen_all};
 pub(crate) use sink::{dropped_lines, dropped_on_this_thread};

@@ -2,6 +2,7 @@
 
 use super::snapshot::Snapshot;
 use crate::observe::log;
+use crossbeam_utils::atomic::AtomicCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -30,7 +31,7 @@ activities! {
     Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
     Drain: "on_drain", DrainStart: "on_drain_start", Source: "source", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
     Move: "on_leave or on_arrive", Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
-    Output: "output",
+    Output: "output", Task: "task", Tokio: "a task of tokio",
 }
 
 /// The low byte of the heartbeat between turns.
@@ -75,6 +76,9 @@ pub(crate) struct WorkerStats {
     /// The time spent in turns, in nanoseconds.
     pub(crate) busy: Counter,
     turns: [AtomicU64; LAG_BOUNDS.len() + 1],
+    /// Gives the name of the task that was last polled.
+    pub(crate) task: AtomicCell<Option<fn() -> &'static str>>,
+    pub(crate) tasks: Counter,
     pub(crate) inbound: Counter,
     pub(crate) outbound: Counter,
     pub(crate) accepts: Counter,
@@ -129,8 +133,30 @@ impl WorkerStats {
             .take_while(|bound| bound.1 < nanos)
             .count()];
         turns.store(turns.load(Relaxed) + 1, Relaxed);
-        self.busy.add(nanos);
+        self.add_busy(length);
+        self.rest();
+    }
+
+    #[inline]
+    pub(crate) fn add_busy(&self, time: Duration) {
+        self.busy.add(time.as_nanos() as u64);
+    }
+
+    /// Says that the worker is in no activity.
+    #[inline]
+    pub(crate) fn rest(&self) {
         self.heartbeat.set(self.heartbeat.get() | AT_REST);
+    }
+
+    /// The name of the task that a heartbeat stands for.
+    pub(crate) fn task_name(&self, heartbeat: u64) -> Option<&'static str> {
+        let name = self.task.load();
+        name.filter(|_| heartbeat & AT_REST == Activity::Task as u64)
+            .map(|name| name())
+    }
+
+    pub(crate) fn is_in_tokio(&self, heartbeat: u64) -> bool {
+        heartbeat & AT_REST == Activity::Tokio as u64
     }
 
     /// A value that changes with each activity.
@@ -235,6 +261,9 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         &[],
         &|v| v.busy.get() as f64 / 1e9,
     );
+    family("tasks", "Async tasks that have not ended.", &[], &|v| {
+        v.tasks.get() as f64
+    });
     family("timers", "Timers that are set.", &[], &|v| {
         v.timers.get() as f64
     });
@@ -253,9 +282,12 @@ pub(super) fn report(workers: &[Arc<WorkerStats>], snapshot: &mut Snapshot) {
         &[],
         &|v| v.source_runs.get() as f64,
     );
-    family("panics_total", "Callbacks that panicked.", &[], &|v| {
-        v.panics.get() as f64
-    });
+    family(
+        "panics_total",
+        "Callbacks and tasks that panicked.",
+        &[],
+        &|v| v.panics.get() as f64,
+    );
     family(
         "stalls_total",
         "Callbacks that outlasted timeouts.stall.",

@@ -1,0 +1,136 @@
+//! Passing a connection's callbacks on to the tasks that use it.
+
+use super::conn::AsyncConn;
+use super::conn_error::ConnError;
+use super::input::{self, waiters};
+use super::writer::AsyncWriter;
+use crate::conn::{CloseReason, ConnId, Input, Pause, ServiceId, receive};
+use crate::error::{Dropped, Result};
+use crate::executor::{ConnFlags, ConnWaiters, Ending, Slot, TaskInfo, TaskKind, Then};
+use crate::worker::state::WorkerContext;
+use crate::worker::{scope, tasks};
+use std::error::Error;
+
+/// Joins a connection to its tasks, from [`attach`](Self::attach) to [`on_close`](Self::on_close).
+#[derive(Debug)]
+pub(crate) struct Bridge {
+    key: u32,
+}
+
+impl Bridge {
+    /// Makes the handle of the connection in a slot.
+    pub(crate) fn attach(w: &mut WorkerContext, index: usize) -> (Self, AsyncConn) {
+        let (id, executor) = (w.table[index].id(), tasks::executor(w.state));
+        let key = executor.conns.insert(ConnWaiters::new(id)) as u32;
+        let owner = AsyncWriter::owner(id, executor.id(), key);
+        (Self { key }, AsyncConn::new(owner))
+    }
+
+    /// Polls the task that waits for input, or else has the input kept until one does.
+    #[inline]
+    pub(crate) fn on_data(&self, w: &mut WorkerContext, input: &mut Input) {
+        let executor = tasks::executor(w.state);
+        let waiters = &mut executor.conns[self.key as usize];
+        let (id, reader) = (waiters.id, waiters.reader.take());
+        match reader.map(|reader| executor.slot_of(&reader).ok_or(reader)) {
+            Some(Ok(slot)) => tasks::poll_in_callback(w, slot, Some((id, input))),
+            Some(Err(foreign)) => foreign.wake(),
+            None => {}
+        }
+        self.pause_unless_read(w);
+    }
+
+    #[inline]
+    pub(crate) fn pause_unless_read(&self, w: &mut WorkerContext) {
+        let waiters = waiters(w, self.key);
+        if waiters.reader.is_none() {
+            let index = waiters.id.index();
+            w.table.mark_dirty(index).0.pause(Pause::TASK);
+        }
+    }
+
+    pub(crate) fn on_eof(&self, w: &mut WorkerContext, rest: &mut Input) {
+        waiters(w, self.key).flags |= ConnFlags::EOF;
+        self.on_data(w, rest);
+    }
+
+    /// For the end of congestion or of a handshake.
+    pub(crate) fn on_writable(&self, w: &mut WorkerContext) {
+        waiters(w, self.key).wake_writers();
+    }
+
+    /// An outbound connection is told only when no task is left that the shutdown waits for.
+    pub(crate) fn on_drain(&self, w: &mut WorkerContext) {
+        let waiters = waiters(w, self.key);
+        waiters.flags |= ConnFlags::DRAINING;
+        let (is_read, index) = (waiters.reader.is_some(), waiters.id.index());
+        let (conn, cx) = w.table.mark_dirty(index);
+        if conn.is_outbound() {
+            conn.close(cx);
+        } else if is_read {
+            input::await_quiet(w, self.key);
+        }
+    }
+
+    pub(crate) fn on_close(self, w: &mut WorkerContext, reason: CloseReason) {
+        let conns = &mut tasks::executor(w.state).conns;
+        let waiters = &mut conns[self.key as usize];
+        if waiters.has(ConnFlags::DRAINING)
+            && let Some(timer) = waiters.quiet_timer().take()
+        {
+            w.lp.cancel(timer);
+        }
+        let conn = &w.table[waiters.id.index()];
+        waiters.end(|| Ending {
+            reason: reason.into(),
+            peer: conn.peer_address(),
+        });
+        if waiters.is_unused() {
+            conns.remove(self.key as usize);
+        }
+    }
+}
+
+/// Adds the task that handles the connection in a slot, without waking it. Reports call the task by the
+/// name of the type `N`. If there is no room for the task, the connection closes.
+pub(crate) fn add_handler<N>(
+    w: &mut WorkerContext,
+    index: usize,
+    handler: impl Future<Output = Result> + 'static,
+) -> Option<Slot> {
+    let (id, service) = (w.table[index].id(), w.table[index].service());
+    let close_if_failed = move |result: Result<Result, Dropped>| {
+        if let Ok(Err(error)) = result {
+            scope::with(|scope| fail(&mut scope.w, id, service, error));
+        }
+    };
+    let info = TaskInfo::new(TaskKind::Connection, service, Some(id));
+    let added = tasks::insert::<N>(w, Then::new(handler, close_if_failed), info);
+    added
+        .map_err(|error| fail(w, id, service, error.into()))
+        .ok()
+}
+
+/// Closes a connection whose handler has failed, unless another service has that by now.
+fn fail(
+    w: &mut WorkerContext,
+    id: ConnId,
+    service: ServiceId,
+    error: Box<dyn Error + Send + Sync>,
+) {
+    let Some(index) = w.table.locate(id).ok() else {
+        return;
+    };
+    let (conn, cx) = w.table.mark_dirty(index);
+    // The same errors may come from a connection to a backend, and are then real failures.
+    match ConnError::within(&*error) {
+        _ if conn.service() != service => {}
+        Some(ConnError::Eof) if receive::has_ended(conn) => conn.close(cx),
+        Some(ConnError::Draining) if cx.is_draining => conn.close(cx),
+        Some(ConnError::Truncated) if receive::has_ended(conn) => {
+            conn.close_for(CloseReason::Truncated);
+        }
+        Some(ConnError::FrameTooLarge(_)) => conn.close_for(CloseReason::FrameTooLarge),
+        _ => conn.close_for(CloseReason::from_error(error)),
+    }
+}

@@ -1,0 +1,212 @@
+//! A connection as its task sees it.
+
+use super::conn_error::ConnError;
+use super::input::Read;
+use super::writer::AsyncWriter;
+use crate::conn::{Decoder, FrameTooLarge, Input, Stream};
+use crate::error::Result;
+use crate::executor::ConnFlags;
+use crate::service::{Service, hand_over};
+use crate::worker::scope;
+use crate::worker::subscriptions::WhenBehind;
+use crate::worker::topics;
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::{Deref, DerefMut};
+
+/// A connection that a task reads and writes. Dropping it sends what is queued, and closes.
+///
+/// It dereferences to an [`AsyncWriter`], which has the calls for writing. Every read can be
+/// cancelled, as by a [`timeout`](super::timeout), without losing input. A read waits while the
+/// connection is congested, so a peer that doesn't take its answers is not served further.
+///
+/// The timeouts for input run while a task waits for input. At other times the connection counts as
+/// busy, and is not read.
+///
+/// ```
+/// use coreloop::{Result, task::AsyncConn};
+///
+/// /// Reads a length on a line, and then as many bytes.
+/// async fn count_zeros(mut conn: AsyncConn) -> Result {
+///     loop {
+///         let len = String::from_utf8(conn.line(20).await?)?.parse()?;
+///         let body = conn.exactly(len).await?;
+///         writeln!(conn, "{}", body.iter().filter(|&&byte| byte == 0).count());
+///     }
+/// }
+/// ```
+///
+/// With the feature `tokio` or `futures-io` it has that crate's `AsyncRead` and `AsyncWrite`. It is
+/// `Send`, as some libraries ask for that, but panics if it is used anywhere but on its own worker.
+pub struct AsyncConn(AsyncWriter);
+
+impl AsyncConn {
+    pub(super) fn new(owner: AsyncWriter) -> Self {
+        Self(owner)
+    }
+
+    /// Waits for input, and takes all that has come. That is at least one byte.
+    #[inline]
+    pub fn chunk(&mut self) -> impl Future<Output = Result<Vec<u8>, ConnError>> + Send + Unpin {
+        Read::new(self, |_, input| {
+            Ok((!input.peek().is_empty()).then(|| input.take_all().to_vec()))
+        })
+    }
+
+    /// Reads a line of at most `max` bytes, and returns it without its LF or CRLF.
+    #[inline]
+    pub fn line(
+        &mut self,
+        max: usize,
+    ) -> impl Future<Output = Result<Vec<u8>, ConnError>> + Send + Unpin {
+        Read::new(
+            self,
+            #[inline(always)]
+            move |_, input| Ok(input.line(max)?.map(<[u8]>::to_vec)),
+        )
+    }
+
+    /// Reads `len` bytes. This fails at once if that is more than `limits.max_frame`, and takes
+    /// memory only as the bytes arrive.
+    #[inline]
+    pub fn exactly(
+        &mut self,
+        len: usize,
+    ) -> impl Future<Output = Result<Vec<u8>, ConnError>> + Send + Unpin {
+        Read::new(self, move |_, input| match input.max_frame() {
+            max if len > max => Err(FrameTooLarge { max }.into()),
+            _ => Ok(input.take(len).map(<[u8]>::to_vec)),
+        })
+    }
+
+    /// Reads a frame of a [codec](crate::codec) whose frames are bytes. For any other codec, call
+    /// [`Input::frame`] in [`read_with`](Self::read_with).
+    #[inline]
+    pub fn frame<D>(
+        &mut self,
+        mut decoder: D,
+    ) -> impl Future<Output = Result<Vec<u8>, ConnError>> + Unpin
+    where
+        D: for<'a> Decoder<Frame<'a> = &'a [u8]>,
+    {
+        self.read_with(move |_, input| Ok(input.frame(&mut decoder)?.map(<[u8]>::to_vec)))
+    }
+
+    /// Calls `take` with the input so far, and again whenever more has come, until it gives a value.
+    ///
+    /// `take` is like [`Service::on_data`]: it sees the bytes where they were read, so nothing is
+    /// copied or allocated, and it can answer at once. The input may be empty.
+    ///
+    /// ```
+    /// # use coreloop::task::{AsyncConn, ConnError};
+    /// async fn read_number(conn: &mut AsyncConn) -> Result<u64, ConnError> {
+    ///     conn.read_with(|_, input| match input.line(20)? {
+    ///         Some(line) => Ok(Some(str::from_utf8(line)?.parse()?)),
+    ///         None => Ok(None),
+    ///     })
+    ///     .await
+    /// }
+    /// ```
+    #[inline]
+    pub fn read_with<T>(
+        &mut self,
+        mut take: impl FnMut(&mut Stream, &mut Input) -> Result<Option<T>>,
+    ) -> impl Future<Output = Result<T, ConnError>> + Unpin {
+        Read::new(
+            self,
+            #[inline(always)]
+            move |stream, input| take(stream, input).map_err(ConnError::of_decoder),
+        )
+    }
+
+    /// A handle with which another task can write to the connection.
+    pub fn writer(&self) -> AsyncWriter {
+        self.0.clone()
+    }
+
+    /// Says whether a request is under way that a shutdown should let finish.
+    ///
+    /// In a shutdown, a read fails with [`Draining`](ConnError::Draining) once the peer is between
+    /// requests: the task has answered the last input and no more has come, or the peer has been
+    /// silent for a second. A request of several exchanges looks the same, so set this for its
+    /// duration. The task then has until `timeouts.drain`.
+    pub fn delay_drain(&mut self, delays: bool) {
+        scope::with(|scope| (self.waiters(scope).flags).set(ConnFlags::DELAYS_DRAIN, delays));
+    }
+
+    /// Like [`Stream::start_tls`], and waits for the end of the handshake.
+    pub async fn start_tls(&mut self) -> Result<(), ConnError> {
+        (self.stream(|stream| stream.start_tls())?).map_err(ConnError::Failed)?;
+        self.established().await
+    }
+
+    /// Waits until the connection is connected, and has finished any handshake.
+    pub(super) async fn established(&mut self) -> Result<(), ConnError> {
+        let is_established = |stream: &mut Stream| {
+            let conn = stream.conn();
+            (conn.is_open() && !conn.is_opening()).then_some(())
+        };
+        poll_fn(|cx| self.poll_until(cx, is_established)).await
+    }
+
+    /// Like [`Conn::subscribe_with`](crate::Conn::subscribe_with). A task [publishes](super::publish) in a call that can wait.
+    pub fn subscribe(&self, topic: impl AsRef<[u8]>, when_behind: WhenBehind) -> Result<bool> {
+        scope::with(|scope| {
+            let index = self.locate(scope)?;
+            Ok(topics::subscribe(
+                &mut scope.w,
+                index,
+                topic.as_ref(),
+                when_behind,
+            )?)
+        })
+    }
+
+    /// Like [`Conn::unsubscribe`](crate::Conn::unsubscribe).
+    pub fn unsubscribe(&self, topic: impl AsRef<[u8]>) -> bool {
+        scope::with(|scope| {
+            let index = self.locate(scope);
+            index.is_ok_and(|index| topics::unsubscribe(&mut scope.w, index, topic.as_ref()))
+        })
+    }
+
+    /// Hands the connection to the service `T`, as [`Conn::hand_to`](crate::Conn::hand_to) does. So a client can log in with
+    /// `await`, and then idle without a task. If this fails, the connection closes.
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, task::AsyncConn};
+    /// async fn log_in<Lobby: Service<Session = String>>(mut conn: AsyncConn) -> Result {
+    ///     conn.write("name?\n");
+    ///     let name = String::from_utf8(conn.line(32).await?)?;
+    ///     conn.hand_to::<Lobby>(name)
+    /// }
+    /// ```
+    pub fn hand_to<T: Service>(self, session: T::Session) -> Result {
+        scope::with(|scope| {
+            let index = self.locate(scope)?;
+            hand_over::<T>(&mut scope.w, index, session)
+        })
+    }
+}
+
+impl Deref for AsyncConn {
+    type Target = AsyncWriter;
+
+    #[inline(always)]
+    fn deref(&self) -> &AsyncWriter {
+        &self.0
+    }
+}
+
+impl DerefMut for AsyncConn {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut AsyncWriter {
+        &mut self.0
+    }
+}
+
+impl fmt::Debug for AsyncConn {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("AsyncConn").field(&self.id()).finish()
+    }
+}

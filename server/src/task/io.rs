@@ -1,0 +1,140 @@
+//! `AsyncRead` and `AsyncWrite`, for libraries that are written against those.
+
+use super::conn::AsyncConn;
+use super::conn_error::ConnError;
+use super::input;
+use super::writer::AsyncWriter;
+use crate::conn::{Input, Stream};
+use std::io::{self, IoSlice};
+use std::task::{Context, Poll, ready};
+
+/// The most that one write takes, so that a huge buffer is copied only as the peer takes it.
+const MAX_WRITE: usize = 64 << 10;
+
+/// Passes up to `room` bytes of input to `put`. At the end of the input it passes none.
+#[inline]
+pub(crate) fn poll_read(
+    conn: &AsyncConn,
+    cx: &mut Context,
+    room: usize,
+    put: impl FnOnce(&[u8]),
+) -> Poll<io::Result<usize>> {
+    let take = |_: &mut Stream, input: &mut Input| {
+        let bytes = input.take(room.min(input.peek().len()));
+        let bytes = bytes.filter(|bytes| !bytes.is_empty() || room == 0);
+        Ok(bytes.map(|bytes| (put(bytes), bytes.len()).1))
+    };
+    Poll::Ready(match ready!(input::poll(conn, cx, take)) {
+        Err(ConnError::Eof) => Ok(0),
+        other => other.map_err(Into::into),
+    })
+}
+
+#[inline]
+pub(crate) fn poll_write(
+    writer: &AsyncWriter,
+    cx: &mut Context,
+    parts: &[IoSlice],
+) -> Poll<io::Result<usize>> {
+    ready!(writer.poll_write_with(cx, |_| ()))?;
+    let mut written = 0;
+    writer.write_with(|stream| {
+        for part in parts {
+            let part = &part[..part.len().min(MAX_WRITE - written)];
+            stream.write(part);
+            written += part.len();
+        }
+    });
+    Poll::Ready(Ok(written))
+}
+
+/// Output leaves at the end of the turn in any case, so this only reports a connection that has broken.
+pub(crate) fn flush(writer: &AsyncWriter) -> Poll<io::Result<()>> {
+    unless_broken(writer.stream(|_| ()))
+}
+
+pub(crate) fn shutdown(writer: &AsyncWriter) -> Poll<io::Result<()>> {
+    unless_broken(writer.stream(|stream| stream.shutdown_write()))
+}
+
+fn unless_broken(result: Result<(), ConnError>) -> Poll<io::Result<()>> {
+    Poll::Ready(match result {
+        Err(ConnError::Closed(reason)) if !reason.is_broken() => Ok(()),
+        other => other.map_err(Into::into),
+    })
+}
+
+/// The two crates' traits for writing differ only in the name of the last method.
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+macro_rules! impl_write {
+    ($trait:path, $shutdown:ident, $extra:tt) => {
+        impl_write!(@for AsyncConn, $trait, $shutdown, $extra);
+        impl_write!(@for AsyncWriter, $trait, $shutdown, $extra);
+    };
+    (@for $type:ty, $trait:path, $shutdown:ident, { $($extra:tt)* }) => {
+        impl $trait for $type {
+            fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+                poll_write(&self, cx, &[IoSlice::new(bytes)])
+            }
+
+            fn poll_write_vectored(self: Pin<&mut Self>, cx: &mut Context, parts: &[IoSlice]) -> Poll<io::Result<usize>> {
+                poll_write(&self, cx, parts)
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+                flush(&self)
+            }
+
+            fn $shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+                shutdown(&self)
+            }
+
+            $($extra)*
+        }
+    };
+}
+
+#[cfg(feature = "tokio")]
+mod for_tokio {
+    use super::*;
+    use std::pin::Pin;
+    use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+    impl AsyncRead for AsyncConn {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            cx: &mut Context,
+            buffer: &mut ReadBuf,
+        ) -> Poll<io::Result<()>> {
+            let room = buffer.remaining();
+            poll_read(&self, cx, room, |bytes| buffer.put_slice(bytes)).map_ok(drop)
+        }
+    }
+
+    impl_write!(AsyncWrite, poll_shutdown, {
+        fn is_write_vectored(&self) -> bool {
+            true
+        }
+    });
+}
+
+#[cfg(feature = "futures-io")]
+mod for_futures {
+    use super::*;
+    use futures_io::{AsyncRead, AsyncWrite};
+    use std::pin::Pin;
+
+    impl AsyncRead for AsyncConn {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            cx: &mut Context,
+            buffer: &mut [u8],
+        ) -> Poll<io::Result<usize>> {
+            poll_read(&self, cx, buffer.len(), |bytes| {
+                buffer[..bytes.len()].copy_from_slice(bytes)
+            })
+        }
+    }
+
+    impl_write!(AsyncWrite, poll_close, {});
+}

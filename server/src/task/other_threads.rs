@@ -1,0 +1,119 @@
+//! Awaiting work on the blocking pool or on another worker.
+
+use super::worker::worker;
+use crate::error::{Dropped, Result};
+use crate::service::{Service, Worker};
+use crate::shared::serial_queue::SerialQueue;
+use crate::worker::{callback, scope};
+use std::mem;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+/// Like [`Worker::spawn_blocking`]. The work begins at once, and goes on if the future is dropped.
+///
+/// ```
+/// async fn load_average() -> coreloop::Result<String> {
+///     Ok(coreloop::task::spawn_blocking(|| std::fs::read_to_string("/proc/loadavg")).await??)
+/// }
+/// ```
+#[track_caller]
+pub fn spawn_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = Result<T, Dropped>> + Send + 'static {
+    let (answer, fill) = Answer::new();
+    for_own_conn(|worker| worker.spawn_blocking(work, |_, _, result| fill(result)));
+    answer
+}
+
+/// Like [`Worker::spawn_serial`]. The work is queued at once, and is done even if the future is dropped.
+#[track_caller]
+pub fn spawn_serial<V: Send + 'static, T: Send + 'static, W>(
+    queue: &SerialQueue<V>,
+    work: W,
+) -> impl Future<Output = Result<T, Dropped>> + Send + use<V, T, W>
+where
+    W: FnOnce(&mut V) -> T + Send + 'static,
+{
+    let (answer, fill) = Answer::new();
+    for_own_conn(|worker| worker.spawn_serial(queue, work, |_, _, result| fill(result)));
+    answer
+}
+
+/// Has the jobs that `start` adds take the turn of the task's connection in the blocking pool.
+#[track_caller]
+fn for_own_conn(start: impl FnOnce(&mut Worker<super::service::AsyncService>)) {
+    scope::with(|scope| {
+        let service = scope.w.state.services.built_in();
+        callback::caused_by(&mut scope.w, scope.task.conn(), |w| {
+            start(&mut Worker::new(w, service));
+        });
+    });
+}
+
+/// Runs `f` on the service `S` of the worker with this index, and waits for its result.
+///
+/// This fails as [`Worker::service`] and [`Worker::post`] do, and if `f` panics. Panics if `index` is not
+/// below [`Worker::count`].
+///
+/// ```
+/// # use coreloop::{Result, Service, task};
+/// async fn clients_beside<Lobby: Service>(room: &str) -> Result<usize> {
+///     let owner = task::worker(|worker| worker.shard(room));
+///     task::ask(owner, |_: &mut Lobby, worker| worker.connections().len()).await
+/// }
+/// ```
+pub async fn ask<S: Service, T: Send + 'static>(
+    index: usize,
+    f: impl FnOnce(&mut S, &mut Worker<S>) -> T + Send + 'static,
+) -> Result<T> {
+    let answer = worker(|worker| -> Result<_> {
+        let (answer, fill) = Answer::new();
+        let promise = worker.promise(|_, _, result| fill(result));
+        let question = |service: &mut S, worker: &mut Worker<S>| promise.send(f(service, worker));
+        let posted = worker.service::<S>()?.post(index, question);
+        posted.map_err(|refused| refused.why)?;
+        Ok(answer)
+    });
+    Ok(answer?.await?)
+}
+
+/// The future for the result that a continuation gets. Its lock is only there to make it `Send`.
+struct Answer<T>(Arc<Mutex<Progress<T>>>);
+
+enum Progress<T> {
+    Awaited(Option<Waker>),
+    Arrived(Result<T, Dropped>),
+}
+
+impl<T> Answer<T> {
+    /// The future, and the function that completes it.
+    fn new() -> (Self, impl FnOnce(Result<T, Dropped>)) {
+        let place = Arc::new(Mutex::new(Progress::Awaited(None)));
+        let other = Self(place.clone());
+        let fill = move |result| {
+            if let Progress::Awaited(Some(waker)) = other.replace(Progress::Arrived(result)) {
+                waker.wake();
+            }
+        };
+        (Self(place), fill)
+    }
+
+    fn replace(&self, next: Progress<T>) -> Progress<T> {
+        mem::replace(
+            &mut self.0.lock().unwrap_or_else(PoisonError::into_inner),
+            next,
+        )
+    }
+}
+
+impl<T> Future for Answer<T> {
+    type Output = Result<T, Dropped>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        match self.replace(Progress::Awaited(Some(cx.waker().clone()))) {
+            Progress::Arrived(result) => Poll::Ready(result),
+            Progress::Awaited(_) => Poll::Pending,
+        }
+    }
+}

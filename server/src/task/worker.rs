@@ -1,0 +1,64 @@
+//! Reaching the worker and its services from a task.
+
+use super::service::AsyncService;
+use super::time::sleep;
+use crate::conn::Pause;
+use crate::error::Result;
+use crate::service::{Service, Worker};
+use crate::shared::topics::TopicError;
+use crate::worker::{callback, scope, topics};
+use bytes::Bytes;
+use std::time::Duration;
+
+/// How often a publisher that is ahead of its subscribers looks whether it may go on.
+const PACING_STEP: Duration = Duration::from_millis(1);
+
+/// Runs `f` on the task's worker, for its index, settings, metrics and the like.
+///
+/// ```
+/// async fn greeting() -> String {
+///     coreloop::task::worker(|worker| format!("hello from worker {}", worker.index()))
+/// }
+/// ```
+#[track_caller]
+pub fn worker<R>(f: impl FnOnce(&mut Worker<AsyncService>) -> R) -> R {
+    scope::with(|scope| {
+        let service = scope.w.state.services.built_in();
+        f(&mut Worker::new(&mut scope.w, service))
+    })
+}
+
+/// Runs `f` at once on this worker's service `S`, like one of its callbacks. This fails as
+/// [`Worker::service`] and [`Worker::call`] do.
+///
+/// ```
+/// # use coreloop::{Result, Service, task};
+/// async fn count_clients<Lobby: Service>() -> Result<usize> {
+///     task::with(|_: &mut Lobby, worker| worker.connections().len())
+/// }
+/// ```
+#[track_caller]
+pub fn with<S: Service, R>(f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R> {
+    worker(|worker| Ok(worker.service::<S>()?.call(f)?))
+}
+
+/// Like [`Worker::publish`]. A task that works for a connection waits here while that connection is
+/// ahead of the subscribers. Any other task publishes as a timer does.
+pub async fn publish(
+    topic: impl AsRef<[u8]>,
+    message: impl Into<Bytes>,
+) -> Result<usize, TopicError> {
+    let is_ahead = |scope: &mut scope::Scope| {
+        let conn = scope.task.conn().and_then(|id| scope.w.table.find(id));
+        conn.is_some_and(|conn| conn.is_paused(Pause::IN_FLIGHT))
+    };
+    while scope::with(is_ahead) {
+        sleep(PACING_STEP).await;
+    }
+    let (topic, message) = (topic.as_ref(), message.into());
+    scope::with(|scope| {
+        callback::caused_by(&mut scope.w, scope.task.conn(), |w| {
+            topics::publish(w, topic, message, None)
+        })
+    })
+}

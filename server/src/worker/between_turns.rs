@@ -1,0 +1,49 @@
+//! A worker that hosts tokio, as tokio's own tasks and hooks find it between its turns.
+
+use super::callback;
+use super::state::{WorkerContext, WorkerDriver, WorkerLoop};
+use crate::executor::host;
+use crate::sys::{Lendable, Scoped};
+use coreloop_loop::{NextTurn, Time};
+
+pub(super) struct HostedWorker<'a> {
+    pub(super) lp: &'a mut WorkerLoop,
+    pub(super) driver: &'a mut WorkerDriver,
+    /// What the last turn has asked for.
+    pub(super) next: NextTurn,
+    /// Tokio has run out of work since the last turn.
+    pub(super) is_idle: bool,
+    /// When the thread last woke, or ended a turn. It has been running tokio's tasks since.
+    pub(super) busy_since: Time,
+}
+
+impl Lendable for HostedWorker<'static> {
+    type Of<'a> = HostedWorker<'a>;
+}
+
+thread_local! {
+    static HOSTED: Scoped<HostedWorker<'static>> = const { Scoped::new() };
+}
+
+/// Lets the calls below reach `worker` while `run` runs.
+pub(super) fn lend<R>(worker: &mut HostedWorker, run: impl FnOnce() -> R) -> R {
+    HOSTED.with(|hosted| hosted.lend(worker, run))
+}
+
+/// `None` during a turn, and on a thread that hosts no runtime.
+#[inline]
+pub(super) fn with<R>(f: impl FnOnce(&mut HostedWorker) -> R) -> Option<R> {
+    HOSTED.with(|hosted| hosted.with(f))
+}
+
+/// Lets `f` change the worker, and has a turn follow that up.
+pub(super) fn with_worker<R>(f: impl FnOnce(&mut WorkerContext) -> R) -> Option<R> {
+    with(|hosted| {
+        host::wake();
+        hosted.lp.update_now();
+        let w = &mut hosted.driver.context(hosted.lp);
+        let result = f(w);
+        callback::end(w);
+        result
+    })
+}

@@ -1,0 +1,304 @@
+//! Spawning a worker's tasks, polling them, and ending them.
+
+use super::callback;
+use super::scope::{self, Offer, Scope};
+use super::state::{CaughtPanic, WorkerContext, WorkerState};
+use crate::conn::{CloseReason, ConnId, Input, Pause, send};
+use crate::error::Dropped;
+use crate::executor::{Awaited, ConnFlags, ConnWaiters, Executor, ExecutorId, Notice, Resource};
+use crate::executor::{Job, JoinCell, JoinHandle, Slot, TaskInfo, TaskKind, Then, TooManyTasks};
+use crate::observe::metrics::Activity;
+use crate::observe::panics::{self, Panic};
+use crate::shared::messages::Command;
+use crate::shared::state::ServerShared;
+use std::any::type_name;
+use std::collections::BTreeSet;
+use std::mem;
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+use tracing::warn;
+
+/// The most polls in one turn.
+const POLLS_PER_TURN: usize = 4096;
+/// For this long, a turn also polls the tasks that its own polls have woken.
+const TIME_SLICE: Duration = Duration::from_micros(250);
+/// The clock is read at each of the first powers of two of those polls, and then at this distance.
+const POLLS_PER_CLOCK_READING: usize = 32;
+/// A table that a burst has left mostly empty is shrunk after this long.
+const SHRINK_AFTER: Duration = Duration::from_secs(4);
+
+/// The worker's executor, which is made for its first task.
+#[inline(always)]
+pub(crate) fn executor(state: &mut WorkerState) -> &mut Executor {
+    executor_and_shared(state).1
+}
+
+#[inline(always)]
+fn executor_and_shared(state: &mut WorkerState) -> (&ServerShared, &mut Executor) {
+    let (shared, home, index) = (&state.shared, &state.home, state.index);
+    let executor = state.executor.get_or_insert_with(
+        #[cold]
+        #[inline(never)]
+        || {
+            let (home, account) = (home.clone(), shared.budget.account(index).clone());
+            // A worker that refuses a notice has stopped, and drops all its tasks.
+            let notify = move |notice| _ = home.send(Command::Tasks(notice));
+            let max_tasks = shared.status.config().limits.max_tasks;
+            Box::new(Executor::new(max_tasks, account, notify))
+        },
+    );
+    (shared, executor)
+}
+
+/// Whether the worker has room for a task whose job takes `size` bytes.
+#[inline(always)]
+fn admit(w: &mut WorkerContext, size: usize) -> Result<(), TooManyTasks> {
+    let connections = w.table.inbound() + w.table.outbound();
+    let (shared, executor) = executor_and_shared(w.state);
+    let max_bytes = || shared.budget.max() / 2 / shared.workers();
+    executor.admit(size, connections, max_bytes)
+}
+
+/// Adds a task without waking it. Reports call it by the name of the type `N`.
+#[inline(always)]
+pub(crate) fn insert<N>(
+    w: &mut WorkerContext,
+    job: impl Job + 'static,
+    info: TaskInfo,
+) -> Result<Slot, TooManyTasks> {
+    admit(w, size_of_val(&job))?;
+    Ok(executor(w.state).insert(Box::pin(job), type_name::<N>, info))
+}
+
+/// Adds a task, which is first polled at the end of the turn.
+#[inline(always)]
+pub(crate) fn spawn<F: Future + 'static>(
+    w: &mut WorkerContext,
+    future: F,
+    info: TaskInfo,
+) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+    let cell = JoinCell::new();
+    let slot = insert::<F>(w, Then::new(future, cell.clone()), info)?;
+    let executor = executor(w.state);
+    executor.queue().push(slot);
+    Ok(JoinHandle::new(cell, executor.waker(slot)))
+}
+
+/// Whether a task waits to be polled.
+#[inline(always)]
+pub(crate) fn are_ready(state: &WorkerState) -> bool {
+    (state.executor.as_ref()).is_some_and(|executor| !executor.queue().is_empty())
+}
+
+/// Polls the tasks that have been woken, within the turn's share.
+#[inline(never)]
+pub(super) fn run(w: &mut WorkerContext) {
+    let (woken, mut slice_end) = (executor(w.state).queue().begin_turn(), None);
+    for polls in 0..POLLS_PER_TURN {
+        let extra = (polls + 1).saturating_sub(woken);
+        let reads_clock = extra.is_power_of_two() || extra % POLLS_PER_CLOCK_READING == 0;
+        if extra > 1 && reads_clock && are_ready(w.state) {
+            let now = w.lp.clock().now();
+            if now > *slice_end.get_or_insert(now + TIME_SLICE) {
+                return;
+            }
+        }
+        // With its budget used up, every call into tokio would only return `Pending`.
+        #[cfg(feature = "tokio")]
+        if polls > 0 && !tokio::task::coop::has_budget_remaining() {
+            return;
+        }
+        let Some(slot) = executor(w.state).queue().pop() else {
+            return;
+        };
+        poll(w, slot, None);
+        callback::end(w);
+    }
+}
+
+/// Polls a task from inside a callback, which must be of the task's connection. The task may take
+/// from the input. A task that cannot be polled there is queued.
+#[inline]
+pub(crate) fn poll_in_callback(
+    w: &mut WorkerContext,
+    slot: Slot,
+    input: Option<(ConnId, &mut Input)>,
+) {
+    let executor = executor(w.state);
+    match executor.task(slot) {
+        Some(task) if task.info.kind != TaskKind::Continued => poll(w, slot, input),
+        _ => executor.queue().push(slot),
+    }
+}
+
+fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) {
+    let executor = executor(w.state);
+    let waker = executor.waker(slot);
+    // A waker may have outlived its task.
+    let Some(task) = executor.task(slot) else {
+        return;
+    };
+    let (Some(mut job), name, info) = (task.job.take(), task.name, task.info) else {
+        return;
+    };
+    executor.queue().set_running(Some(slot));
+    w.state.stats.task.store(Some(name));
+    callback::begin(w.state, Activity::Task, info.conn());
+
+    let offer = input.as_ref().map(|(conn, input)| Offer {
+        conn: *conn,
+        input: (*input).clone(),
+        last_frame: 0,
+    });
+    let mut scope = Scope::new(w.reborrow(), info, offer);
+    let polled =
+        scope.enter(|| panics::catch(|| job.as_mut().poll(&mut Context::from_waker(&waker))));
+    if let Some(((_, input), offer)) = input.zip(scope.offer.take()) {
+        input.catch_up_with(&offer.input);
+    }
+    match polled {
+        Ok(false) => {
+            let task = self::executor(w.state).task(slot);
+            mem::forget(task.map(|task| task.job.replace(job))); // Its place is empty.
+        }
+        Ok(true) => end(&mut scope, slot, job, None),
+        Err(panic) => {
+            report_panic(&mut scope, name, panic);
+            end(&mut scope, slot, job, Some(Dropped::Panicked));
+        }
+    }
+    self::executor(w.state).queue().set_running(None);
+}
+
+/// Drops a task's future, which can use the worker as it goes. `why` is for a task without a result.
+#[inline]
+fn end(scope: &mut Scope, slot: Slot, mut job: Pin<Box<dyn Job>>, why: Option<Dropped>) {
+    let size = size_of_val(&*job);
+    let finish = move || {
+        why.inspect(|&why| job.as_mut().give_up(why));
+    };
+    let ended = scope.enter(|| panics::catch(finish));
+    let name = executor(scope.w.state).remove(slot, size);
+    if let Err(panic) = ended {
+        report_panic(scope, name, panic);
+    }
+}
+
+#[cold]
+fn report_panic(scope: &mut Scope, name: fn() -> &'static str, panic: Panic) {
+    let (w, info) = (&mut scope.w, scope.task);
+    if let Some(index) = info.own_conn().and_then(|id| w.table.locate(id).ok())
+        && w.table[index].service() == info.service
+    {
+        let (conn, _) = w.table.mark_dirty(index);
+        send::take_back(conn, scope.committed);
+        conn.close_for(CloseReason::Panicked);
+    }
+    let caught = CaughtPanic {
+        service: info.service,
+        conn: info.conn(),
+        task: Some(name()),
+        panic,
+    };
+    callback::note(w, caught);
+}
+
+/// The last step of a turn for a worker that has had tasks.
+#[inline(never)]
+pub(super) fn end_turn(w: &mut WorkerContext) {
+    let executor = executor(w.state);
+    let (tasks, has_surplus) = (executor.len(), executor.has_surplus());
+    if !executor.queue().is_empty() {
+        w.lp.stay_awake();
+    }
+    if has_surplus && tasks as u64 != w.state.stats.tasks.get() {
+        shrink_later(w);
+    }
+    w.state.stats.tasks.set(tasks as u64);
+}
+
+fn shrink_later(w: &mut WorkerContext) {
+    if !mem::replace(&mut w.state.turn.will_shrink_tasks, true) {
+        w.lp.after(SHRINK_AFTER, |driver, _| {
+            driver.state.turn.will_shrink_tasks = false;
+            let executor = executor(&mut driver.state);
+            if executor.has_surplus() {
+                executor.shrink();
+            }
+        });
+    }
+}
+
+pub(super) fn on_notice(w: &mut WorkerContext, notice: Notice) {
+    match notice {
+        Notice::Woken => executor(w.state).take_remote_wakes(),
+        Notice::Release(resource) => release_now(w, resource),
+    }
+}
+
+/// Frees what a future or a handle holds in an executor. This works on any thread, and in a callback.
+#[inline]
+pub(crate) fn release(owner: ExecutorId, resource: Resource) {
+    let is_done = scope::try_with(|scope| {
+        let is_here = (scope.w.state.executor.as_ref()).is_some_and(|own| own.id() == owner);
+        is_here.then(|| release_now(&mut scope.w, resource))
+    });
+    if is_done.flatten().is_none() {
+        owner.release_later(resource);
+    }
+}
+
+#[inline]
+pub(crate) fn release_now(w: &mut WorkerContext, resource: Resource) {
+    match resource {
+        Resource::Wait { key } => match executor(w.state).waits.remove(key) {
+            Some(Awaited::Timer(timer)) => _ = w.lp.cancel(timer),
+            Some(Awaited::Idle(entry)) => _ = w.lp.cancel_idle(entry),
+            Some(Awaited::Drain) | None => {}
+        },
+        Resource::ConnHandle { key, serial } => release_conn_handle(w, key as usize, serial),
+    }
+}
+
+/// A connection closes with its first handle, unless it is on its way to a service.
+fn release_conn_handle(w: &mut WorkerContext, key: usize, serial: u32) {
+    let conns = &mut executor(w.state).conns;
+    let waiters = &mut conns[key];
+    waiters.remove_handle(serial);
+    if waiters.is_unused() {
+        conns.remove(key);
+    } else if serial == ConnWaiters::OWNER && !waiters.has(ConnFlags::ENDED) {
+        let (conn, cx) = w.table.mark_dirty(waiters.id.index());
+        if !conn.is_paused(Pause::HANDOVER) {
+            conn.close(cx);
+        }
+    }
+}
+
+/// Drops the tasks that the drain has left, and says which ones it was waiting for.
+pub(super) fn drop_all(w: &mut WorkerContext) {
+    let (mut names, mut tasks) = (BTreeSet::new(), 0);
+    for slot in executor(w.state).stop() {
+        let Some(task) = executor(w.state).task(slot) else {
+            continue;
+        };
+        let (Some(job), name, info) = (task.job.take(), task.name, task.info) else {
+            continue;
+        };
+        if info.kind != TaskKind::Daemon {
+            names.insert(name());
+            tasks += 1;
+        }
+        let mut scope = Scope::new(w.reborrow(), info, None);
+        end(&mut scope, slot, job, Some(Dropped::Abandoned));
+        callback::end(w);
+    }
+    if tasks > 0 {
+        let names = Vec::from_iter(names).join(", ");
+        warn!(
+            tasks,
+            names, "stopped before all tasks were done; start endless ones with spawn_daemon"
+        );
+    }
+}
