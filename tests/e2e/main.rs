@@ -46,6 +46,7 @@ mod sources;
 mod stalls;
 mod starttls;
 mod systemd;
+mod tasks;
 mod timeouts;
 mod timers;
 mod tls;

@@ -1,6 +1,7 @@
 //! Tests of `coreloop::testing`, and of the toolkit on it. Each module is a topic.
 
 mod actions;
+mod async_conns;
 mod calendar;
 mod calls;
 mod failures;
@@ -13,6 +14,7 @@ mod seeds;
 mod services;
 mod shutdown;
 mod streams;
+mod tasks;
 mod timeouts;
 mod timers;
 mod topics;

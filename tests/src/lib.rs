@@ -1,5 +1,6 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
+pub mod async_probe;
 pub mod moving_echo;
 
 mod hub;
@@ -305,6 +306,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../../docs/guide.md")]
     mod guide {}
+    #[doc = include_str!("../../docs/async.md")]
+    mod tasks {}
     #[doc = include_str!("../../docs/recipes.md")]
     mod recipes {}
     #[doc = include_str!("../../docs/operations.md")]

@@ -119,6 +119,13 @@ impl AsyncConn {
         )
     }
 
+    /// See [`AsyncWriter::write`]. This is repeated here so that it takes precedence over the method of
+    /// the same name in `AsyncWriteExt`.
+    #[inline(always)]
+    pub fn write(&self, bytes: impl AsRef<[u8]>) {
+        self.0.write(bytes);
+    }
+
     /// A handle with which another task can write to the connection.
     pub fn writer(&self) -> AsyncWriter {
         self.0.clone()

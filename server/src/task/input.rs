@@ -338,7 +338,9 @@ fn look_after(w: &mut WorkerContext, key: u32, delay: Duration) {
     let timer = w.lp.after(delay, move |driver, lp| {
         let w = &mut driver.context(lp);
         let index = waiters(w, key).id.index();
-        if w.table[index].has_input() || w.table[index].is_paused(!Pause::TASK) {
+        if w.table[index].has_input() {
+            return look_after(w, key, Duration::ZERO);
+        } else if w.table[index].is_paused(!Pause::TASK) {
             return look_after(w, key, LOOK_AGAIN);
         }
         let is_read = !w.table[index].is_paused(Pause::TASK);

@@ -1,7 +1,7 @@
 //! Serves [`Probe`]. The variable `PROBE` chooses what the program does around that.
 
 use coreloop::{Config, Conn, Input, LogLayer, Result, Server, Service};
-use coreloop_tests::{Probe, hold};
+use coreloop_tests::{Probe, async_probe, hold};
 use signal_hook::consts::SIGPIPE;
 use std::sync::Arc;
 use std::{env, io, panic, thread};
@@ -44,6 +44,8 @@ fn main() -> Result {
                 Ok(())
             })?);
         }
+        "tasks" => return Ok(server.run_async(async_probe::commands)?),
+        "tokio" => return Ok(server.with_tokio().run_async(async_probe::commands)?),
         "held-in-main" => hold("hold"),
         "held-in-factory" => {
             return Ok(server.run(|_| {
