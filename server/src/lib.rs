@@ -42,6 +42,8 @@ mod sys;
 pub mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(any(feature = "http", feature = "websocket"))]
+pub mod web;
 mod worker;
 
 pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};

@@ -2,6 +2,7 @@
 
 use super::connection::Connection;
 use super::context::ConnContext;
+use super::extras::Elsewhere;
 use super::flags::Flags;
 use coreloop_loop::Time;
 use std::time::Duration;
@@ -18,7 +19,26 @@ pub(crate) enum PeerProgress {
 /// The memory that a connection keeps alive, its part in shared messages included.
 #[inline]
 pub(crate) fn size(conn: &Connection) -> usize {
-    conn.holding().bytes.max(conn.writer.in_memory())
+    conn.holding().bytes.max(conn.writer.in_memory()) + elsewhere(conn).bytes
+}
+
+#[inline]
+fn elsewhere(conn: &Connection) -> Elsewhere {
+    let is_kept = |_: &Elsewhere| !conn.life.is_closed();
+    (conn.extra(|extras| Some(extras.elsewhere).filter(is_kept))).unwrap_or_default()
+}
+
+/// Says what a connection keeps alive outside of its own buffers.
+#[cfg(feature = "http")]
+pub(crate) fn note_elsewhere(conn: &mut Connection, elsewhere: Elsewhere, cx: &mut ConnContext) {
+    if elsewhere.bytes > 0 || conn.extras.is_some() {
+        conn.extras().elsewhere = elsewhere;
+        cx.memory.note_size(conn.id().index(), size(conn));
+        cx.memory.check();
+        if elsewhere.bytes > cx.memory.allowance().per_connection {
+            conn.flags |= Flags::HEAVY;
+        }
+    }
 }
 
 /// The bytes of input that wait for the service.
@@ -42,7 +62,7 @@ pub(crate) fn progress(conn: &Connection) -> Option<PeerProgress> {
     } else if conn.is_reading() && !conn.owes_output() {
         let of_tls = conn.tls().map_or(0, |session| session.received());
         Some(PeerProgress::Input(
-            conn.reader.received().wrapping_add(of_tls),
+            (conn.reader.received().wrapping_add(of_tls)).wrapping_add(elsewhere(conn).moved),
         ))
     } else {
         let may_have_gone = conn.pending() > 0 && conn.transport.may_have_ended();
@@ -115,7 +135,7 @@ pub(crate) fn recount(conn: &mut Connection, cx: &mut ConnContext) {
         conn.flags -= Flags::STEADY;
         cx.memory.replace(before, after);
         cx.memory.note_size(conn.id().index(), size(conn));
-        if after.bytes == 0 {
+        if after.bytes == 0 && elsewhere(conn).bytes == 0 {
             conn.flags -= Flags::SAMPLED;
         }
     }

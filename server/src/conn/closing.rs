@@ -133,7 +133,7 @@ fn advance_closing(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     }
     if conn.life.is_closing() {
         conn.life.linger(now + LINGER.1);
-        conn.idle.set_timeout(LINGER.0);
+        conn.idle.replace_timeout(Some(LINGER.0));
     }
     conn.transport.send_end();
 }
@@ -147,4 +147,10 @@ fn is_finished(conn: &Connection) -> bool {
         && conn.reads_for_service()
         && conn.reader.is_empty()
         && !(conn.has_input() || conn.owes_output() || conn.relays())
+}
+
+/// Calls off a `close_when_quiet`.
+#[cfg(feature = "http")]
+pub(crate) fn stay_open(conn: &mut Connection) {
+    conn.life.stop_finishing();
 }

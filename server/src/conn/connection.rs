@@ -111,9 +111,7 @@ impl Connection {
         }
         self.flags -= Flags::DRAINED | Flags::WANTS_ON_DATA;
         self.resume(Pause::HANDOVER | Pause::BY_SERVICE);
-        if let Phase::Finishing { .. } = self.life.phase() {
-            self.life = LifeCycle::default();
-        }
+        self.life.stop_finishing();
     }
 
     pub(crate) fn listener(&self) -> ListenerIndex {

@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 pub(crate) struct ConnContext {
     pub(crate) listeners: Arc<[ListenerConfig]>,
+    /// By service, the application protocols for listeners that name none.
+    pub(super) alpn: Box<[&'static [&'static str]]>,
     /// In a test server, this replaces the system's network.
     pub(super) network: Option<Network>,
     pub(crate) is_draining: bool,
@@ -32,12 +34,14 @@ pub(crate) struct ConnContext {
 impl ConnContext {
     pub(crate) fn new(
         listeners: Arc<[ListenerConfig]>,
+        alpn: Box<[&'static [&'static str]]>,
         network: Option<Network>,
         memory: MemoryUse,
         reply_path: Arc<dyn ReplyPath>,
     ) -> Self {
         Self {
             listeners,
+            alpn,
             network,
             is_draining: false,
             received: 0,

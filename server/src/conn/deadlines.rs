@@ -24,10 +24,10 @@ impl IdleClock {
         }
     }
 
-    /// Replaces `timeouts.idle`, counting from the end of this turn.
-    pub(super) fn set_timeout(&mut self, timeout: Duration) {
-        let nanos = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        self.own_timeout = NonZeroU64::new(nanos.max(1));
+    /// Replaces `timeouts.idle`, or with `None` has that apply again, counting from the end of this turn.
+    pub(super) fn replace_timeout(&mut self, timeout: Option<Duration>) {
+        let nanos = |timeout: Duration| timeout.as_nanos().try_into().unwrap_or(u64::MAX).max(1);
+        self.own_timeout = timeout.map(nanos).and_then(NonZeroU64::new);
         self.last = Time::NEVER;
     }
 

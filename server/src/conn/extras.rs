@@ -24,8 +24,17 @@ pub(super) struct Extras {
     /// The service's replacement for `limits.max_write_buffer`.
     pub(super) max_write_buffer: Option<usize>,
     pub(super) read_timeout: Option<Box<ReadTimeout>>,
+    pub(super) elsewhere: Elsewhere,
     /// The bytes in the TLS session that were last counted toward `max_buffered`.
     tls_counted: usize,
+}
+
+/// Memory that a connection keeps alive outside of its own buffers, and that is counted there.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Elsewhere {
+    pub(crate) bytes: usize,
+    /// Grows as the peer adds to that memory or works it off.
+    pub(crate) moved: u64,
 }
 
 pub(super) struct ReadTimeout {

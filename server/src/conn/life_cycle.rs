@@ -4,7 +4,7 @@ use super::close_reason::CloseReason;
 use coreloop_loop::Time;
 use std::{io, mem};
 
-/// A connection only ever moves down this list, and may skip phases.
+/// A connection only ever moves down this list, apart from leaving `Finishing`, and may skip phases.
 pub(super) enum Phase {
     Open,
     /// Open until the first quiet moment. A peer that has sent nothing yet is waited for until
@@ -89,6 +89,11 @@ impl LifeCycle {
             Phase::Open | Phase::Finishing { .. } => Phase::Finishing { first_input_by },
             later => later,
         });
+    }
+
+    pub(super) fn stop_finishing(&mut self) {
+        self.0
+            .take_if(|phase| matches!(**phase, Phase::Finishing { .. }));
     }
 
     pub(super) fn break_off(&mut self, error: io::Error) {

@@ -62,8 +62,8 @@ pub(crate) struct ConnLimits {
     pub(super) write_rate: Option<usize>,
     pub(super) idle: Duration,
     pub(super) read: Duration,
-    pub(super) frame: Duration,
-    pub(super) write: Duration,
+    pub(crate) frame: Duration,
+    pub(crate) write: Duration,
     pub(super) handshake: Duration,
     pub(super) connect: Duration,
 }

@@ -24,7 +24,7 @@ fn tls_setup<'a>(conn: &'a Connection, cx: &'a ConnContext) -> Option<&'a Setup>
 /// Begins TLS if the listener or endpoint speaks it from the start. True if it does.
 pub(crate) fn begin_implicit_tls(conn: &mut Connection, cx: &mut ConnContext, now: Time) -> bool {
     let setup = tls_setup(conn, cx).filter(|setup| !setup.starttls);
-    match setup.map(Setup::session) {
+    match setup.map(|setup| setup.session(cx.alpn[usize::from(conn.service())])) {
         Some(Ok(session)) => begin_tls(conn, session, 0, cx, now),
         Some(Err(error)) => failure::abort(conn, CloseReason::Tls(error), cx),
         None => return false,
@@ -40,7 +40,7 @@ pub(super) fn start_tls(conn: &mut Connection, cx: &ConnContext, now: Time) -> R
     }
     let session = match tls_setup(conn, cx) {
         _ if conn.tls().is_some() => Err("the connection already has TLS".into()),
-        Some(setup) => setup.session(),
+        Some(setup) => setup.session(cx.alpn[usize::from(conn.service())]),
         None => Err("the connection's listener or endpoint has no TLS settings".into()),
     };
     begin_tls(conn, session?, conn.queued(), cx, now);

@@ -118,6 +118,15 @@ pub(crate) fn put_back_unread(conn: &mut Connection, unread: Unread, progress: P
     }
 }
 
+/// Has `bytes`, which the service took, offered again ahead of the input that is waiting.
+#[cfg(feature = "http")]
+pub(crate) fn put_before_unread(conn: &mut Connection, bytes: &[u8], cx: &mut ConnContext) {
+    if !bytes.is_empty() {
+        let all = [bytes, take_unread(conn).bytes()].concat();
+        keep_rest(conn, &all, Progress::default(), cx);
+    }
+}
+
 /// True once, when the service should hear that input has ended. If TLS has ended without
 /// `close_notify`, anybody may have cut the input short, and the connection closes instead.
 #[inline(always)]

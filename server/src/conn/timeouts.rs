@@ -16,12 +16,36 @@ use std::time::Duration;
 pub(super) fn set_idle(conn: &mut Connection, timeout: Duration) {
     if conn.is_open() {
         conn.flags -= Flags::STEADY;
-        conn.idle.set_timeout(timeout);
+        conn.idle.replace_timeout(Some(timeout));
     }
 }
 
 pub(super) fn set_read(conn: &mut Connection, timeout: Duration) {
     conn.extras().set_read_timeout(timeout, true);
+}
+
+/// Turns the timeouts for idleness and for input off, while the peer waits for the service.
+#[cfg(feature = "http")]
+pub(crate) fn suspend(conn: &mut Connection) {
+    set_idle(conn, Duration::MAX);
+    if read_clock(conn).is_some() {
+        set_read(conn, Duration::MAX);
+    }
+}
+
+/// Has the settings' timeouts for idleness and for input apply, with `fallback` if the first is off.
+#[cfg(feature = "http")]
+pub(crate) fn restore(conn: &mut Connection, cx: &ConnContext, fallback: Option<Duration>) {
+    let limits = conn.limits(cx);
+    if conn.is_open() {
+        conn.flags -= Flags::STEADY;
+        conn.idle
+            .replace_timeout(fallback.filter(|_| limits.idle == Duration::MAX));
+    }
+    if read_clock(conn).is_some() {
+        conn.extras().read_timeout = None;
+        conn.extras().apply_read_timeout(limits.read);
+    }
 }
 
 /// Notes that the peer has sent something.

@@ -46,6 +46,10 @@ pub trait Service: Sized + 'static {
     /// Set it to [`Rebalance::ON`] to have connections moved off a worker that is overloaded.
     const REBALANCE: Rebalance<Self> = Rebalance::OFF;
 
+    /// The application protocols that TLS offers to this service's clients, the preferred one first, unless
+    /// their listener has `tls.alpn`.
+    const ALPN: &[&str] = &[];
+
     /// A client has connected, and finished any TLS handshake. After `Err` there is no session, and so no `on_close`.
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session>;
 

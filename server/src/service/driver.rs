@@ -289,6 +289,10 @@ impl<S: Service> Driver for CallbackDriver<S> {
         S::REBALANCE.carrier
     }
 
+    fn alpn(&self) -> &'static [&'static str] {
+        S::ALPN
+    }
+
     fn on_conn_event(&self, w: &mut WorkerContext, index: usize, event: ConnEvent) {
         let service = w.table[index].service();
         match event {

@@ -2,7 +2,7 @@
 
 use super::conn::AsyncConn;
 use super::conn_error::ConnError;
-use super::input::{self, waiters};
+use super::input::waiters;
 use super::writer::AsyncWriter;
 use crate::conn::{CloseReason, ConnId, Input, Pause, ServiceId, receive};
 use crate::error::{Dropped, Result};
@@ -24,6 +24,22 @@ impl Bridge {
         let key = executor.conns.insert(ConnWaiters::new(id)) as u32;
         let owner = AsyncWriter::owner(id, executor.id(), key);
         (Self { key }, AsyncConn::new(owner))
+    }
+
+    /// For a task that serves a protocol with a shutdown of its own: has the next [`on_data`](Self::on_data)
+    /// poll it, and the shutdown fail none of its reads.
+    #[cfg(feature = "http")]
+    pub(crate) fn begin_serving(&self, w: &mut WorkerContext, slot: Slot) {
+        let (waker, is_draining) = (
+            tasks::executor(w.state).waker(slot),
+            w.table.cx().is_draining,
+        );
+        let waiters = waiters(w, self.key);
+        waiters.reader = Some(waker);
+        waiters.flags |= ConnFlags::DELAYS_DRAIN;
+        waiters.flags.set(ConnFlags::DRAINING, is_draining);
+        let index = waiters.id.index();
+        crate::conn::closing::stay_open(w.table.mark_dirty(index).0);
     }
 
     /// Polls the task that waits for input, or else has the input kept until one does.
@@ -63,12 +79,13 @@ impl Bridge {
     pub(crate) fn on_drain(&self, w: &mut WorkerContext) {
         let waiters = waiters(w, self.key);
         waiters.flags |= ConnFlags::DRAINING;
-        let (is_read, index) = (waiters.reader.is_some(), waiters.id.index());
+        // A task that reads again finds the flag, and starts the wait for a quiet moment.
+        waiters.wake_reader();
+        waiters.wake_writers();
+        let index = waiters.id.index();
         let (conn, cx) = w.table.mark_dirty(index);
         if conn.is_outbound() {
             conn.close(cx);
-        } else if is_read {
-            input::await_quiet(w, self.key);
         }
     }
 

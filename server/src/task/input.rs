@@ -320,7 +320,7 @@ pub(crate) fn waiters<'a>(w: &'a mut WorkerContext, key: u32) -> &'a mut ConnWai
 
 /// In a shutdown, has a read fail once the peer is between requests: at once if its last input has been
 /// answered, and otherwise after a silence. A timer decides that, because timers run after input.
-pub(super) fn await_quiet(w: &mut WorkerContext, key: u32) {
+fn await_quiet(w: &mut WorkerContext, key: u32) {
     let waiters = waiters(w, key);
     let (is_answered, index) = (waiters.has(ConnFlags::ANSWERED), waiters.id.index());
     if waiters.has(ConnFlags::QUIET) || waiters.quiet_timer().is_some() {

@@ -1,19 +1,23 @@
 //! `AsyncRead` and `AsyncWrite`, for libraries that are written against those.
 
-use super::conn::AsyncConn;
 use super::conn_error::ConnError;
-use super::input;
 use super::writer::AsyncWriter;
-use crate::conn::{Input, Stream};
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll, ready};
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+use {
+    super::conn::AsyncConn,
+    super::input,
+    crate::conn::{Input, Stream},
+};
 
 /// The most that one write takes, so that a huge buffer is copied only as the peer takes it.
 const MAX_WRITE: usize = 64 << 10;
 
 /// Passes up to `room` bytes of input to `put`. At the end of the input it passes none.
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
 #[inline]
-pub(crate) fn poll_read(
+fn poll_read(
     conn: &AsyncConn,
     cx: &mut Context,
     room: usize,
@@ -49,7 +53,8 @@ pub(crate) fn poll_write(
 }
 
 /// Output leaves at the end of the turn in any case, so this only reports a connection that has broken.
-pub(crate) fn flush(writer: &AsyncWriter) -> Poll<io::Result<()>> {
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+fn flush(writer: &AsyncWriter) -> Poll<io::Result<()>> {
     unless_broken(writer.stream(|_| ()))
 }
 

@@ -25,7 +25,7 @@
 pub(crate) mod bridge;
 mod conn;
 mod conn_error;
-mod input;
+pub(crate) mod input;
 #[cfg(any(feature = "futures-io", feature = "tokio", feature = "http"))]
 pub(crate) mod io;
 mod other_threads;
@@ -43,5 +43,7 @@ pub use other_threads::{ask, spawn_blocking, spawn_serial};
 pub use service::{AsyncService, AsyncSession, connect};
 pub use spawn::{spawn, spawn_daemon, yield_now};
 pub use time::{Ticker, TimedOut, draining, idle, interval, sleep, timeout};
+#[cfg(feature = "http")]
+pub(crate) use wait::Wait;
 pub use worker::{publish, with, worker};
 pub use writer::AsyncWriter;

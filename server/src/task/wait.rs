@@ -9,7 +9,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 /// A wait costs nothing until its first poll, which is when a delay begins to count.
-pub(super) enum Wait {
+pub(crate) enum Wait {
     ForTime(When),
     ForIdle,
     ForDrain,

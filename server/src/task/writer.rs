@@ -9,7 +9,7 @@ use crate::worker::tasks;
 use bytes::Bytes;
 use std::fmt;
 use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 /// Writes to an [`AsyncConn`](super::AsyncConn), which dereferences to this.
 ///
@@ -68,7 +68,7 @@ impl AsyncWriter {
 
     /// The connection's slot, unless it has ended.
     #[inline(always)]
-    pub(super) fn locate(&self, scope: &mut Scope) -> Result<usize, ConnError> {
+    pub(crate) fn locate(&self, scope: &mut Scope) -> Result<usize, ConnError> {
         match self.waiters(scope) {
             waiters if waiters.has(ConnFlags::ENDED) => Err(why_ended(waiters)),
             _ => Ok(self.id.index()),
@@ -105,11 +105,16 @@ impl AsyncWriter {
         scope::with(|scope| {
             let index = self.locate(scope)?;
             let Some(value) = f(&mut Stream::new(scope.w.table, index, scope.w.lp.now())) else {
-                self.waiters(scope).add_writer(self.serial, cx.waker());
+                self.await_change(self.waiters(scope), cx.waker());
                 return Poll::Pending;
             };
             Poll::Ready(Ok(value))
         })
+    }
+
+    /// Has `waker` woken at the end of congestion, of a handshake or of the connection, and at a shutdown.
+    pub(crate) fn await_change(&self, waiters: &mut ConnWaiters, waker: &Waker) {
+        waiters.add_writer(self.serial, waker);
     }
 
     /// Lets `write` add to the output, once the connection is not congested.

@@ -274,6 +274,7 @@ pub(crate) trait Driver: Sync {
     fn new_sessions(&self) -> AnyBox;
     /// Present if the service has turned rebalancing on.
     fn rebalancing(&self) -> Option<Carrier>;
+    fn alpn(&self) -> &'static [&'static str];
 
     fn on_conn_event(&self, w: &mut WorkerContext, index: usize, event: ConnEvent);
     /// Calls `on_data` for one frame after another, at the cost of this one dynamic call. True if it

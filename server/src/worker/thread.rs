@@ -157,6 +157,7 @@ impl WorkerBuilder {
         );
         let cx = ConnContext::new(
             self.listeners,
+            (self.routing.drivers.iter().map(|driver| driver.alpn())).collect(),
             shared.env.network.clone(),
             memory,
             state.home.clone(),

@@ -13,12 +13,16 @@ const RELEASE_AFTER: Duration = Duration::from_secs(2);
 const WORTH_RELEASING: usize = 4 << 20;
 /// A guess at the memory that the service and TLS keep for a connection, and free with it.
 const BYTES_PER_CONNECTION: usize = 1 << 10;
+/// The same for a task, which often has buffers of a library's.
+const BYTES_PER_TASK: usize = 4 << 10;
 /// This many connections may keep their count of posts in flight while they have none.
 const KEPT_ORIGINS: usize = 1024;
 
 #[inline]
 fn in_use(w: &WorkerContext) -> usize {
-    w.state.budget.used + w.state.subscriptions.bytes() + w.table.inbound() * BYTES_PER_CONNECTION
+    let tasks = w.state.executor.as_ref().map_or(0, |tasks| tasks.len());
+    let guess = w.table.inbound() * BYTES_PER_CONNECTION + tasks * BYTES_PER_TASK;
+    w.state.budget.used + w.state.subscriptions.bytes() + guess
 }
 
 /// Each thread keeps the pages that it has freed. So if one worker's peak is above its share of the

@@ -19,7 +19,7 @@ impl Setup {
         Err(Error::cannot("set up TLS")(cause))
     }
 
-    pub(crate) fn session(&self) -> Result<TlsSession> {
+    pub(crate) fn session(&self, _: &[&str]) -> Result<TlsSession> {
         match self.never {}
     }
 }

@@ -46,11 +46,16 @@ impl Acceptor {
         })
     }
 
-    pub(super) fn accept(&self) -> Result<ServerConnection, rustls::Error> {
-        ServerConnection::new(match &self.verifier {
+    pub(super) fn accept(&self, alpn: &[&str]) -> Result<ServerConnection, rustls::Error> {
+        let mut config = match &self.verifier {
             None => self.config.clone(),
             Some(verifier) => self.config_that_verifies(verifier).into(),
-        })
+        };
+        if config.alpn_protocols.is_empty() && !alpn.is_empty() {
+            let names = alpn.iter().map(|&name| name.into());
+            Arc::make_mut(&mut config).alpn_protocols = names.collect();
+        }
+        ServerConnection::new(config)
     }
 
     /// A configuration for one connection. rustls doesn't tell a ticketer whose session it saves,

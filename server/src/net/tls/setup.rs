@@ -43,9 +43,10 @@ impl Setup {
         })
     }
 
-    pub(crate) fn session(&self) -> Result<TlsSession> {
+    /// A listener that names no application protocol offers those of `alpn`.
+    pub(crate) fn session(&self, alpn: &[&str]) -> Result<TlsSession> {
         Ok(TlsSession::new(match &self.role {
-            Role::Server(acceptor) => acceptor.accept()?.into(),
+            Role::Server(acceptor) => acceptor.accept(alpn)?.into(),
             Role::Client(connector) => connector.connect()?.into(),
         }))
     }

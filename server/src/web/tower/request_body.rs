@@ -1,0 +1,168 @@
+//! A request's body: counted for as long as a handler holds it, and failed if it comes too slowly.
+
+use crate::conn::{Account, Charge};
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+use std::{fmt, io, mem};
+
+/// A smaller piece is copied, or it would keep one of hyper's read buffers alive.
+const SMALL_PIECE: usize = 4096;
+/// About what a piece takes beside its bytes.
+const BYTES_PER_PIECE: usize = 128;
+/// What each byte adds to a body's time, as for a frame: a client that sends 1,000 bytes a second is safe.
+const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
+
+/// The body of a request. The client is read only as fast as this is polled.
+///
+/// Its data counts toward `limits.max_buffered` until that is dropped. It fails if the client keeps a
+/// handler waiting for `timeouts.frame`, less a millisecond for each byte. A gRPC stream may wait for ever.
+pub struct RequestBody {
+    inner: Incoming,
+    /// Absent if the request has no body.
+    upload: Option<Arc<Upload>>,
+}
+
+/// What a body shares with its connection's task.
+pub(super) struct Upload {
+    /// The worker's account, and the connection's own.
+    accounts: [Account; 2],
+    state: Mutex<UploadState>,
+}
+
+#[derive(Default)]
+struct UploadState {
+    /// Present while the handler waits for the client.
+    waiter: Option<Waker>,
+    /// The bytes that have come since the last tick.
+    received: usize,
+    waited: Duration,
+    is_patient: bool,
+    has_begun: bool,
+    has_ended: bool,
+    is_too_slow: bool,
+}
+
+impl RequestBody {
+    #[inline]
+    pub(super) fn new(inner: Incoming, upload: Option<Arc<Upload>>) -> Self {
+        Self { inner, upload }
+    }
+}
+
+impl Upload {
+    /// A patient upload has no time limit.
+    pub(super) fn new(accounts: [Account; 2], is_patient: bool) -> Arc<Self> {
+        let state = Mutex::new(UploadState {
+            is_patient,
+            ..UploadState::default()
+        });
+        Arc::new(Self { accounts, state })
+    }
+
+    /// Whether the body still exists, and has more to give.
+    pub(super) fn is_under_way(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1 && !self.state().has_ended
+    }
+
+    pub(super) fn is_patient(&self) -> bool {
+        self.state().is_patient
+    }
+
+    /// Counts `time` against a client that the handler is waiting for, and fails the body at `limit`.
+    /// Returns how many bytes have come since the last call.
+    pub(super) fn tick(&self, time: Duration, limit: Duration) -> usize {
+        let mut state = self.state();
+        let received = mem::take(&mut state.received);
+        let spent = state.waiter.as_ref().map_or(Duration::ZERO, |_| time);
+        let credit = CREDIT_PER_BYTE * received.min(u32::MAX as usize) as u32;
+        state.waited = (state.waited + spent).saturating_sub(credit);
+        state.is_too_slow |= state.waited > limit && !state.is_patient;
+        if state.is_too_slow
+            && let Some(waiter) = state.waiter.take()
+        {
+            waiter.wake();
+        }
+        received
+    }
+
+    fn state(&self) -> MutexGuard<'_, UploadState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn count(&self, bytes: Bytes) -> Bytes {
+        struct Counted(Bytes, #[expect(dead_code)] [Charge; 2]);
+
+        impl AsRef<[u8]> for Counted {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        let charges =
+            (self.accounts.each_ref()).map(|one| one.charge(bytes.len() + BYTES_PER_PIECE));
+        Bytes::from_owner(match bytes.len() {
+            ..SMALL_PIECE => Counted(Bytes::copy_from_slice(&bytes), charges),
+            _ => Counted(bytes, charges),
+        })
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = Box<dyn Error + Send + Sync>;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let Self { inner, upload } = &mut *self;
+        let polled = Pin::new(&mut *inner).poll_frame(cx);
+        let Some(upload) = upload else {
+            return polled.map_err(Into::into);
+        };
+        let mut state = upload.state();
+        state.waiter = polled.is_pending().then(|| cx.waker().clone());
+        let frame = match polled {
+            Poll::Ready(Some(Ok(frame))) => frame,
+            Poll::Pending if state.is_too_slow => {
+                let why = "the request's body took longer than timeouts.frame";
+                return Poll::Ready(Some(Err(
+                    io::Error::new(io::ErrorKind::TimedOut, why).into()
+                )));
+            }
+            other => {
+                state.has_ended |= other.is_ready();
+                return other.map_err(Into::into);
+            }
+        };
+        state.has_ended = inner.is_end_stream();
+        let is_whole = state.has_ended & !mem::replace(&mut state.has_begun, true);
+        Poll::Ready(Some(Ok(frame.map_data(|bytes| {
+            state.received += bytes.len();
+            match is_whole && bytes.len() < SMALL_PIECE {
+                true => bytes,
+                false => upload.count(bytes),
+            }
+        }))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.inner.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.inner.size_hint()
+    }
+}
+
+impl fmt::Debug for RequestBody {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("RequestBody").field(&self.inner).finish()
+    }
+}

@@ -1,0 +1,223 @@
+//! The service for HTTP. A connection has a task only from a whole head until it is idle again.
+
+use super::dispatch::{App, BoxError, Dispatch};
+use super::feed::{Feed, HTTP2_HEAD, MAX_HEAD};
+use super::io::Link;
+use super::peer::Peer;
+use super::request_body::RequestBody;
+use super::traffic::Traffic;
+use super::watch::KEEP_ALIVE;
+use super::{http1, http2};
+use crate::conn::{CloseReason, ConnId, Input, Pause, Stream, receive, timeouts};
+use crate::error::Result;
+use crate::executor::Slot;
+use crate::service::{Conn, Service, Worker};
+use crate::task::AsyncConn;
+use crate::task::bridge::{self, Bridge};
+use crate::worker::scope;
+use crate::worker::state::WorkerContext;
+use http::{Request, Response};
+use std::fmt;
+use std::rc::Rc;
+
+/// Serves HTTP/1.1, HTTP/2 and gRPC with a tower service, such as an axum `Router` or tonic's `Routes`. This
+/// needs the cargo feature `http`.
+///
+/// Each connection gets a clone of `app`. Handlers run in the worker's [tasks](crate::task), and find the
+/// [`Peer`] in their request's extensions. If they use tokio's libraries, add `Server::with_tokio`.
+///
+/// ```no_run
+/// use axum::{Router, routing::get};
+/// use coreloop::{Config, Result, Server, web};
+///
+/// fn main() -> Result {
+///     let router = || Router::new().route("/hello", get(async || "hello\n"));
+///     Ok(Server::new(Config::default()).run(move |_worker| Ok(web::http(router())))?)
+/// }
+/// ```
+pub fn http<S, B>(app: S) -> HttpService
+where
+    S: tower_service::Service<Request<RequestBody>, Response = Response<B>> + Clone + 'static,
+    S::Error: Into<BoxError>,
+    B: http_body::Body + 'static,
+    B::Error: Into<BoxError>,
+{
+    HttpService {
+        start: Box::new(move |w, conn, is_http2| start(app.clone(), w, conn, is_http2)),
+    }
+}
+
+/// The [`Service`] that [`http()`] makes.
+pub struct HttpService {
+    /// Adds the task for a connection, which speaks HTTP/2 if the flag is set.
+    start: Box<dyn Fn(&mut WorkerContext, AsyncConn, bool) -> Option<Slot>>,
+}
+
+/// The session of an [`HttpService`]. Pass the default to [`hand_to`](Conn::hand_to).
+#[derive(Debug)]
+pub struct HttpSession(Phase);
+
+#[derive(Debug)]
+enum Phase {
+    /// This many bytes of the next head have been searched for its end.
+    Idle {
+        searched: u32,
+    },
+    Served(Bridge),
+}
+
+impl Default for HttpSession {
+    fn default() -> Self {
+        Self(Phase::Idle { searched: 0 })
+    }
+}
+
+impl Service for HttpService {
+    type Session = HttpSession;
+    type Event = ();
+
+    const ALPN: &[&str] = &["h2", "http/1.1"];
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<HttpSession> {
+        let mut session = HttpSession::default();
+        self.on_ready(conn, &mut session)?;
+        Ok(session)
+    }
+
+    fn on_ready(&mut self, conn: &mut Conn<Self>, _: &mut HttpSession) -> Result {
+        let (w, index) = conn.context();
+        let (conn, context) = w.table.mark_dirty(index);
+        timeouts::restore(conn, context, Some(KEEP_ALIVE));
+        Ok(())
+    }
+
+    #[inline]
+    fn on_data(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut HttpSession,
+        input: &mut Input,
+    ) -> Result {
+        if let Phase::Idle { searched } = session.0 {
+            session.0 = self.await_head(conn, searched, input);
+        }
+        if let Phase::Served(bridge) = &session.0 {
+            bridge.on_data(&mut conn.context().0, input);
+        }
+        Ok(())
+    }
+
+    fn on_eof(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut HttpSession,
+        rest: &mut Input,
+    ) -> Result {
+        match &session.0 {
+            Phase::Idle { .. } => conn.close(),
+            Phase::Served(bridge) => bridge.on_eof(&mut conn.context().0, rest),
+        }
+        Ok(())
+    }
+
+    fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut HttpSession) -> Result {
+        if let Phase::Served(bridge) = &session.0 {
+            bridge.on_writable(&mut conn.context().0);
+        }
+        Ok(())
+    }
+
+    /// A connection that has a task is closed by its next response, by GOAWAY, or when it has become idle.
+    fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut HttpSession) -> Result {
+        match &session.0 {
+            Phase::Idle { .. } => conn.close_when_quiet(),
+            Phase::Served(bridge) => bridge.on_drain(&mut conn.context().0),
+        }
+        Ok(())
+    }
+
+    fn on_close(
+        &mut self,
+        worker: &mut Worker<Self>,
+        _: ConnId,
+        session: HttpSession,
+        why: CloseReason,
+    ) {
+        if let Phase::Served(bridge) = session.0 {
+            bridge.on_close(worker.context(), why);
+        }
+    }
+}
+
+impl HttpService {
+    #[inline(never)]
+    fn await_head(&self, conn: &mut Conn<Self>, searched: u32, input: &mut Input) -> Phase {
+        let mut feed = Feed::Head {
+            searched: searched as usize,
+        };
+        input.take(feed.skippable(input.peek()));
+        feed.look(input.peek(), MAX_HEAD.min(input.max_frame()));
+        if let Feed::Head { searched } = feed {
+            return Phase::Idle {
+                searched: searched as u32,
+            };
+        }
+        let has_agreed_on_http2 = conn.tls().is_some_and(|tls| tls.alpn() == Some(b"h2"));
+        let is_http2 = has_agreed_on_http2 || input.peek().starts_with(HTTP2_HEAD);
+        let (w, index) = &mut conn.context();
+        let (bridge, handle) = Bridge::attach(w, *index);
+        if let Some(slot) = (self.start)(w, handle, is_http2) {
+            bridge.begin_serving(w, slot);
+        }
+        Phase::Served(bridge)
+    }
+}
+
+impl fmt::Debug for HttpService {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("HttpService").finish_non_exhaustive()
+    }
+}
+
+fn start<S: App>(app: S, w: &mut WorkerContext, conn: AsyncConn, is_http2: bool) -> Option<Slot> {
+    let (index, account) = (conn.id().index(), w.table.cx().memory.account().clone());
+    let max_head = MAX_HEAD.min(w.table[index].limits(w.table.cx()).max_frame);
+    let (stream, traffic) = (
+        Stream::new(w.table, index, w.lp.now()),
+        Traffic::new(Link::new(conn), account),
+    );
+    let dispatch = Dispatch::new(app, traffic.clone(), Peer::of(&stream));
+    match is_http2 {
+        true => bridge::add_handler::<S>(w, index, http2::serve(dispatch, traffic, max_head)),
+        false => bridge::add_handler::<S>(w, index, serve_http1(dispatch, traffic, max_head)),
+    }
+}
+
+async fn serve_http1<S: App>(
+    dispatch: Dispatch<S>,
+    traffic: Rc<Traffic>,
+    max_head: usize,
+) -> Result {
+    if let Some(unread) = http1::serve(dispatch, traffic.clone(), max_head).await? {
+        scope::with(|scope| {
+            let index = traffic.link.conn.locate(scope);
+            index.map(|index| become_idle(&mut scope.w, index, &unread))
+        })?;
+    }
+    Ok(())
+}
+
+/// Makes a connection a plain slot again. `unread` is what hyper has read and not used.
+fn become_idle(w: &mut WorkerContext, index: usize, unread: &[u8]) {
+    let sessions = w.state.services.sessions(w.table[index].service());
+    if let Some(HttpSession(Phase::Served(bridge))) = sessions.take(index) {
+        sessions.put(index, HttpSession::default());
+        bridge.on_close(w, CloseReason::HandedOver);
+    }
+    let (conn, context) = w.table.mark_dirty(index);
+    receive::put_before_unread(conn, unread, context);
+    conn.resume(Pause::TASK);
+    if context.is_draining {
+        Stream::new(w.table, index, w.lp.now()).close_when_quiet();
+    }
+}

@@ -1,0 +1,202 @@
+//! What a connection's task does beside polling hyper: timeouts, counting memory, and hearing of the end.
+
+use super::request_body::Upload;
+use super::traffic::Traffic;
+use crate::conn::{Charge, CloseReason, Elsewhere, Pause, backlog, failure, receive, timeouts};
+use crate::executor::ConnFlags;
+use crate::task::{self, ConnError};
+use crate::worker::scope::{self, Scope};
+use std::error::Error;
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Context;
+use std::time::Duration;
+use std::{iter, mem};
+
+/// How long a connection without a request is kept, if `timeouts.idle` is off.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(75);
+/// How often clocks advance, while there is something to time.
+pub(super) const TICK: Duration = Duration::from_millis(500);
+/// Less memory than this is not put down to its connection, which would cost more than it tells.
+const WORTH_NOTING: usize = 4096;
+
+pub(super) struct Watch {
+    traffic: Rc<Traffic>,
+    ticker: Option<task::Wait>,
+    /// The timeouts for input are suspended, because a request is active.
+    is_busy: bool,
+    small_pieces: Option<Charge>,
+    noted_memory: usize,
+    /// The bytes of request bodies that handlers have taken.
+    received: u64,
+    /// `Traffic::sent` at the last tick, and for how long that has stood still.
+    last_sent: u64,
+    silent_for: Duration,
+    /// The part of `silent_for` in which hyper had data that only HTTP/2's flow control held back.
+    stalled_for: Duration,
+}
+
+/// What the connection's task has to know after a poll.
+pub(super) struct Status {
+    pub(super) is_draining: bool,
+    pub(super) has_input_ended: bool,
+}
+
+impl Watch {
+    pub(super) fn new(traffic: Rc<Traffic>) -> Self {
+        Self {
+            traffic,
+            ticker: None,
+            is_busy: false,
+            small_pieces: None,
+            noted_memory: 0,
+            received: 0,
+            last_sent: 0,
+            silent_for: Duration::ZERO,
+            stalled_for: Duration::ZERO,
+        }
+    }
+
+    /// For how long no response has made progress, counted in ticks.
+    pub(super) fn silent_for(&self) -> Duration {
+        self.silent_for
+    }
+
+    /// True if a tick was due. Call this before hyper is polled, so that hyper sees what it has done.
+    #[inline]
+    pub(super) fn before_poll(&mut self, cx: &mut Context) -> bool {
+        self.traffic.watcher.set(None);
+        let is_due =
+            (self.ticker.as_mut()).is_some_and(|ticker| Pin::new(ticker).poll(cx).is_ready());
+        if is_due {
+            self.ticker = None;
+            scope::with(|scope| self.tick(scope));
+        }
+        is_due
+    }
+
+    /// Call this when hyper has returned `Pending`. It fails once the connection has ended.
+    #[inline]
+    pub(super) fn after_poll(&mut self, cx: &mut Context) -> Result<Status, ConnError> {
+        let is_busy = self.traffic.active.get() > 0;
+        if is_busy {
+            self.traffic.watcher.set(Some(cx.waker().clone()));
+        }
+        scope::with(|scope| {
+            let index = self.traffic.link.conn.locate(scope)?;
+            if is_busy != mem::replace(&mut self.is_busy, is_busy) {
+                let (conn, context) = scope.w.table.mark_dirty(index);
+                match is_busy {
+                    true => timeouts::suspend(conn),
+                    false => timeouts::restore(conn, context, Some(KEEP_ALIVE)),
+                }
+            }
+            self.count_memory(scope, index, false);
+            let conn = &self.traffic.link.conn;
+            let waiters = conn.waiters(scope);
+            if waiters.reader.is_none() {
+                conn.await_change(waiters, cx.waker());
+            }
+            Ok(Status {
+                is_draining: waiters.has(ConnFlags::DRAINING),
+                has_input_ended: waiters.has(ConnFlags::EOF),
+            })
+        })
+    }
+
+    /// Has a tick come if the caller `wants` one, or if anything is being timed.
+    #[inline]
+    pub(super) fn keep_ticking(&mut self, cx: &mut Context, wants: bool) {
+        let is_timed = |upload: &Arc<Upload>| upload.is_under_way() && !upload.is_patient();
+        if self.ticker.is_none()
+            && (wants
+                || self.noted_memory > 0
+                || self.traffic.unsent.get() > 0
+                || self.traffic.uploads.borrow().iter().any(is_timed))
+        {
+            let ticker = self.ticker.insert(task::Wait::ForTime(TICK.into()));
+            let _ = Pin::new(ticker).poll(cx); // The first poll only sets the timer.
+        }
+    }
+
+    fn tick(&mut self, scope: &mut Scope) {
+        let Ok(index) = self.traffic.link.conn.locate(scope) else {
+            return;
+        };
+        let (conn, context) = scope.w.table.mark_dirty(index);
+        let limits = *conn.limits(context);
+        // The client is not to blame while the server does not read.
+        let time = if conn.is_paused(!Pause::TASK) {
+            Duration::ZERO
+        } else {
+            TICK
+        };
+        self.traffic.uploads.borrow_mut().retain(|upload| {
+            self.received += upload.tick(time, limits.frame) as u64;
+            upload.is_under_way()
+        });
+
+        let sent = self.traffic.sent.get();
+        let has_sent = mem::replace(&mut self.last_sent, sent) != sent;
+        // When the socket is full, the connection's own clock decides.
+        let is_stalled = !has_sent && self.traffic.unsent.get() > 0 && !conn.owes_output();
+        let advance = |clock: Duration, runs| if runs { clock + TICK } else { Duration::ZERO };
+        self.silent_for = advance(self.silent_for, !has_sent && !conn.owes_output());
+        self.stalled_for = advance(self.stalled_for, is_stalled && !time.is_zero());
+        if self.stalled_for > limits.write {
+            failure::abort(conn, CloseReason::WriteTimeout, context);
+        }
+        self.count_memory(scope, index, true);
+    }
+
+    /// Counts the small pieces of responses, and tells the worker how much this connection keeps alive,
+    /// so that it can be cut off if memory runs short and its client lags.
+    #[inline]
+    fn count_memory(&mut self, scope: &mut Scope, index: usize, is_tick: bool) {
+        let (traffic, small) = (&self.traffic, self.traffic.unsent_small.get());
+        if small > 0 || self.small_pieces.is_some() {
+            self.small_pieces = (small > 0).then(|| traffic.worker_account.charge(small));
+        }
+        let bytes = match traffic.unsent.get() + traffic.held.total() {
+            ..WORTH_NOTING => 0,
+            bytes => bytes,
+        };
+        if mem::replace(&mut self.noted_memory, bytes) != bytes || is_tick && bytes > 0 {
+            let (conn, context) = scope.w.table.mark_dirty(index);
+            let moved = self.received + traffic.sent.get();
+            backlog::note_elsewhere(conn, Elsewhere { bytes, moved }, context);
+        }
+    }
+
+    /// Leaves the connection without hyper, and with this timeout in place of a `timeouts.idle` that is off.
+    pub(super) fn finish(self, keep_alive: Option<Duration>) {
+        scope::with(|scope| {
+            if let Ok(index) = self.traffic.link.conn.locate(scope) {
+                let (conn, context) = scope.w.table.mark_dirty(index);
+                backlog::note_elsewhere(conn, Elsewhere::default(), context);
+                if self.is_busy || keep_alive.is_none() {
+                    timeouts::restore(conn, context, keep_alive);
+                }
+            }
+        });
+    }
+}
+
+/// Decides what an error of hyper's means for the connection.
+pub(super) fn judge(traffic: &Traffic, result: hyper::Result<()>) {
+    let Err(error) = result else {
+        return;
+    };
+    let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
+    let text = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
+    let _ = traffic.link.conn.stream(|stream| {
+        let has_left = receive::has_ended(stream.conn());
+        // A response that breaks off must not look whole, as it would to a client of HTTP/1.0.
+        if error.is_user() || error.is_body_write_aborted() {
+            stream.abort_with(text);
+        } else if !has_left || error.is_parse() {
+            stream.fail(text);
+        }
+    });
+}
