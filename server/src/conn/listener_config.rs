@@ -64,7 +64,7 @@ pub(crate) struct ConnLimits {
     pub(super) read: Duration,
     pub(super) frame: Duration,
     pub(super) write: Duration,
-    pub(super) handshake: Duration,
+    pub(crate) handshake: Duration,
     pub(super) connect: Duration,
 }
 

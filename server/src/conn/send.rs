@@ -174,7 +174,7 @@ pub(super) fn splice(
 }
 
 /// Bytes of output that the peer has not acknowledged, whether or not they have been sent.
-pub(super) fn undelivered(conn: &Connection) -> usize {
+pub(crate) fn undelivered(conn: &Connection) -> usize {
     match conn.life.is_broken() || conn.life.is_closed() {
         true => 0,
         false => conn.queued() + conn.transport.socket().unacknowledged(),

@@ -205,7 +205,7 @@ impl Transport {
     }
 
     /// Copies input without taking it. Zero if there is none, or at the end of input.
-    pub(super) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
+    pub(crate) fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         Ok(unless_blocked(self.socket.receive(buffer, RecvFlags::PEEK))?.unwrap_or(0))
     }
 

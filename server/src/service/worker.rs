@@ -166,6 +166,12 @@ impl<S: Service> Worker<'_, S> {
         open.map(|conn| conn.id()).collect()
     }
 
+    /// The connection in a slot of this worker's table, whichever service it belongs to.
+    #[cfg(feature = "websocket")]
+    pub(crate) fn connection_in(&self, slot: usize) -> Option<ConnId> {
+        self.w.table.get(slot).map(|conn| conn.id())
+    }
+
     /// Opens a connection on this worker, with `session` in place of one from `on_open`.
     ///
     /// What you write waits until it is connected. A name is resolved off the loop, and each of its

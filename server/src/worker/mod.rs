@@ -9,7 +9,7 @@ pub(crate) mod callback;
 mod causes;
 mod conn_timers;
 mod datagrams;
-mod deadlines;
+pub(crate) mod deadlines;
 pub(crate) mod drain;
 mod fan_out;
 pub(crate) mod frames;
