@@ -40,6 +40,8 @@ mod shared;
 mod sys;
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(any(feature = "http", feature = "websocket"))]
+pub mod web;
 mod worker;
 
 pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};

@@ -1,0 +1,207 @@
+//! The `Service` that turns a connection's bytes into a handler's callbacks.
+
+use super::context::WebSocket;
+use super::decoder::{Event, Rules, Scratch};
+use super::frame::{Opcode, Violation};
+use super::handler::{Closed, Handler};
+use super::options::Options;
+use super::session::Session;
+use super::socket::call;
+use super::state::{Phase, State};
+use super::{heartbeat, opening, send};
+use crate::conn::{CloseReason, ConnId, Input, Stream};
+use crate::error::Result;
+use crate::service::{Conn, Rebalance, Service, Worker};
+use crate::shared::messages::DrainReason;
+use crate::worker::deadlines::DeadlineTimers;
+use coreloop_config::Config;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+impl<H: Handler> WebSocket<H> {
+    /// With the default [`Options`].
+    pub fn new(handler: H) -> Self {
+        Self::with_options(handler, Options::default())
+    }
+
+    /// With your own options, which hold for all the service's connections.
+    pub fn with_options(handler: H, options: Options) -> Self {
+        Self {
+            handler,
+            options,
+            scratch: Scratch::default(),
+            timers: DeadlineTimers::default(),
+        }
+    }
+}
+
+impl<H: Handler> Service for WebSocket<H> {
+    type Session = Session<H::Session>;
+    type Event = H::Event;
+
+    const REBALANCE: Rebalance<Self> = H::REBALANCE;
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session> {
+        let mut session = Session::default();
+        opening::begin(self, conn, &mut session)?;
+        Ok(session)
+    }
+
+    fn on_ready(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        opening::begin(self, conn, session)
+    }
+
+    #[inline(always)]
+    fn on_data(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Self::Session,
+        input: &mut Input,
+    ) -> Result {
+        match session.state.phase() {
+            None => session.state.wait_from(conn.worker().now(), false),
+            Some(Phase::Closing { .. }) => {}
+            Some(_) => return opening::read_head(self, conn, session, input),
+        }
+        let rules = Rules {
+            is_masked: !session.state.is_client(),
+            max_message: self.options.max_message,
+            max_frame: input.max_frame(),
+        };
+        loop {
+            let decoded = (session.state.decoder).decode(input.peek(), rules, &mut self.scratch);
+            let (event, taken) = match decoded {
+                Ok(Some(found)) => found,
+                Ok(None) => break,
+                Err(violation) => return fail(conn, &mut session.state, violation),
+            };
+            input.take(taken);
+            match event {
+                Event::Message(_) if !session.state.delivers() => {}
+                Event::Message(message) => call(
+                    &mut self.handler,
+                    conn,
+                    session,
+                    #[inline(always)]
+                    |handler, socket, own| handler.on_message(socket, own, message),
+                )?,
+                Event::Ping(payload) => pong(conn, &session.state, payload),
+                Event::Pong => {}
+                Event::Close(code, reason) => {
+                    session.state.close(conn, (code, reason), false);
+                    conn.close();
+                    input.take_all();
+                    break;
+                }
+            }
+            // A control frame between fragments takes nothing, so the engine would not call again.
+            if taken > 0 {
+                break;
+            }
+        }
+        self.scratch.trim();
+        Ok(())
+    }
+
+    fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        call(&mut self.handler, conn, session, H::on_writable)
+    }
+
+    fn on_drain_start(&mut self, worker: &mut Worker<Self>, why: DrainReason) {
+        self.handler.on_drain_start(worker, why);
+    }
+
+    fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
+        match session.state.phase() {
+            None => return call(&mut self.handler, conn, session, H::on_drain),
+            Some(Phase::Closing { .. }) => {}
+            Some(Phase::Handshake { client: None, .. }) => conn.close_when_quiet(),
+            Some(_) => conn.close(),
+        }
+        Ok(())
+    }
+
+    fn on_leave(&mut self, worker: &mut Worker<Self>, id: ConnId, session: &mut Self::Session) {
+        if let Some(own) = &mut session.own {
+            self.handler.on_leave(worker, id, own);
+        }
+    }
+
+    fn on_arrive(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Self::Session,
+        old: ConnId,
+    ) -> Result {
+        heartbeat::watch(self, conn, &mut session.state);
+        call(&mut self.handler, conn, session, |handler, socket, own| {
+            handler.on_arrive(socket, own, old)
+        })
+    }
+
+    fn on_close(
+        &mut self,
+        worker: &mut Worker<Self>,
+        id: ConnId,
+        session: Self::Session,
+        cause: CloseReason,
+    ) {
+        if let Some(own) = session.own {
+            let (code, reason) = session.state.into_close();
+            let why = Closed {
+                code,
+                reason,
+                cause,
+            };
+            self.handler.on_close(worker, id, own, why);
+        }
+    }
+
+    fn on_event(&mut self, worker: &mut Worker<Self>, event: H::Event) {
+        self.handler.on_event(worker, event);
+    }
+
+    fn on_reload(&mut self, worker: &mut Worker<Self>, config: &Config) -> Result {
+        self.handler.on_reload(worker, config)
+    }
+
+    fn on_panic(&mut self, worker: &mut Worker<Self>, message: &str) -> Result {
+        self.handler.on_panic(worker, message)
+    }
+
+    fn on_stop(self, worker: &mut Worker<Self>) -> Result {
+        self.handler.on_stop(worker)
+    }
+}
+
+#[inline(never)]
+fn pong(stream: &mut Stream, state: &State, payload: &[u8]) {
+    send::frame(stream, state.is_client(), Opcode::Pong, payload);
+}
+
+/// Tells the peer what it has done wrong, and closes without waiting for its Close frame.
+#[cold]
+fn fail(stream: &mut Stream, state: &mut State, violation: Violation) -> Result {
+    state.close(stream, (violation.code(), &violation.to_string()), false);
+    Err(violation.into())
+}
+
+impl<H> Deref for WebSocket<H> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.handler
+    }
+}
+
+impl<H> DerefMut for WebSocket<H> {
+    fn deref_mut(&mut self) -> &mut H {
+        &mut self.handler
+    }
+}
+
+impl<H: fmt::Debug> fmt::Debug for WebSocket<H> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("WebSocket").field(&self.handler).finish()
+    }
+}

@@ -1,0 +1,62 @@
+//! The answer to a request that does not become a WebSocket.
+
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use std::borrow::Cow;
+
+/// An HTTP response that refuses a WebSocket. A `StatusCode` converts to one.
+///
+/// ```
+/// use coreloop::web::websocket::http::{HeaderValue, header::WWW_AUTHENTICATE};
+/// use coreloop::web::websocket::{Rejection, StatusCode};
+///
+/// let rejection = Rejection::new(StatusCode::UNAUTHORIZED, "log in first")
+///     .header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+/// ```
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{status}: {reason}")]
+pub struct Rejection {
+    status: StatusCode,
+    reason: Cow<'static, str>,
+    headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Rejection {
+    /// `reason` is sent as the body, in plain text.
+    pub fn new(status: StatusCode, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self {
+            status,
+            reason: reason.into(),
+            headers: Vec::new(),
+        }
+    }
+
+    /// Adds a header to the response.
+    #[must_use]
+    pub fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.headers.push((name, value));
+        self
+    }
+
+    pub(super) fn bad_request(reason: &'static str) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, reason)
+    }
+
+    pub(super) fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    pub(crate) fn into_response(self) -> Response<String> {
+        let mut response = Response::new(format!("{}\n", self.reason));
+        *response.status_mut() = self.status;
+        *response.headers_mut() = HeaderMap::from_iter(self.headers);
+        let plain_text = HeaderValue::from_static("text/plain; charset=utf-8");
+        (response.headers_mut()).insert(http::header::CONTENT_TYPE, plain_text);
+        response
+    }
+}
+
+impl From<StatusCode> for Rejection {
+    fn from(status: StatusCode) -> Self {
+        Self::new(status, status.canonical_reason().unwrap_or_default())
+    }
+}

@@ -1,0 +1,124 @@
+//! What the protocol keeps for one connection.
+
+use super::client::ClientHandshake;
+use super::close_code::CloseCode;
+use super::decoder::Decoder;
+use super::send;
+use crate::conn::Stream;
+use coreloop_loop::Time;
+
+/// The phases other than the open one, which needs no allocation.
+pub(super) enum Phase {
+    /// Waits for the peer's head, of which `seen` bytes have come. A server has no `client`.
+    Handshake {
+        client: Option<ClientHandshake>,
+        seen: usize,
+    },
+    /// Another service has done the handshake, and the handler's `on_open` has yet to run.
+    HandedOver { protocol: Option<String> },
+    /// A Close frame has been sent. The code and reason are those of the side that closed first.
+    Closing {
+        code: CloseCode,
+        reason: String,
+        /// Messages that were already on their way still reach the handler.
+        delivers: bool,
+    },
+}
+
+pub(super) struct State {
+    phase: Option<Box<Phase>>,
+    /// The start of the present wait for the peer. This lies in the future if the peer must first
+    /// read other output.
+    waits_since: Time,
+    awaits_pong: bool,
+    is_client: bool,
+    pub(super) decoder: Decoder,
+}
+
+impl State {
+    pub(super) fn new(phase: Phase) -> Self {
+        Self {
+            phase: Some(Box::new(phase)),
+            waits_since: Time::NEVER,
+            awaits_pong: false,
+            is_client: false,
+            decoder: Decoder::default(),
+        }
+    }
+
+    /// `None` while the WebSocket is open.
+    #[inline(always)]
+    pub(super) fn phase(&self) -> Option<&Phase> {
+        self.phase.as_deref()
+    }
+
+    pub(super) fn phase_mut(&mut self) -> Option<&mut Phase> {
+        self.phase.as_deref_mut()
+    }
+
+    /// Whether the handler's `on_open` has run.
+    #[inline(always)]
+    pub(super) fn has_opened(&self) -> bool {
+        matches!(self.phase(), None | Some(Phase::Closing { .. }))
+    }
+
+    #[inline(always)]
+    pub(super) fn delivers(&self) -> bool {
+        matches!(
+            self.phase(),
+            None | Some(Phase::Closing { delivers: true, .. })
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn is_client(&self) -> bool {
+        self.is_client
+    }
+
+    pub(super) fn open(&mut self, is_client: bool, now: Time) {
+        (self.phase, self.is_client) = (None, is_client);
+        self.wait_from(now, false);
+    }
+
+    pub(super) fn waits_since(&self) -> Time {
+        self.waits_since
+    }
+
+    pub(super) fn awaits_pong(&self) -> bool {
+        self.awaits_pong
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_from(&mut self, time: Time, for_pong: bool) {
+        (self.waits_since, self.awaits_pong) = (time, for_pong);
+    }
+
+    /// Sends a Close frame. False if one has been sent already.
+    #[cold]
+    pub(super) fn close(
+        &mut self,
+        stream: &mut Stream,
+        (code, reason): (CloseCode, &str),
+        delivers: bool,
+    ) -> bool {
+        if let Some(Phase::Closing { delivers: did, .. }) = self.phase_mut() {
+            *did &= delivers;
+            return false;
+        }
+        send::close(stream, self.is_client, code, reason);
+        self.phase = Some(Box::new(Phase::Closing {
+            code,
+            reason: reason.into(),
+            delivers,
+        }));
+        true
+    }
+
+    /// The code and reason to report when the connection has ended.
+    pub(super) fn into_close(self) -> (CloseCode, String) {
+        match self.phase.map(|phase| *phase) {
+            Some(Phase::Closing { code, reason, .. }) => (code, reason),
+            _ => (CloseCode::ABNORMAL, String::new()),
+        }
+    }
+}
