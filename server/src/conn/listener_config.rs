@@ -64,7 +64,7 @@ pub(crate) struct ConnLimits {
     pub(super) read: Duration,
     pub(crate) frame: Duration,
     pub(crate) write: Duration,
-    pub(super) handshake: Duration,
+    pub(crate) handshake: Duration,
     pub(super) connect: Duration,
 }
 

@@ -3,6 +3,8 @@
 
 #[cfg(feature = "http")]
 mod tower;
+#[cfg(feature = "websocket")]
+pub mod websocket;
 
 #[cfg(feature = "http")]
 pub use tower::{HttpService, HttpSession, Peer, PeerTls, RequestBody, http};
