@@ -110,10 +110,8 @@ impl Connection {
             self.transport.set_input(Side::Ending);
         }
         self.flags -= Flags::DRAINED | Flags::WANTS_ON_DATA;
-        self.resume(Pause::HANDOVER | Pause::SERVICE);
-        if let Phase::Finishing { .. } = self.life.phase() {
-            self.life = LifeCycle::default();
-        }
+        self.resume(Pause::HANDOVER | Pause::BY_SERVICE);
+        self.life.stop_finishing();
     }
 
     pub(crate) fn listener(&self) -> ListenerIndex {
@@ -477,7 +475,7 @@ impl Connection {
     }
 
     /// Whether the connection is ending for a failure that the service has yet to hear of.
-    pub(super) fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         match self.life.phase() {
             Phase::Broken { .. } => true,
             Phase::Closing { reason } => reason.is_broken(),

@@ -62,9 +62,9 @@ pub(crate) struct ConnLimits {
     pub(super) write_rate: Option<usize>,
     pub(super) idle: Duration,
     pub(super) read: Duration,
-    pub(super) frame: Duration,
-    pub(super) write: Duration,
-    pub(super) handshake: Duration,
+    pub(crate) frame: Duration,
+    pub(crate) write: Duration,
+    pub(crate) handshake: Duration,
     pub(super) connect: Duration,
 }
 
