@@ -6,9 +6,9 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 
 /// The layers of `server/src`, from the top. `docs/architecture.md` explains them.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "testing", "server", "process", "web", "task", "service", "worker", "shared", "executor",
-    "listen", "codec", "conn", "net", "observe", "sys",
+    "listen", "codec", "conn", "net", "saved", "observe", "sys",
 ];
 
 /// A path from the crate's root, such as `["conn", "table"]`.

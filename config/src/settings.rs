@@ -372,6 +372,10 @@ pub struct Timeouts {
     pub stall: Option<Duration>,
     /// For the new process of an upgrade to be ready.
     pub upgrade: Option<Duration>,
+    /// For work under way to finish, before an upgrade hands the connections over.
+    pub settle: Duration,
+    /// For the old process of an upgrade to keep the TLS of the connections that it has handed over.
+    pub tls_relay: Option<Duration>,
     /// For connections to finish at shutdown.
     pub drain: Option<Duration>,
 }
@@ -387,6 +391,8 @@ impl Default for Timeouts {
             connect: Some(Duration::from_secs(10)),
             stall: Some(Duration::from_secs(1)),
             upgrade: Some(Duration::from_secs(30)),
+            settle: Duration::from_millis(100),
+            tls_relay: None,
             // Kubernetes kills at 30 s.
             drain: Some(Duration::from_secs(25)),
         }

@@ -35,6 +35,8 @@ mod listen;
 mod net;
 mod observe;
 mod process;
+#[cfg(feature = "upgrade")]
+mod saved;
 mod server;
 mod service;
 mod shared;
@@ -60,6 +62,8 @@ pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;
 pub use service::{Conn, Handle, Promise, Rebalance, Service, Worker};
+#[cfg(feature = "upgrade")]
+pub use service::{Persist, Saver, Upgrade};
 pub use shared::cores::unpinned;
 pub use shared::messages::DrainReason;
 pub use shared::serial_queue::SerialQueue;

@@ -1,6 +1,7 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
 pub mod async_probe;
+pub mod ledger;
 pub mod moving_echo;
 
 mod hub;

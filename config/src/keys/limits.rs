@@ -26,6 +26,8 @@ pub(super) const KEYS: &[Key] = &[
     key!(timeouts.connect: Off(Timeout)),
     key!(timeouts.stall: Off(Timeout)),
     key!(timeouts.upgrade: Off(Timeout)),
+    key!(timeouts.settle: Delay),
+    key!(timeouts.tls_relay: Off(Timeout)),
     key!(timeouts.drain: Off(Delay)),
 ];
 

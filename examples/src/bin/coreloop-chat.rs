@@ -1,6 +1,6 @@
 //! One chat room across all workers. `/nick NAME` sets a name; any other line goes to everybody else.
 
-use coreloop::{Config, Conn, Input, Result, Server, Service};
+use coreloop::{Config, Conn, Input, Result, Server, Service, Upgrade};
 
 const MAX_LINE: usize = 64 << 10;
 const MAX_NAME: usize = 64;
@@ -8,6 +8,7 @@ const ROOM: &str = "room";
 
 struct Chat;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Member {
     name: String,
 }
@@ -15,6 +16,7 @@ struct Member {
 impl Service for Chat {
     type Session = Member;
     type Event = ();
+    const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Member> {
         conn.subscribe(ROOM)?;
@@ -85,6 +87,19 @@ mod tests {
             assert_eq!(ann.read_text(), "");
             assert_eq!(bob.read_text(), "ann: one\nann: two\n");
             assert_eq!(cy.read_text(), "ann: one\nann: two\n");
+        }
+    }
+
+    #[test]
+    fn a_name_and_half_a_line_outlast_an_upgrade() {
+        for server in rooms() {
+            let [ann, bob] = [(); 2].map(|()| server.connect());
+            ann.send("/nick ann\none\ntw");
+            server
+                .upgrade("threads = 1".parse().unwrap(), |_| Ok(Chat))
+                .unwrap();
+            ann.send("o\n");
+            assert_eq!(bob.read_text(), "ann: one\nann: two\n");
         }
     }
 

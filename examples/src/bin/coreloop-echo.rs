@@ -1,6 +1,6 @@
 //! Sends back whatever it receives, over TCP, TLS, Unix sockets or UDP, as the settings say.
 
-use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, UdpPeer, Worker};
+use coreloop::{Config, Conn, Input, Rebalance, Result, Server, Service, UdpPeer, Upgrade, Worker};
 
 struct Echo;
 
@@ -8,6 +8,7 @@ impl Service for Echo {
     type Session = ();
     type Event = ();
     const REBALANCE: Rebalance<Self> = Rebalance::ON;
+    const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
 
     fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
         Ok(())

@@ -1,7 +1,8 @@
 //! A TCP proxy that spreads clients over the servers in `[app] upstream`.
 
 use coreloop::{
-    CloseReason, Config, Conn, ConnId, Endpoint, Input, Result, Server, Service, TimerId, Worker,
+    CloseReason, Config, Conn, ConnId, Endpoint, Input, Result, Server, Service, TimerId, Upgrade,
+    Worker,
 };
 use std::time::Duration;
 
@@ -50,14 +51,24 @@ struct Upstream {
     is_being_checked: bool,
 }
 
+/// The indexes of upstreams mean nothing to the next process, so an upgrade leaves them out.
+#[derive(serde::Serialize, serde::Deserialize)]
 enum Side {
     /// A client, which is paused until it has an upstream.
     Client { upstream: Option<ConnId> },
     /// A connection to an upstream. `tried` lists the upstreams tried for its client, this one
     /// last.
-    Upstream { client: ConnId, tried: Vec<usize> },
+    Upstream {
+        client: ConnId,
+        endpoint: Endpoint,
+        #[serde(skip)]
+        tried: Vec<usize>,
+    },
     /// A health check.
-    Check { upstream: usize },
+    Check {
+        #[serde(skip)]
+        upstream: Option<usize>,
+    },
 }
 
 impl Side {
@@ -73,6 +84,7 @@ impl Side {
 impl Service for Proxy {
     type Session = Side;
     type Event = ();
+    const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Side> {
         let client = conn.id();
@@ -82,8 +94,10 @@ impl Service for Proxy {
     }
 
     fn on_ready(&mut self, conn: &mut Conn<Self>, side: &mut Side) -> Result {
-        if let Side::Upstream { tried, .. } = side {
-            self.upstreams[tried[tried.len() - 1]].set_health(true);
+        if let Side::Upstream { tried, .. } = side
+            && let Some(&index) = tried.last()
+        {
+            self.upstreams[index].set_health(true);
         }
         let id = conn.id();
         let link_client = |client: &mut Conn<Self>, side: &mut Side| {
@@ -118,16 +132,24 @@ impl Service for Proxy {
     fn on_close(&mut self, worker: &mut Worker<Self>, _: ConnId, side: Side, why: CloseReason) {
         let (other, is_reachable) = (side.other(), !matches!(why, CloseReason::ConnectFailed(_)));
         match side {
-            Side::Client { .. } => {}
-            Side::Check { upstream } => {
+            Side::Client { .. } | Side::Check { upstream: None } => {}
+            Side::Check {
+                upstream: Some(upstream),
+            } => {
                 self.upstreams[upstream].is_being_checked = false;
                 self.upstreams[upstream].set_health(is_reachable);
             }
-            Side::Upstream { client, tried } => {
-                let upstream = &mut self.upstreams[tried[tried.len() - 1]];
-                upstream.connections -= 1;
-                if !is_reachable {
-                    upstream.set_health(false);
+            Side::Upstream { client, tried, .. } => {
+                if let Some(upstream) = tried.last().map(|&index| &mut self.upstreams[index]) {
+                    upstream.connections -= 1;
+                    if !is_reachable {
+                        upstream.set_health(false);
+                    }
+                }
+                // An upgrade leaves behind a connection that is still being made.
+                let was_cut_short = matches!(why, CloseReason::LeftBehind)
+                    && worker.with(client, |_, side| side.other().is_none()) == Ok(true);
+                if !is_reachable || was_cut_short {
                     return self.connect(worker, client, tried);
                 }
             }
@@ -138,6 +160,25 @@ impl Service for Proxy {
             Some(Ok(mut other)) => other.close(),
             _ => {}
         }
+    }
+
+    /// Counts a connection that an upgrade has kept, if its upstream is still in the settings.
+    fn on_arrive(&mut self, _: &mut Conn<Self>, side: &mut Side, _: ConnId) -> Result {
+        if let Side::Upstream {
+            endpoint, tried, ..
+        } = side
+        {
+            let name = endpoint.to_string();
+            tried.extend(
+                self.upstreams
+                    .iter()
+                    .position(|known| known.endpoint.to_string() == name),
+            );
+            tried
+                .iter()
+                .for_each(|&index| self.upstreams[index].connections += 1);
+        }
+        Ok(())
     }
 
     fn on_reload(&mut self, worker: &mut Worker<Self>, config: &Config) -> Result {
@@ -192,16 +233,27 @@ impl Proxy {
         tried.push(index);
         self.next = (index + 1) % self.upstreams.len();
         self.upstreams[index].connections += 1;
+        let to = &self.upstreams[index].endpoint;
+        let endpoint = to.clone();
         worker.connect(
-            &self.upstreams[index].endpoint,
-            Side::Upstream { client, tried },
+            to,
+            Side::Upstream {
+                client,
+                endpoint,
+                tried,
+            },
         );
     }
 
     fn check_health(&mut self, worker: &mut Worker<Self>) {
         for (index, upstream) in self.upstreams.iter_mut().enumerate() {
             if upstream.is_configured && !std::mem::replace(&mut upstream.is_being_checked, true) {
-                worker.connect(&upstream.endpoint, Side::Check { upstream: index });
+                worker.connect(
+                    &upstream.endpoint,
+                    Side::Check {
+                        upstream: Some(index),
+                    },
+                );
             }
         }
     }
@@ -228,19 +280,44 @@ mod tests {
     use super::*;
     use coreloop::testing::{Status, TestServer};
 
+    fn make(worker: &mut Worker<Proxy>) -> Result<Proxy> {
+        let upstream = vec!["a:80".parse()?, "b:80".parse()?];
+        let (app, mut proxy) = (
+            App {
+                upstream,
+                ..App::default()
+            },
+            Proxy::default(),
+        );
+        proxy.configure(worker, &app).map(|()| proxy)
+    }
+
     fn proxies() -> impl Iterator<Item = TestServer<Proxy>> {
-        let make = |worker: &mut Worker<Proxy>| {
-            let upstream = vec!["a:80".parse()?, "b:80".parse()?];
-            let (app, mut proxy) = (
-                App {
-                    upstream,
-                    ..App::default()
-                },
-                Proxy::default(),
-            );
-            proxy.configure(worker, &app).map(|()| proxy)
-        };
         (0..50).map(move |seed| TestServer::with_seed(seed, Config::default(), make).unwrap())
+    }
+
+    #[test]
+    fn a_relay_that_is_half_closed_outlasts_an_upgrade_and_is_counted() {
+        for server in proxies() {
+            let backend = server.listen("b:80");
+            let [_other, client] = [(); 2].map(|()| server.connect());
+            let [_its, upstream] = [(); 2].map(|()| backend.accept().unwrap());
+            client.send("request".repeat(50_000));
+            client.shutdown_write();
+            upstream.send("re");
+            server
+                .upgrade("threads = 1".parse().unwrap(), make)
+                .unwrap();
+            assert!(upstream.read_text() == "request".repeat(50_000));
+            assert_eq!(upstream.status(), Status::Closed);
+            assert_eq!(server.with(0, |proxy, _| proxy.upstreams[1].connections), 2);
+            upstream.send("ply");
+            drop(upstream);
+            assert_eq!(
+                (client.read_text(), client.status()),
+                ("reply".into(), Status::Closed)
+            );
+        }
     }
 
     #[test]

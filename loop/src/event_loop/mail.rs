@@ -103,6 +103,12 @@ impl<H: Handler> fmt::Debug for Mailbox<H> {
 }
 
 impl<H: Handler> Loop<H> {
+    /// Runs the mailbox's phase alone, so that no descriptor or timer gets a callback. False if no
+    /// post was waiting. Call this from a timer or between turns, but not from a post.
+    pub fn deliver_posts(&mut self, handler: &mut H) -> bool {
+        self.deliver_mail(handler, true)
+    }
+
     #[inline]
     pub(super) fn deliver_mail(&mut self, handler: &mut H, busy: bool) -> bool {
         if self.mailbox.chunk.is_empty() {

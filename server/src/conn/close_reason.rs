@@ -25,6 +25,10 @@ pub enum CloseReason {
     /// The connection goes on, but was [handed](crate::Conn::hand_to) to another service.
     #[error("handed to another service")]
     HandedOver,
+    /// An upgrade could not keep the connection, which was still connecting or waiting for a reply,
+    /// or whose listener is gone. The old process ends it, and the new one gets its session.
+    #[error("left behind in an upgrade")]
+    LeftBehind,
     /// The server is shutting down. *Reset* if `timeouts.drain` ran out.
     #[error("the server is shutting down")]
     Shutdown,
@@ -102,7 +106,7 @@ macro_rules! labels {
 impl CloseReason {
     labels! {
         PeerClosed: "peer_closed", Truncated: "truncated", Closed: "closed", Shutdown: "shutdown",
-        HandedOver: "handed_over",
+        HandedOver: "handed_over", LeftBehind: "left_behind",
         Failed: "failed", Panicked: "panicked", FrameTooLarge: "frame_too_large",
         IdleTimeout: "idle_timeout", FrameTimeout: "frame_timeout", WriteTimeout: "write_timeout",
         SlowConsumer: "slow_consumer", MemoryLimit: "memory_limit", Aborted: "aborted",

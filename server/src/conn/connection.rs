@@ -20,10 +20,13 @@ use super::output::Output;
 use super::reader::Reader;
 use super::transport::{Side, Transport};
 use super::writer::Writer;
-use crate::net::address::{Address, PackedAddress};
+use crate::net::address::{Address, Credentials, PackedAddress};
 use crate::net::endpoint::Attempt;
 use crate::net::socket::{Readiness, Socket};
 use crate::net::tls::TlsSession;
+use crate::net::tls_info::TlsInfo;
+#[cfg(feature = "upgrade")]
+use crate::saved::records::{Close, Details};
 use coreloop_loop::Time;
 use std::io;
 use std::time::Duration;
@@ -145,16 +148,64 @@ impl Connection {
 
     /// The client of a Unix socket has no name of its own, and goes by the socket's.
     pub(crate) fn peer_address(&self) -> Address {
+        #[cfg(feature = "upgrade")]
+        if let Some((_, path)) = self
+            .relayed()
+            .and_then(|relayed| relayed.paths.as_ref())
+            .filter(|_| self.peer.is_unix())
+        {
+            return Address::of_path(path);
+        }
         let of_unix_socket = || self.transport.socket().unix_name(self.is_outbound());
         self.peer.unpack().map_or_else(of_unix_socket, Address::Tcp)
     }
 
     pub(super) fn local_address(&self) -> io::Result<Address> {
         let stated = self.extra(|extras| extras.destination.as_deref()?.unpack());
+        #[cfg(feature = "upgrade")]
+        if let Some(relayed) = self.relayed().filter(|_| stated.is_none()) {
+            let tcp = relayed
+                .local
+                .as_ref()
+                .and_then(|text| text.parse().ok())
+                .map(Address::Tcp);
+            let unix = || Some(Address::of_path(&relayed.paths.as_ref()?.0));
+            return tcp.or_else(unix).ok_or(io::ErrorKind::NotConnected.into());
+        }
         stated.map_or_else(
             || self.transport.socket().local(),
             |to| Ok(Address::Tcp(to)),
         )
+    }
+
+    pub(super) fn peer_credentials(&self) -> Option<Credentials> {
+        #[cfg(feature = "upgrade")]
+        if let Some(relayed) = self.relayed() {
+            return relayed
+                .credentials
+                .map(|(pid, uid, gid)| Credentials { pid, uid, gid });
+        }
+        let socket = self.transport.socket().kernel();
+        Credentials::of_peer(socket.filter(|_| self.transport.is_unix())?)
+    }
+
+    pub(super) fn tls_info(&self) -> Option<TlsInfo<'_>> {
+        #[cfg(feature = "upgrade")]
+        if let Some(relayed) = self.relayed() {
+            return relayed.tls.as_ref().map(TlsInfo::of_relayed);
+        }
+        self.tls()
+            .filter(|tls| !tls.is_handshaking())
+            .map(TlsInfo::of_session)
+    }
+
+    /// Whether the input, which has ended, is that of TLS without `close_notify`.
+    pub(super) fn is_truncated(&self) -> bool {
+        #[cfg(feature = "upgrade")]
+        if let Socket::Relayed(socket) = self.transport.socket() {
+            return socket.is_truncated();
+        }
+        self.has_extra(|extras| extras.filters.is_truncated())
     }
 
     #[inline(always)]
@@ -497,6 +548,11 @@ impl Connection {
 
     pub(crate) fn take_close_reason(&mut self, now: Time) -> Option<CloseReason> {
         let reason = self.life.take_unreported()?;
+        #[cfg(feature = "upgrade")]
+        let reason = match reason {
+            CloseReason::Io(_) => self.close_of_relay().unwrap_or(reason),
+            other => other,
+        };
         if let Some(extras) = &mut self.extras {
             extras.link.stop_awaiting_sink();
             extras
@@ -580,5 +636,43 @@ impl Connection {
     /// Has the next read and write ask the kernel, even though no event has come.
     pub(crate) fn assume_ready(&mut self) {
         self.transport.assume_ready();
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Connection {
+    /// Present if an earlier process has the true socket and the TLS session.
+    pub(crate) fn relayed(&self) -> Option<&Details> {
+        self.extra(|extras| extras.relayed.as_deref())
+    }
+
+    /// Why the process at the other end of a relay has closed the connection, if it has.
+    fn close_of_relay(&self) -> Option<CloseReason> {
+        let Socket::Relayed(socket) = self.transport.socket() else {
+            return None;
+        };
+        Some(match socket.close_of_peer()? {
+            Close::Clean => CloseReason::PeerClosed,
+            Close::Reset(why) => {
+                CloseReason::Io(io::Error::new(io::ErrorKind::ConnectionReset, why))
+            }
+            Close::Tls(why) => CloseReason::Tls(why.into()),
+            Close::HandshakeTimeout => CloseReason::HandshakeTimeout,
+            Close::WriteTimeout => CloseReason::WriteTimeout,
+        })
+    }
+
+    /// Whether the earlier process has finished the handshake.
+    pub(super) fn take_relayed_handshake(&mut self) -> Result<bool, CloseReason> {
+        let established = match self.transport.socket() {
+            Socket::Relayed(socket) => socket.take_established(),
+            _ => None,
+        };
+        let Some(tls) = established else {
+            return self.close_of_relay().map_or(Ok(false), Err);
+        };
+        self.extras().relayed.get_or_insert_default().tls = Some(tls);
+        Ok(true)
     }
 }

@@ -31,6 +31,12 @@ impl IdleClock {
         self.last = Time::NEVER;
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn own_timeout(&self) -> Option<Duration> {
+        self.own_timeout
+            .map(|nanos| Duration::from_nanos(nanos.get()))
+    }
+
     #[inline]
     pub(super) fn touch(&mut self, now: Time) {
         self.last = now;
@@ -76,6 +82,17 @@ impl InputClock {
             self.spent += now - since;
         }
         self.running_since = running.then_some(now);
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn spent(mut self, now: Time) -> Duration {
+        self.run(false, now);
+        self.spent
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn set_spent(&mut self, spent: Duration) {
+        self.spent = spent;
     }
 
     pub(super) fn running_since(&self) -> Option<Time> {

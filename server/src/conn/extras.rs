@@ -25,6 +25,9 @@ pub(super) struct Extras {
     pub(super) max_write_buffer: Option<usize>,
     pub(super) read_timeout: Option<Box<ReadTimeout>>,
     pub(super) elsewhere: Elsewhere,
+    /// Present if an earlier process has the true socket and the TLS session.
+    #[cfg(feature = "upgrade")]
+    pub(super) relayed: Option<Box<crate::saved::records::Details>>,
     /// The bytes in the TLS session that were last counted toward `max_buffered`.
     tls_counted: usize,
 }

@@ -90,6 +90,11 @@ impl Filters {
             .map_or(Ok(true), |tls| tls.close(transport))
     }
 
+    /// Whether the input, which has ended, may have been cut short.
+    pub(super) fn is_truncated(&self) -> bool {
+        self.tls.as_deref().is_some_and(TlsFilter::is_truncated)
+    }
+
     /// Why the TLS session has failed, if it has.
     pub(super) fn take_tls_error(&mut self) -> Option<Box<dyn std::error::Error + Send + Sync>> {
         self.tls.as_mut()?.take_error()
@@ -170,6 +175,30 @@ impl Filters {
             rate.spend(sent, now);
         }
         Ok(sent)
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Filters {
+    /// The rate that the service has set, which may be none.
+    pub(super) fn own_rate(&self, which: Direction) -> Option<Option<usize>> {
+        let rate = self.rates[which as usize].as_deref().map(Rate::per_second);
+        self.is_own_rate[which as usize].then_some(rate)
+    }
+
+    /// Whether output from before STARTTLS has yet to be sent.
+    pub(super) fn owes_clear_text(&self) -> bool {
+        self.tls.as_deref().is_some_and(TlsFilter::owes_clear_text)
+    }
+
+    /// The TLS without the rates, which the new process applies.
+    pub(super) fn take_tls_for_relay(&mut self) -> Self {
+        self.tls.iter_mut().for_each(|tls| tls.use_for_relay());
+        Self {
+            tls: self.tls.take(),
+            ..Self::default()
+        }
     }
 }
 

@@ -28,6 +28,8 @@ bitflags! {
         const MEMORY = 1 << 9;
         /// The connection belongs to tasks, and none of them waits for its input.
         const TASK = 1 << 10;
+        /// An upgrade is about to hand the connections over.
+        const UPGRADE = 1 << 11;
         /// The reasons that end when the service is ready for more.
         const BY_SERVICE = Self::SERVICE.bits() | Self::TASK.bits();
     }

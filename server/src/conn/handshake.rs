@@ -28,6 +28,11 @@ pub(super) enum Handshake {
     Tls {
         until: Time,
     },
+    /// An earlier process finishes the TLS handshake.
+    #[cfg(feature = "upgrade")]
+    Relayed {
+        until: Time,
+    },
 }
 
 /// What the worker must do after a step of the handshake.
@@ -49,6 +54,8 @@ impl Handshake {
             Self::ProxyHeader { until } | Self::TlsRequested { until } | Self::Tls { until } => {
                 until
             }
+            #[cfg(feature = "upgrade")]
+            Self::Relayed { until } => until,
         }
     }
 
@@ -60,6 +67,8 @@ impl Handshake {
             Self::ProxyHeader { until } | Self::TlsRequested { until } | Self::Tls { until } => {
                 *until = (now + SHUTDOWN_GRACE).min(*until);
             }
+            #[cfg(feature = "upgrade")]
+            Self::Relayed { until } => *until = (now + SHUTDOWN_GRACE).min(*until),
         }
         true
     }

@@ -42,6 +42,57 @@ impl ConnId {
     }
 }
 
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl ConnId {
+    pub(super) fn new(worker: usize, index: usize, generation: u32) -> Self {
+        Self((u64::from(generation) * GENERATION) | (worker as u64) << INDEX_BITS | index as u64)
+    }
+
+    pub(super) fn generation(self) -> u32 {
+        (self.0 / GENERATION) as u32
+    }
+
+    /// The old process's id with these bits, as it is, for finding its slot.
+    pub(super) fn of_old_process(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The new value of an id that the old process has saved. An id whose connection is not kept gets
+    /// generation zero, which no connection has.
+    pub(crate) fn translate(old: u64, ids: Option<&crate::saved::ids::Translation>) -> Self {
+        let Some(ids) = ids else {
+            return Self(0);
+        };
+        ids.connections.get(&old).map_or_else(
+            || {
+                let index = ids.number_of_unknown(old) % Self::SLOTS;
+                Self::new(Self(old).worker() % ids.workers, index, 0)
+            },
+            |&new| Self(new),
+        )
+    }
+}
+
+/// For the state and the sessions that an [upgrade](crate::Upgrade) keeps.
+#[cfg(feature = "upgrade")]
+impl serde::Serialize for ConnId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u64(self.0)
+    }
+}
+
+/// The result names the same connection if an upgrade has kept that, and otherwise finds nothing.
+#[cfg(feature = "upgrade")]
+impl<'de> serde::Deserialize<'de> for ConnId {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let old = u64::deserialize(deserializer)?;
+        Ok(crate::saved::ids::with_translation(|ids| {
+            Self::translate(old, ids)
+        }))
+    }
+}
+
 /// For protocols that number their clients.
 impl From<ConnId> for u64 {
     fn from(id: ConnId) -> Self {

@@ -49,6 +49,11 @@ impl Link {
         self.is_sink = true;
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn is_sink(&self) -> bool {
+        self.is_sink
+    }
+
     pub(super) fn is_linked(&self) -> bool {
         self.sink.is_some() || self.is_sink
     }

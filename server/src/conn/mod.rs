@@ -34,12 +34,16 @@ pub(crate) mod receive;
 pub(crate) mod relay;
 mod reply;
 mod reply_window;
+#[cfg(feature = "upgrade")]
+pub(crate) mod saving;
 pub(crate) mod send;
 mod sharing;
 mod stream;
 mod table;
 pub(crate) mod timeouts;
 mod tls_filter;
+#[cfg(feature = "upgrade")]
+pub(crate) mod tls_split;
 mod transmit;
 mod transport;
 mod writer;

@@ -39,7 +39,7 @@ pub(super) fn start_tls(conn: &mut Connection, cx: &ConnContext, now: Time) -> R
         return Err(why.into());
     }
     let session = match tls_setup(conn, cx) {
-        _ if conn.tls().is_some() => Err("the connection already has TLS".into()),
+        _ if conn.tls_info().is_some() => Err("the connection already has TLS".into()),
         Some(setup) => setup.session(cx.alpn[usize::from(conn.service())]),
         None => Err("the connection's listener or endpoint has no TLS settings".into()),
     };
@@ -91,6 +91,10 @@ pub(crate) fn advance(
         }
         Handshake::Tls { .. } => handshake::has_finished_tls(conn.tls(), &conn.transport)
             .map(|is_done| is_done.then(|| establish(conn, now))),
+        #[cfg(feature = "upgrade")]
+        Handshake::Relayed { .. } => {
+            (conn.take_relayed_handshake()).map(|is_done| is_done.then(|| establish(conn, now)))
+        }
     };
     let is_late = conn
         .handshake()

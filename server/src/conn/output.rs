@@ -55,6 +55,13 @@ impl Chunk {
     pub(super) fn len(&self) -> usize {
         self.bytes.len()
     }
+
+    /// Keeps only the last `len` bytes.
+    #[cfg(feature = "upgrade")]
+    pub(super) fn last(mut self, len: usize) -> Self {
+        self.bytes.advance(self.len() - len);
+        self
+    }
 }
 
 enum Segment {
@@ -496,6 +503,30 @@ impl Output {
             self.first = self.first.wrapping_add(1);
         }
         self.tail.drain(..sent);
+    }
+}
+
+/// A piece of the output, for an upgrade to save.
+#[cfg(feature = "upgrade")]
+pub(super) enum Part<'a> {
+    Own(&'a [u8]),
+    Shared(&'a [u8]),
+    /// With the offset and the length.
+    File(&'a std::sync::Arc<File>, u64, usize),
+}
+
+#[cfg(feature = "upgrade")]
+impl Output {
+    /// All that is queued. Call this between callbacks, and only if no reply is pending.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        let segments = self.segments.iter().filter(|segment| segment.len() > 0);
+        let parts = segments.filter_map(|segment| match segment {
+            Segment::Bytes(Chunk { bytes, own: 0 }) => Some(Part::Shared(bytes)),
+            Segment::Bytes(Chunk { bytes, .. }) => Some(Part::Own(bytes)),
+            Segment::File { file, offset, len } => Some(Part::File(&file.value, *offset, *len)),
+            Segment::Place => None,
+        });
+        parts.chain((!self.tail.is_empty()).then_some(Part::Own(&self.tail)))
     }
 }
 

@@ -87,6 +87,11 @@ impl Reader {
         self.unread().map_or(0, |unread| unread.bytes().len())
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.unread().map_or(&[], Unread::bytes)
+    }
+
     pub(super) fn waiting_since(&self) -> Option<Time> {
         self.0.as_ref()?.frame_clock.running_since()
     }

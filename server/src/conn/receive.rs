@@ -135,7 +135,7 @@ pub(crate) fn take_end(conn: &mut Connection) -> bool {
         return false;
     }
     conn.transport.set_input(Side::Ended);
-    if conn.tls().is_some_and(|session| !session.peer_has_closed()) {
+    if conn.is_truncated() {
         conn.close_for(CloseReason::Truncated);
     }
     conn.is_open()

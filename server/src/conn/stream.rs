@@ -103,13 +103,7 @@ impl Stream<'_> {
 
     /// Who is at the other end of a Unix socket. `None` for any other connection.
     pub fn peer_credentials(&self) -> Option<Credentials> {
-        let transport = self.conn().transport();
-        Credentials::of_peer(
-            transport
-                .socket()
-                .kernel()
-                .filter(|_| transport.is_unix())?,
-        )
+        self.conn().peer_credentials()
     }
 
     /// The listener that accepted the connection, or `None` if it is outbound. Compare with
@@ -431,8 +425,7 @@ impl Stream<'_> {
 impl Stream<'_> {
     /// What the handshake agreed on, if the connection has finished one.
     pub fn tls(&self) -> Option<TlsInfo<'_>> {
-        let session = self.conn().tls();
-        session.filter(|tls| !tls.is_handshaking()).map(TlsInfo)
+        self.conn().tls_info()
     }
 
     /// Switches to TLS, as a protocol's STARTTLS command asks. What has been written leaves in the

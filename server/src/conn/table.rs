@@ -72,15 +72,27 @@ impl Table {
     }
 
     /// Gives a connection a slot and an id, and marks it as dirty. It may come from another worker.
-    pub(crate) fn insert(&mut self, mut conn: Connection) -> ConnId {
-        let id = self.free.pop().unwrap_or_else(|| {
+    pub(crate) fn insert(&mut self, conn: Connection) -> ConnId {
+        let id = self.next_id();
+        self.insert_as(id, conn);
+        id
+    }
+
+    #[inline]
+    fn next_id(&mut self) -> ConnId {
+        self.free.pop().unwrap_or_else(|| {
             assert!(
                 self.slots.len() < ConnId::SLOTS,
                 "a worker holds at most 2^24 connections"
             );
             self.slots.push(None);
             ConnId::first(self.worker, self.slots.len() - 1)
-        });
+        })
+    }
+
+    /// Puts a connection in the slot that has been set aside for `id`.
+    #[inline]
+    pub(crate) fn insert_as(&mut self, id: ConnId, mut conn: Connection) {
         conn.set_id(id);
         conn.set(
             Flags::DIRTY | Flags::STEADY | Flags::WANTS_FLUSH | Flags::SAMPLED,
@@ -91,7 +103,6 @@ impl Table {
         self.cx.memory.replace(Holding::default(), conn.holding());
         self.slots[id.index()] = Some(conn);
         self.mark_dirty(id.index());
-        id
     }
 
     pub(crate) fn remove(&mut self, index: usize) -> Connection {
@@ -225,6 +236,45 @@ impl Table {
         let result = f(self, &mut pipe);
         self.pipe = Some(pipe).filter(Pipe::is_empty);
         Ok(result)
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Table {
+    /// For each slot, the generation of its next id, or zero if it has none left.
+    pub(crate) fn generations(&self) -> Vec<u32> {
+        let mut generations = vec![0; self.slots.len()];
+        let of_occupied = self.iter().filter_map(|conn| conn.id().successor());
+        for next in of_occupied.chain(self.free.iter().copied()) {
+            generations[next.index()] = next.generation();
+        }
+        generations
+    }
+
+    /// Goes on from the `generations` of the old process's worker, so that no id is used twice. Then
+    /// sets a slot aside for each of the `old` ids, and returns the new ones. An id stays the same
+    /// unless it is another worker's, or a factory has taken its slot.
+    pub(crate) fn reserve(&mut self, generations: &[u32], old: &[u64]) -> Vec<ConnId> {
+        let inherited = self.slots.len()..generations.len().min(ConnId::SLOTS);
+        let mut next = generations.to_vec();
+        self.slots
+            .resize_with(inherited.end.max(inherited.start), || None);
+        let same = Vec::from_iter(old.iter().map(|&bits| {
+            let id = ConnId::of_old_process(bits);
+            let stays = id.worker() == self.worker && inherited.contains(&id.index());
+            stays.then(|| next[id.index()] = 0).map(|()| id)
+        }));
+        let free = inherited.rev().filter(|&index| next[index] > 0);
+        (self.free).extend(free.map(|index| ConnId::new(self.worker, index, next[index])));
+        (same.into_iter())
+            .map(|same| same.unwrap_or_else(|| self.next_id()))
+            .collect()
+    }
+
+    /// For after connections have been removed while they were dirty.
+    pub(crate) fn forget_vacant(&mut self) {
+        self.dirty.retain(|&index| self.slots[index].is_some());
     }
 }
 

@@ -130,7 +130,10 @@ pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     if unacknowledged > 0 || conn.has_output_to_send() {
         conn.acquire_output(cx);
         let stall = conn.writer.stall(now);
-        if stall.is_some_and(|stall| stall.sample(unacknowledged, now) >= limits.write) {
+        if stall.is_some_and(|stall| stall.sample(unacknowledged, now) >= limits.write)
+            // Only the process that has the true socket sees a slow peer's progress.
+            && !conn.transport.socket().is_relayed()
+        {
             failure::abort(conn, CloseReason::WriteTimeout, cx);
         }
     } else if !is_idle {

@@ -12,16 +12,37 @@ pub(super) struct TlsFilter {
     session: TlsSession,
     /// This many bytes were written before STARTTLS, and are still to be sent as they are.
     in_clear: usize,
+    /// A later process serves the connection, and judges an end without `close_notify`.
+    is_for_relay: bool,
 }
 
 impl TlsFilter {
     pub(super) fn new(session: TlsSession, in_clear: usize) -> Self {
-        Self { session, in_clear }
+        Self {
+            session,
+            in_clear,
+            is_for_relay: false,
+        }
     }
 
     #[inline]
     pub(super) fn session(&self) -> &TlsSession {
         &self.session
+    }
+
+    /// Whether the input, which has ended, may have been cut short.
+    pub(super) fn is_truncated(&self) -> bool {
+        !(self.session.peer_has_closed() || self.is_for_relay)
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn owes_clear_text(&self) -> bool {
+        self.in_clear > 0
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn use_for_relay(&mut self) {
+        self.is_for_relay = true;
     }
 
     pub(super) fn take_error(&mut self) -> Option<Box<dyn std::error::Error + Send + Sync>> {

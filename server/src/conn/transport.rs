@@ -85,6 +85,11 @@ impl Transport {
         self.output
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn set_sides(&mut self, input: Side, output: Side) {
+        (self.input, self.output) = (input, output);
+    }
+
     /// Takes no more output. What is queued is sent before [`send_end`](Self::send_end).
     pub(super) fn end_output(&mut self) {
         if self.output == Side::Open {

@@ -364,3 +364,18 @@ impl Writer {
             .map_or(Time::NEVER, |buffer| buffer.window.deadline())
     }
 }
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Writer {
+    pub(super) fn parts(&self) -> impl Iterator<Item = super::output::Part<'_>> {
+        self.0.iter().flat_map(|buffer| buffer.queue.parts())
+    }
+
+    /// Has `on_writable` run once the queue is short, even if it is so already.
+    pub(super) fn set_congested(&mut self) {
+        self.0
+            .iter_mut()
+            .for_each(|buffer| buffer.is_congested = true);
+    }
+}

@@ -74,6 +74,8 @@ pub(crate) struct Acceptor {
     listeners: Vec<Listener>,
     limiter: Arc<ConnLimiter>,
     warnings: Throttle,
+    /// New clients wait in the backlog, for the process that an upgrade is about to start.
+    is_suspended: bool,
 }
 
 impl Acceptor {
@@ -83,6 +85,7 @@ impl Acceptor {
             listeners: Vec::new(),
             limiter,
             warnings: Throttle::new(1),
+            is_suspended: false,
         }
     }
 
@@ -95,13 +98,25 @@ impl Acceptor {
     pub(crate) fn resume<H: Accepts>(&mut self, lp: &mut Loop<H>) {
         for index in 0..self.listeners.len() {
             let listener = &mut self.listeners[index];
-            if !listener.is_watched && self.limiter.has_room(listener.config) {
+            if !(listener.is_watched || self.is_suspended) && self.limiter.has_room(listener.config)
+            {
                 match lp.watch(&listener.socket, H::listener_token(index), Interest::READ) {
                     Ok(()) => listener.is_watched = true,
                     Err(error) => self.retry_later(lp, index, &error),
                 }
             }
         }
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn suspend<H: Accepts>(&mut self, lp: &mut Loop<H>) {
+        self.is_suspended = true;
+        (0..self.listeners.len()).for_each(|index| self.pause(lp, index));
+    }
+
+    pub(crate) fn end_suspension<H: Accepts>(&mut self, lp: &mut Loop<H>) {
+        self.is_suspended = false;
+        self.resume(lp);
     }
 
     /// How many clients to take from a listener that is ready. An accept that finds nothing costs
@@ -169,11 +184,16 @@ impl Acceptor {
     }
 
     /// Closes the listeners. That resets the clients in their backlogs, so those are accepted
-    /// first, and returned.
+    /// first, and returned. After a suspension they are left to the new process.
     pub(crate) fn stop<H: Accepts>(&mut self, lp: &mut Loop<H>) -> Vec<Accepted> {
         let mut last = Vec::new();
         for index in 0..self.listeners.len() {
-            last.extend((0..ACCEPTS_AT_CLOSE).map_while(|_| self.accept(lp, index)));
+            let most = if self.is_suspended {
+                0
+            } else {
+                ACCEPTS_AT_CLOSE
+            };
+            last.extend((0..most).map_while(|_| self.accept(lp, index)));
             self.pause(lp, index);
         }
         self.listeners.clear();

@@ -186,6 +186,17 @@ impl ConnLimiter {
         self.assign(worker);
     }
 
+    /// Counts a connection that an upgrade has kept, whatever the limits are.
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn add_inherited(&self, worker: usize, listener: ListenerIndex, reserves_fd: bool) {
+        if let Some(listener) = self.listeners.get(usize::from(listener)) {
+            listener.count.fetch_add(1, SeqCst);
+        }
+        self.total
+            .fetch_add(1 + u64::from(reserves_fd) * RESERVED_FD, SeqCst);
+        self.assign(worker);
+    }
+
     /// Counts a client that has been admitted toward a worker's load.
     pub(crate) fn assign(&self, worker: usize) {
         self.by_worker[worker].fetch_add(1, Relaxed);

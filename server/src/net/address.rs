@@ -39,6 +39,11 @@ impl Address {
         }
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn of_path(path: &[u8]) -> Self {
+        Self::Unix(OsStr::from_bytes(path).into())
+    }
+
     pub(crate) fn of_stream(address: &SockAddr) -> Self {
         match (address.as_socket(), address.as_abstract_namespace()) {
             (Some(address), _) => Self::Tcp(address),
@@ -100,7 +105,7 @@ pub(crate) struct PackedAddress {
 }
 
 impl PackedAddress {
-    const UNIX: Self = Self {
+    pub(crate) const UNIX: Self = Self {
         ip: Ipv6Addr::UNSPECIFIED,
         port: [0; 2],
         scope: [0xff; 4],

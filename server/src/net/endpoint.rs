@@ -172,6 +172,13 @@ impl FromStr for Endpoint {
     }
 }
 
+/// Writes the address alone, without TLS, a resolver or the backoff.
+impl serde::Serialize for Endpoint {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 impl<'de> Deserialize<'de> for Endpoint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::new(Target::deserialize(deserializer)?).map_err(de::Error::custom)

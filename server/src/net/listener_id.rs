@@ -13,6 +13,11 @@ impl ListenerId {
         self.0
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn from_first_index(index: u16) -> Self {
+        Self(index)
+    }
+
     pub(crate) fn find(listen: &[Listen], name: &str) -> Option<Self> {
         listen
             .iter()

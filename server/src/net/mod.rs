@@ -5,6 +5,9 @@ pub(crate) mod address;
 pub(crate) mod endpoint;
 pub(crate) mod listener_id;
 pub(crate) mod proxy_header;
+mod readiness;
+#[cfg(feature = "upgrade")]
+pub(crate) mod relay;
 pub(crate) mod socket;
 pub(crate) mod sockets;
 #[cfg_attr(not(feature = "tls"), path = "tls/absent.rs")]

@@ -1,9 +1,8 @@
-//! A connection's socket: the kernel's or, in a test server, one in memory.
+//! A connection's socket: the kernel's, a stream of a TLS relay or, in a test server, one in memory.
 
 use crate::net::address::Address;
 use crate::net::sockets;
 use crate::sys;
-use coreloop_loop::Ready;
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendFlags};
 use std::io::{self, IoSlice};
@@ -11,32 +10,7 @@ use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// What an event says about a socket.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Readiness {
-    pub(crate) readable: bool,
-    pub(crate) writable: bool,
-    /// Something else than data waits: the end, an error or urgent data.
-    pub(crate) unusual: bool,
-    pub(crate) broken: bool,
-    /// Both directions have ended.
-    pub(crate) hung_up: bool,
-}
-
-impl From<Ready> for Readiness {
-    #[inline]
-    fn from(ready: Ready) -> Self {
-        Self {
-            readable: ready.is_readable(),
-            writable: ready.is_writable(),
-            unusual: ready.is_read_closed() || ready.is_error() || ready.is_priority(),
-            broken: ready.is_error(),
-            hung_up: ready.is_hung_up(),
-        }
-    }
-}
-
-pub(crate) type Waker = Box<dyn Fn(Readiness) + Send>;
+pub(crate) use super::readiness::{Readiness, Waker};
 
 /// Behaves as a connected, edge-triggered TCP socket does.
 pub(crate) trait MemorySocket: Send {
@@ -48,6 +22,9 @@ pub(crate) trait MemorySocket: Send {
     fn local(&self) -> Address;
     /// `waker` is called at once if the socket is ready already.
     fn set_waker(&self, waker: Waker);
+    /// As with descriptors, the socket closes when the last duplicate is dropped.
+    #[cfg(all(feature = "testing", feature = "upgrade"))]
+    fn duplicate(&self) -> Socket;
 }
 
 #[cfg(feature = "testing")]
@@ -70,6 +47,8 @@ pub(crate) enum Socket {
     Kernel(socket2::Socket),
     #[cfg_attr(not(feature = "testing"), expect(dead_code))]
     Memory(AnyMemorySocket),
+    #[cfg(feature = "upgrade")]
+    Relayed(super::relay::RelayedSocket),
     /// An outbound connection has yet to have an address to try.
     Absent,
 }
@@ -88,6 +67,8 @@ impl Socket {
         match self {
             Self::Kernel(socket) => net::recv(socket, buffer, flags).map(|(n, _)| n),
             Self::Memory(socket) => socket.receive(buffer, flags == RecvFlags::PEEK),
+            #[cfg(feature = "upgrade")]
+            Self::Relayed(socket) => socket.receive(buffer, flags == RecvFlags::PEEK),
             Self::Absent => Err(Errno::NOTCONN),
         }
     }
@@ -100,8 +81,16 @@ impl Socket {
                 net::sendmsg(socket, slices, &mut Default::default(), flags)
             }
             (Self::Memory(socket), _) => socket.send(slices),
+            #[cfg(feature = "upgrade")]
+            (Self::Relayed(socket), _) => socket.send(slices),
             (Self::Absent, _) => Err(Errno::NOTCONN),
         }
+    }
+
+    /// Whether another process has the true socket.
+    #[inline]
+    pub(crate) fn is_relayed(&self) -> bool {
+        !matches!(self, Self::Kernel(_) | Self::Memory(_) | Self::Absent)
     }
 
     /// False while the socket is connecting.
@@ -113,7 +102,7 @@ impl Socket {
         match self {
             Self::Kernel(socket) => Ok(Address::of_stream(&socket.local_addr()?)),
             Self::Memory(socket) => Ok(socket.local()),
-            Self::Absent => Err(Errno::NOTCONN.into()),
+            _ => Err(Errno::NOTCONN.into()),
         }
     }
 
@@ -133,7 +122,7 @@ impl Socket {
         match self {
             Self::Kernel(socket) => sys::send_queue_len(socket.as_fd()).unwrap_or(0),
             Self::Memory(socket) => socket.unacknowledged(),
-            Self::Absent => 0,
+            _ => 0,
         }
     }
 
@@ -142,6 +131,8 @@ impl Socket {
         match self {
             Self::Kernel(socket) => _ = socket.shutdown(Shutdown::Write),
             Self::Memory(socket) => socket.end_output(),
+            #[cfg(feature = "upgrade")]
+            Self::Relayed(socket) => socket.end_output(),
             Self::Absent => {}
         }
     }
@@ -151,6 +142,10 @@ impl Socket {
         match self {
             Self::Kernel(socket) => _ = socket.set_linger(Some(Duration::ZERO)),
             Self::Memory(socket) => socket.reset_on_close(),
+            #[cfg(feature = "upgrade")]
+            Self::Relayed(socket) => socket.fail_on_close(crate::saved::records::Close::Reset(
+                "connection reset".into(),
+            )),
             Self::Absent => {}
         }
     }

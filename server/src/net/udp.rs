@@ -48,6 +48,49 @@ impl UdpPeer {
     }
 }
 
+/// For the state and the sessions that an [upgrade](crate::Upgrade) keeps. An outbound socket goes to
+/// the new process if one of its peers is saved.
+#[cfg(feature = "upgrade")]
+impl serde::Serialize for UdpPeer {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        crate::saved::ids::note_udp_socket(self.socket);
+        let saved = crate::saved::records::UdpPeer {
+            address: self.ends.peer.to_string(),
+            local: self.ends.local.map(|ip| ip.to_string()),
+            listener: self.listener.first_index(),
+            socket: self.socket,
+        };
+        saved.serialize(serializer)
+    }
+}
+
+/// Sending to the result fails if the peer's socket has not come along in an upgrade.
+#[cfg(feature = "upgrade")]
+impl<'de> serde::Deserialize<'de> for UdpPeer {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        use serde::de::Error;
+        /// The key of a listener's socket, which no server has that many of.
+        const NO_SOCKET: u32 = i32::MAX as u32;
+        let saved = crate::saved::records::UdpPeer::deserialize(deserializer)?;
+        let (listener, socket) = crate::saved::ids::with_translation(|ids| {
+            let listener = ids.and_then(|ids| *ids.listeners.get(usize::from(saved.listener))?);
+            let socket = ids.and_then(|ids| match &ids.udp_sockets {
+                Some(keys) => keys.get(&saved.socket).copied(),
+                None => Some(saved.socket),
+            });
+            (listener, socket)
+        });
+        Ok(Self {
+            ends: Ends {
+                peer: saved.address.parse().map_err(Error::custom)?,
+                local: (saved.local.map(|ip| ip.parse()).transpose()).map_err(Error::custom)?,
+            },
+            listener: listener.map_or(ListenerId::NONE, ListenerId::from_first_index),
+            socket: socket.unwrap_or(NO_SOCKET),
+        })
+    }
+}
+
 /// Consecutive datagrams with the same addresses and length. The kernel takes them as one packet,
 /// and splits that packet into datagrams (`UDP_SEGMENT`).
 struct Burst {

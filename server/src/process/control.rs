@@ -1,5 +1,7 @@
 //! The server's charge of its process: signals, systemd's notices, and both sides of an upgrade.
 
+#[cfg(feature = "upgrade")]
+use super::handover::{new_process, old_process::Remains};
 use super::parent::{self, Parent};
 use super::predecessor::Predecessor;
 use super::signals::{Signal, Signals};
@@ -9,7 +11,7 @@ use super::upgrade::{Attempt, Program, Upgrade};
 use crate::error::{Error, Result};
 use crate::listen::{Inherited, ListenerSet};
 use crate::observe::log::{self, LogLayer};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use sd_notify::NotifyState;
 use socket2::Socket;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,6 +19,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 use tracing::{info, warn};
+
+/// How often a process that has stopped looks whether it has forwarded its last message.
+const LOOK_EVERY: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 10_000_000,
+};
 
 pub(crate) struct Process {
     log: Option<LogLayer>,
@@ -37,6 +45,11 @@ pub(crate) struct Process {
     parent: Option<Parent>,
     /// Leads to the process that stays as the parent, which may be this one.
     to_parent: Option<Arc<Socket>>,
+    #[cfg(feature = "upgrade")]
+    remains: Option<Remains>,
+    /// The thread that publishes what the old process forwards.
+    #[cfg(feature = "upgrade")]
+    publishing: Option<std::thread::JoinHandle<()>>,
 }
 
 impl Process {
@@ -57,6 +70,10 @@ impl Process {
             to_parent: predecessor.as_ref().and_then(Predecessor::parent),
             successor: None,
             missed: Vec::new(),
+            #[cfg(feature = "upgrade")]
+            remains: None,
+            #[cfg(feature = "upgrade")]
+            publishing: None,
             predecessor,
             upgrade: None,
             is_replaced: false,
@@ -83,6 +100,14 @@ impl Process {
         let (signals, was_told) = (self.signals.pending(), self.was_told_to_stop);
         self.was_told_to_stop |= signals.contains(&Signal::Stop);
         signals.iter().for_each(|&signal| self.pass_on(signal));
+        #[cfg(feature = "upgrade")]
+        if let Some(remains) = self
+            .remains
+            .as_ref()
+            .filter(|_| signals.contains(&Signal::Stop))
+        {
+            remains.stop_relays(was_told);
+        }
         (signals, was_told)
     }
 
@@ -185,13 +210,14 @@ impl Process {
         Ok(attempt)
     }
 
-    /// For when the attempt is over, whatever its outcome.
+    /// For when the attempt has failed, or has been called off.
     pub(crate) fn end_upgrade(&mut self) {
         self.upgrade = None;
     }
 
     /// Lets the new process go on, and has systemd follow it.
     pub(crate) fn hand_over(&mut self, mut successor: Successor) {
+        self.upgrade.take().into_iter().for_each(Upgrade::succeed);
         let pid = successor.keep();
         if let Some(parent) = &self.to_parent {
             parent::announce(parent, pid);
@@ -210,32 +236,78 @@ impl Process {
         }
     }
 
-    /// For when the server has stopped. A process that has to stay as the parent does so here, and
-    /// exits if the serving process fails.
+    /// For when the server has stopped. A process that has been replaced stays here for as long as
+    /// later ones need it: for TLS, for forwarding messages, or as their parent. A parent exits if the
+    /// serving process fails.
     pub(crate) fn linger(mut self) {
-        if !self.is_parent() {
-            return;
-        }
-        log::cancel_exit();
-        crate::sys::release_free_pages();
-        info!("staying as the parent of the new process, since the container would end otherwise");
-        while let Some(parent) = &mut self.parent {
-            parent.reap_orphans();
-            match parent.outcome() {
-                Some(0) => return,
-                Some(code) => std::process::exit(code),
-                None => {}
+        let mut has_begun = false;
+        while self.successor.is_some() {
+            let has_failed = self.has_successor_failed();
+            let outcome = self.parent.as_mut().map_or(Some(0), |parent| {
+                parent.reap_orphans();
+                parent.outcome()
+            });
+            if let Some(code @ 1..) = outcome {
+                std::process::exit(code);
             }
-            let fds = [Some(self.signals.as_fd()), parent.fd()]
-                .into_iter()
-                .flatten();
-            let mut fds = Vec::from_iter(fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-            let _ = poll(&mut fds, None); // A signal may interrupt the wait.
+            let (mut fds, is_forwarding) = self.duties();
+            let is_forwarding = is_forwarding && !has_failed;
+            let is_needed = !fds.is_empty() || outcome.is_none();
+            if !(is_needed || is_forwarding) {
+                return;
+            } else if is_needed && !mem::replace(&mut has_begun, true) {
+                log::cancel_exit();
+                crate::sys::release_free_pages();
+                let (keeps_tls, is_parent) = (!fds.is_empty(), outcome.is_none());
+                info!(
+                    pid = std::process::id(),
+                    keeps_tls, is_parent, "the services have stopped, but this process stays"
+                );
+            }
+            fds.push(self.signals.as_fd());
+            fds.extend(self.parent.as_ref().and_then(Parent::fd));
+            let mut fds = Vec::from_iter(
+                fds.into_iter()
+                    .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)),
+            );
+            let _ = poll(&mut fds, is_forwarding.then_some(&LOOK_EVERY)); // A signal may interrupt this.
             let (signals, _) = self.take_signals();
             if signals.contains(&Signal::Reload) || signals.contains(&Signal::Reopen) {
                 log::reopen_all();
             }
         }
+    }
+
+    /// The descriptors that announce the end of each TLS relay, and whether messages are still being forwarded.
+    fn duties(&self) -> (Vec<BorrowedFd<'_>>, bool) {
+        #[cfg(feature = "upgrade")]
+        if let Some(remains) = &self.remains {
+            let may_publish = self
+                .publishing
+                .as_ref()
+                .is_some_and(|thread| !thread.is_finished());
+            let is_forwarding = may_publish || !remains.end_forwarding();
+            return (remains.running_relays().collect(), is_forwarding);
+        }
+        (Vec::new(), false)
+    }
+
+    /// Has the workers take over the connections and the state that the old process offers.
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn take_over_connections(
+        &mut self,
+        routing: &crate::worker::thread::Routing,
+        workers: &mut crate::worker::thread::PreparedWorkers,
+    ) -> Result<(), Error> {
+        if let Some(predecessor) = &self.predecessor {
+            self.publishing = new_process::take_over(predecessor, routing, workers)?;
+        }
+        Ok(())
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn keep_remains(&mut self, remains: Option<Remains>) {
+        self.remains = remains;
     }
 
     /// Does nothing unless systemd has asked for notices.

@@ -7,6 +7,7 @@ use crate::sys::{self, UPGRADE_VARIABLE};
 use socket2::Socket;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The process that this one upgrades.
@@ -14,6 +15,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub(crate) struct Predecessor {
     channel: Arc<Mutex<Option<Socket>>>,
     parent: Option<Arc<Socket>>,
+    /// The old process has handed its connections over, and waits for no message.
+    has_committed: Arc<AtomicBool>,
 }
 
 impl Predecessor {
@@ -33,6 +36,7 @@ impl Predecessor {
         });
         let this = Self {
             channel: Arc::new(Some(channel).into()),
+            has_committed: Arc::default(),
             parent: take(&parent).ok().map(Arc::new),
         };
         Ok((Some(this), sockets.collect::<Result<_>>()?))
@@ -45,7 +49,26 @@ impl Predecessor {
 
     /// Tells the old process that this one serves. Fails if the upgrade has been cancelled.
     pub(crate) fn notify_ready(self) -> io::Result<()> {
-        self.tell(READY)
+        match self.has_committed.load(SeqCst) {
+            true => Ok(()),
+            false => self.tell(READY),
+        }
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn clone_channel(&self) -> io::Result<std::os::unix::net::UnixStream> {
+        Ok(self
+            .channel()
+            .as_ref()
+            .ok_or(ErrorKind::NotConnected)?
+            .try_clone()?
+            .into())
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn note_commit(&self) {
+        self.has_committed.store(true, SeqCst);
+        self.channel().take();
     }
 
     /// Sends a message to the old process and closes the channel, so only the first message counts.

@@ -3,7 +3,7 @@
 //! The old process starts the program with the sockets open, and describes them in a variable:
 //! `PID,CHANNEL,FD=BOUND_BY=NAME,…`. The new process writes to the channel that it is ready, or why
 //! it has failed. Every release must keep this format, since the two processes may be of different
-//! releases.
+//! releases. The same channel carries the records of an upgrade that keeps connections.
 
 use super::successor::Successor;
 use crate::error::Result;
@@ -24,6 +24,7 @@ use std::{env, thread};
 
 pub(super) const READY: &str = "\0";
 pub(super) const FROM_SYSTEMD: &str = "systemd";
+const TOO_LATE: &str = "was not ready within timeouts.upgrade, and was killed";
 /// The most bytes that are read from the channel: more than any error message has.
 const LONGEST_MESSAGE: u64 = 64 << 10;
 /// How long a process that has failed gets to exit by itself.
@@ -54,7 +55,8 @@ impl Program {
 /// An upgrade under way. Dropping this cancels the upgrade, and waits until the new process has
 /// ended. Otherwise that process would hold the sockets, or serve unknown to the supervisor.
 pub(crate) struct Upgrade {
-    channel: UnixStream,
+    /// Absent once the upgrade has succeeded.
+    channel: Option<UnixStream>,
     /// Disconnects when the attempt is over.
     attempt: mpsc::Receiver<()>,
 }
@@ -63,7 +65,6 @@ pub(crate) struct Upgrade {
 pub(crate) struct Attempt {
     program: Program,
     sockets: Vec<(Arc<Socket>, String, BoundBy)>,
-    timeout: Option<Duration>,
     ours: UnixStream,
     theirs: Arc<Socket>,
     /// Leads to the process that stays as the parent of all later ones.
@@ -79,16 +80,17 @@ impl Upgrade {
         timeout: Option<Duration>,
     ) -> io::Result<(Self, Attempt)> {
         let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(timeout)?;
+        ours.set_write_timeout(timeout)?;
         let (under_way, attempt) = mpsc::channel();
         Ok((
             Self {
-                channel: ours.try_clone()?,
+                channel: Some(ours.try_clone()?),
                 attempt,
             },
             Attempt {
                 program,
                 sockets,
-                timeout,
                 ours,
                 theirs: Arc::new(theirs.into()),
                 parent,
@@ -99,7 +101,12 @@ impl Upgrade {
 
     /// Cancels the upgrade, without waiting for the new process to end.
     pub(crate) fn call_off(&self) {
-        let _ = self.channel.shutdown(Shutdown::Both);
+        let _ = (self.channel.as_ref()).map(|channel| channel.shutdown(Shutdown::Both));
+    }
+
+    /// Leaves the channel open, for what the old process still sends.
+    pub(crate) fn succeed(mut self) {
+        self.channel = None;
     }
 }
 
@@ -118,8 +125,12 @@ impl Attempt {
             child: child.map_err(|error| format!("cannot start {path:?}: {error}"))?,
             path,
             channel: self.ours,
-            timeout: self.timeout,
         })
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn channel(&self) -> &UnixStream {
+        &self.ours
     }
 
     /// The upgrade counts as under way until the result is dropped.
@@ -170,7 +181,6 @@ pub(crate) struct NewProcess {
     child: Child,
     path: PathBuf,
     channel: UnixStream,
-    timeout: Option<Duration>,
 }
 
 impl NewProcess {
@@ -181,11 +191,9 @@ impl NewProcess {
         diagnose: impl FnOnce() -> Option<String>,
     ) -> Result<Successor> {
         let mut message = String::new();
-        let received = self.channel.set_read_timeout(self.timeout).and_then(|()| {
-            (&self.channel)
-                .take(LONGEST_MESSAGE)
-                .read_to_string(&mut message)
-        });
+        let received = (&self.channel)
+            .take(LONGEST_MESSAGE)
+            .read_to_string(&mut message);
         if message.starts_with(READY) {
             return Ok(Successor::new(&self.child));
         }
@@ -204,12 +212,44 @@ impl NewProcess {
         let (status, path) = (self.child.wait()?, self.path);
         let why = Some(message).filter(|message| !message.is_empty());
         Err(match why.or_else(diagnose) {
-            _ if is_late => {
-                format!("{path:?} was not ready within timeouts.upgrade, and was killed")
-            }
+            _ if is_late => format!("{path:?} {TOO_LATE}"),
             Some(why) => format!("{path:?} failed: {why}"),
             None => format!("{path:?} ended before it was ready ({status})"),
         }
         .into())
+    }
+}
+
+/// # Handing connections over
+#[cfg(feature = "upgrade")]
+impl NewProcess {
+    pub(super) fn channel(&self) -> &UnixStream {
+        &self.channel
+    }
+
+    pub(super) fn into_successor(self) -> Successor {
+        Successor::new(&self.child)
+    }
+
+    /// Kills and reaps the process, and says why the upgrade has failed. The process's own message
+    /// says more than `cause`, which may be no more than a broken pipe.
+    pub(super) fn kill(mut self, is_late: bool, cause: &str) -> String {
+        let _ = self.child.kill(); // The process may have ended.
+        let status = self
+            .child
+            .wait()
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        let (mut message, path) = (String::new(), self.path);
+        // What has been read stays in `message`, whichever error ends the reading.
+        let _ = (self.channel.set_nonblocking(true)).and_then(|()| {
+            (&self.channel)
+                .take(LONGEST_MESSAGE)
+                .read_to_string(&mut message)
+        });
+        match message.starts_with(|first: char| !first.is_control()) {
+            _ if is_late => format!("{path:?} {TOO_LATE}"),
+            true => format!("{path:?} failed: {message}"),
+            false => format!("cannot hand over to {path:?} ({status}): {cause}"),
+        }
     }
 }

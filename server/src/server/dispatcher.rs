@@ -8,6 +8,8 @@ use crate::error::{Error, Result};
 use crate::listen::{Accepted, Acceptor, Accepts, ListenerSet, Placement};
 use crate::observe::log;
 use crate::process::control::Process;
+#[cfg(feature = "upgrade")]
+use crate::process::handover::old_process::OldServer;
 use crate::process::signals::Signal;
 use crate::process::successor::Successor;
 use crate::shared::messages::{Command, DrainReason, Report};
@@ -160,6 +162,11 @@ impl Dispatcher {
         self.workers.take_failure()
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn shared(&self) -> &crate::shared::state::ServerShared {
+        self.workers.shared()
+    }
+
     pub(super) fn into_process(self) -> Option<Process> {
         self.process
     }
@@ -304,13 +311,26 @@ impl Dispatcher {
             lp.handle().unlimited(),
             self.workers.shared().status.clone(),
         );
+        #[cfg(feature = "upgrade")]
+        let (server, routing) = (self.as_old_server(lp), self.workers.routing().clone());
         let started = self.spawn("upgrade", move || {
             // A program fails on its settings before it can say so, but they can be read here too.
             let bad_settings = || Some(status.config().reload().err()?.to_string());
             let _under_way = attempt.guard();
-            let outcome = attempt
-                .spawn()
-                .and_then(|new| new.await_ready(bad_settings));
+            #[cfg(feature = "upgrade")]
+            let outcome =
+                server
+                    .upgrade(&routing, attempt, bad_settings)
+                    .map(|(successor, remains)| {
+                        let _ = home.post(|this, _| {
+                            this.process
+                                .as_mut()
+                                .map_or((), |process| process.keep_remains(remains))
+                        });
+                        successor
+                    });
+            #[cfg(not(feature = "upgrade"))]
+            let outcome = (attempt.spawn()).and_then(|new| new.await_ready(bad_settings));
             let _ = home.post_with(outcome, Self::end_upgrade);
         });
         started.inspect_err(|_| self.process.iter_mut().for_each(Process::end_upgrade))?;
@@ -319,12 +339,33 @@ impl Dispatcher {
         Ok(())
     }
 
+    #[cfg(feature = "upgrade")]
+    fn as_old_server(&self, lp: &Loop<Self>) -> OldServer {
+        let home = lp.handle().unlimited();
+        let suspend = move || {
+            let (done, is_done) = std::sync::mpsc::channel();
+            let _ = home.post(move |this, lp| {
+                this.acceptor.suspend(lp);
+                let _ = done.send(());
+            });
+            // A dispatcher that has stopped accepts nobody either.
+            let _ = is_done.recv();
+        };
+        OldServer {
+            shared: self.workers.shared().clone(),
+            workers: self.workers.mailboxes().clone(),
+            suspend_accepting: Box::new(suspend),
+        }
+    }
+
     fn end_upgrade(&mut self, lp: &mut Loop<Self>, outcome: Result<Successor>) {
         let is_serving = self.is_serving();
         let Some(process) = &mut self.process else {
             return;
         };
-        process.end_upgrade();
+        if outcome.is_err() || !is_serving {
+            process.end_upgrade();
+        }
         self.workers
             .shared()
             .status
@@ -341,6 +382,7 @@ impl Dispatcher {
             Err(error) => {
                 error!(%error, "cannot upgrade; this process goes on serving");
                 process.announce_ready();
+                self.acceptor.end_suspension(lp);
             }
         }
     }
@@ -376,7 +418,7 @@ impl Dispatcher {
 
 /// # Shutting down
 impl Dispatcher {
-    fn drain(&mut self, lp: &mut Loop<Self>, why: DrainReason) {
+    pub(crate) fn drain(&mut self, lp: &mut Loop<Self>, why: DrainReason) {
         self.workers.shared().status.set_draining();
         match self.stage {
             Stage::Starting { .. } => self.stop(lp),

@@ -29,6 +29,7 @@ pub(crate) struct Launch {
     cores: Vec<Option<usize>>,
     reports: Mailbox<Dispatcher>,
     process: Option<Process>,
+    routing: Routing,
 }
 
 impl Launch {
@@ -63,14 +64,19 @@ impl Launch {
             more_files + usize::from(routing.hosts_tokio) * FILES_OF_TOKIO * cores.len();
         let resources = Resources::inspect(more_files, cores.len(), thread::STACK);
         shared.set_limits(&shared.config, resources);
+        #[cfg(feature = "upgrade")]
+        if let Some(process) = &mut process {
+            process.take_over_connections(routing, &mut workers)?;
+        }
         let log = process.as_ref().and_then(Process::log);
         Ok(Self {
-            reloader: Arc::new(Reloader::new(shared, resources, log)),
+            reloader: Arc::new(Reloader::new(&workers.shared, resources, log)),
             listeners,
             workers,
             cores,
             reports,
             process,
+            routing: routing.clone(),
         })
     }
 
@@ -103,6 +109,10 @@ impl Launch {
             builder.spawn(format!("worker-{index}"), move |w, id| services.make(w, id))
         };
         let result = dispatcher.run(&mut lp, builders.into_iter().enumerate().map(spawn));
+        #[cfg(feature = "upgrade")]
+        for channel in dispatcher.shared().status.upgrade().channels() {
+            channel.await_output();
+        }
         let process = dispatcher.into_process();
         drop((lp, services));
         process.into_iter().for_each(Process::linger);
@@ -122,7 +132,7 @@ impl Launch {
             log_start(&self.cores, &addresses.0, addresses.1);
             serving();
         });
-        let workers = WorkerSet::new(self.workers.shared, self.workers.handles);
+        let workers = WorkerSet::new(self.workers.shared, self.workers.handles, self.routing);
         let dispatcher = Dispatcher::new(
             workers,
             self.listeners,

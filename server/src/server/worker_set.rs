@@ -7,6 +7,7 @@ use crate::error::Error;
 use crate::shared::messages::Command;
 use crate::shared::state::ServerShared;
 use crate::worker::state::WorkerHandle;
+use crate::worker::thread::Routing;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use tracing::error;
@@ -14,6 +15,8 @@ use tracing::error;
 pub(super) struct WorkerSet {
     shared: Arc<ServerShared>,
     mailboxes: Arc<[WorkerHandle]>,
+    #[cfg_attr(not(feature = "upgrade"), expect(dead_code))]
+    routing: Routing,
     threads: Vec<Option<JoinHandle<()>>>,
     /// The workers that have not exited.
     running: Vec<usize>,
@@ -24,11 +27,16 @@ pub(super) struct WorkerSet {
 }
 
 impl WorkerSet {
-    pub(super) fn new(shared: Arc<ServerShared>, mailboxes: Arc<[WorkerHandle]>) -> Self {
+    pub(super) fn new(
+        shared: Arc<ServerShared>,
+        mailboxes: Arc<[WorkerHandle]>,
+        routing: Routing,
+    ) -> Self {
         Self {
             running: (0..mailboxes.len()).collect(),
             shared,
             mailboxes,
+            routing,
             threads: Vec::new(),
             posting: None,
             failure: None,
@@ -37,6 +45,16 @@ impl WorkerSet {
 
     pub(super) fn shared(&self) -> &Arc<ServerShared> {
         &self.shared
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn mailboxes(&self) -> &Arc<[WorkerHandle]> {
+        &self.mailboxes
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn routing(&self) -> &Routing {
+        &self.routing
     }
 
     /// Takes the thread of the next worker.

@@ -46,6 +46,11 @@ pub trait Service: Sized + 'static {
     /// Set it to [`Rebalance::ON`] to have connections moved off a worker that is overloaded.
     const REBALANCE: Rebalance<Self> = Rebalance::OFF;
 
+    /// What an upgrade keeps of the service: its connections, its state or both. This needs the cargo
+    /// feature `upgrade`.
+    #[cfg(feature = "upgrade")]
+    const UPGRADE: super::context::Upgrade<Self> = super::context::Upgrade::DRAIN;
+
     /// The application protocols that TLS offers to this service's clients, the preferred one first, unless
     /// their listener has `tls.alpn`.
     const ALPN: &[&str] = &[];
@@ -106,6 +111,9 @@ pub trait Service: Sized + 'static {
     fn on_leave(&mut self, worker: &mut Worker<Self>, id: ConnId, session: &mut Self::Session) {}
 
     /// A connection has [moved](Conn::move_to) here. It has a new id in place of `old`, and no timers.
+    ///
+    /// This also runs for each connection that an upgrade has kept. Then `old` is its present id, as
+    /// each id that was saved has its new value already.
     fn on_arrive(
         &mut self,
         conn: &mut Conn<Self>,

@@ -1,6 +1,8 @@
 //! The types that a service's callbacks are given.
 
 use crate::conn::{ServiceId, Stream};
+#[cfg(feature = "upgrade")]
+use crate::worker::state::UpgradeHooks;
 use crate::worker::state::{Carrier, WorkerContext, WorkerLoop, WorkerState};
 use std::marker::PhantomData;
 
@@ -81,6 +83,63 @@ impl<S> Rebalance<S> {
 impl<S> std::fmt::Debug for Rebalance<S> {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(if self.carrier.is_some() { "ON" } else { "OFF" })
+    }
+}
+
+/// What an upgrade keeps of a [`Service`](crate::Service). This needs the cargo feature `upgrade`.
+///
+/// ```
+/// # use coreloop::{Conn, Input, Result, Service, Upgrade};
+/// # struct Chat;
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Member {
+///     name: String,
+///     #[serde(default)] // The last release had no such field.
+///     is_away: bool,
+/// }
+///
+/// impl Service for Chat {
+///     type Session = Member;
+///     const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
+///     // …
+/// #   type Event = ();
+/// #   fn on_open(&mut self, _: &mut Conn<Self>) -> Result<Member> { Err("".into()) }
+/// #   fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Member, _: &mut Input) -> Result { Ok(()) }
+/// }
+/// ```
+///
+/// A connection keeps its unread input, unsent output, timeouts, limits, links, subscriptions and TLS.
+/// Closures cannot be saved, so set its timers again in [`on_arrive`](crate::Service::on_arrive). For
+/// state beside the sessions, see [`Persist`](crate::Persist).
+#[cfg(feature = "upgrade")]
+pub struct Upgrade<S> {
+    pub(super) hooks: UpgradeHooks,
+    of: PhantomData<fn(&mut S)>,
+}
+
+#[cfg(feature = "upgrade")]
+impl<S> Upgrade<S> {
+    /// Nothing is kept, and the old process drains the connections. This costs nothing.
+    pub const DRAIN: Self = Self::new(UpgradeHooks {
+        sessions: None,
+        state: None,
+    });
+
+    pub(super) const fn new(hooks: UpgradeHooks) -> Self {
+        let of = PhantomData;
+        Self { hooks, of }
+    }
+}
+
+#[cfg(feature = "upgrade")]
+impl<S> std::fmt::Debug for Upgrade<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match (self.hooks.sessions, self.hooks.state) {
+            (None, None) => "DRAIN",
+            (Some(_), None) => "CONNECTIONS",
+            (None, Some(_)) => "STATE",
+            (Some(_), Some(_)) => "ALL",
+        })
     }
 }
 

@@ -289,6 +289,11 @@ impl<S: Service> Driver for CallbackDriver<S> {
         S::REBALANCE.carrier
     }
 
+    #[cfg(feature = "upgrade")]
+    fn upgrade(&self) -> crate::worker::state::UpgradeHooks {
+        S::UPGRADE.hooks
+    }
+
     fn alpn(&self) -> &'static [&'static str] {
         S::ALPN
     }

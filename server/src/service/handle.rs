@@ -23,7 +23,8 @@ use std::time::Duration;
 /// Reaches a service on one worker from any thread.
 ///
 /// What one thread posts arrives in order, and a post that is accepted is delivered. When the
-/// worker has 65,536 waiting, or has stopped, a post is handed back.
+/// worker has 65,536 waiting, or has stopped, a post is handed back. So it is while an upgrade saves the
+/// service, and once the new process has that.
 ///
 /// ```
 /// # use coreloop::{Handle, Service};
@@ -82,7 +83,22 @@ impl<S: Service> Handle<S> {
     /// Sends an event to [`Service::on_event`].
     #[inline]
     pub fn send(&self, event: S::Event) -> Result<(), Refused<S::Event>> {
+        #[cfg(feature = "upgrade")]
+        let _call = match self.begin_call() {
+            Ok(call) => call,
+            Err(why) => return Err(Refused { value: event, why }),
+        };
         self.send_through(&self.inner, event)
+    }
+
+    /// Keeps an upgrade from saving the service until the post that follows is in the mailbox.
+    #[cfg(feature = "upgrade")]
+    #[inline(always)]
+    fn begin_call(&self) -> Result<Option<crate::shared::upgrade::Call<'_>>, Refusal> {
+        match const { S::UPGRADE.hooks.are_any() } {
+            true => (self.status.upgrade()).begin_call(Some(self.service), self.inner.may_wait()),
+            false => Ok(None),
+        }
     }
 
     #[inline(always)]
@@ -98,6 +114,8 @@ impl<S: Service> Handle<S> {
 
     /// Sends an event to the service on every worker. If one has no room, none gets it.
     pub fn broadcast(&self, mut make: impl FnMut() -> S::Event) -> Result<(), Refusal> {
+        #[cfg(feature = "upgrade")]
+        let _call = self.begin_call()?;
         for full in self.workers.iter().filter(|one| one.queued() >= MAILBOX) {
             let full = if self.inner.may_wait() {
                 &full.waiting()
@@ -132,6 +150,12 @@ impl<S: Service> Handle<S> {
             }
             std::thread::sleep(Duration::from_millis(1));
         }
+        #[cfg(feature = "upgrade")]
+        let _call = (self
+            .status
+            .upgrade()
+            .begin_call(None, self.inner.may_wait()))
+        .map_err(|_| TopicError::Full)?;
         let cause = Cause::new(origin.clone());
         cause.add(1 + bytes.len() / BYTES_PER_LOAD, 0);
         let message = || {
@@ -160,6 +184,11 @@ impl<S: Service> Handle<S> {
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
+        #[cfg(feature = "upgrade")]
+        let _call = match self.begin_call() {
+            Ok(call) => call,
+            Err(why) => return Err(Refused { value: f, why }),
+        };
         with_small_id!(self.service, id => self.inner.post_with(f, move |worker, lp, f| {
             run(worker, lp, id(), Activity::Post, f);
         }))
@@ -225,6 +254,24 @@ impl<S: Service> Handle<S> {
     /// Shuts the whole server down gracefully, as SIGTERM does. This needs no room in the mailbox.
     pub fn shutdown(&self) {
         self.status.report(Report::Shutdown);
+    }
+}
+
+/// Publishes what the old process of an upgrade forwards.
+#[cfg(feature = "upgrade")]
+pub(crate) struct Publisher(Handle<super::callbacks::Stateless<NoData>>);
+
+#[cfg(feature = "upgrade")]
+type NoData = fn(&mut crate::conn::Stream, &mut crate::conn::Input) -> crate::error::Result;
+
+#[cfg(feature = "upgrade")]
+impl Publisher {
+    pub(crate) fn new(workers: &Arc<[WorkerHandle]>, status: &Arc<ServerStatus>) -> Self {
+        Self(Handle::new(workers, status, 0, 0).waiting())
+    }
+
+    pub(crate) fn publish(&self, topic: &[u8], message: Bytes) {
+        let _ = self.0.publish(topic, message); // The old process has checked the name.
     }
 }
 

@@ -11,6 +11,8 @@ mod handle;
 mod promise;
 mod registry;
 mod sources;
+#[cfg(feature = "upgrade")]
+mod upgrade;
 mod worker;
 
 pub use callbacks::Service;
@@ -20,5 +22,12 @@ pub use context::{Conn, Rebalance, Worker};
 pub(crate) use driver::borrow_service;
 pub(crate) use driver::{find_service, hand_over};
 pub use handle::Handle;
+#[cfg(feature = "upgrade")]
+pub(crate) use handle::Publisher;
 pub use promise::Promise;
 pub(crate) use registry::{Listeners, ServiceRegistry};
+#[cfg(feature = "upgrade")]
+pub use {
+    context::Upgrade,
+    upgrade::{Persist, Saver},
+};

@@ -83,8 +83,26 @@ impl<M: MakeService + ?Sized> ServiceRegistry<M> {
         Ok(Routing {
             by_listener: by_listener.map_err(refuse)?,
             hosts_tokio: self.hosts_tokio,
+            #[cfg(feature = "upgrade")]
+            names: self.names_in_upgrades(),
             drivers: self.entries.iter().map(|&(_, driver, _)| driver).collect(),
         })
+    }
+
+    /// A type's name may change between builds. So a service goes by its listeners, or else by its
+    /// position among those without one that have opted in.
+    #[cfg(feature = "upgrade")]
+    fn names_in_upgrades(&self) -> std::sync::Arc<[String]> {
+        let mut without_listener = 0;
+        let name = |(listeners, driver, _): &(_, &dyn Driver, _)| match listeners {
+            Listeners::Named(name) => format!("on:{name}"),
+            Listeners::Others => "run".into(),
+            Listeners::None => {
+                without_listener += usize::from(driver.upgrade().are_any());
+                format!("service:{without_listener}")
+            }
+        };
+        self.entries.iter().map(name).collect()
     }
 
     fn check_services(&self, listen: &[Listen]) -> Result<(), String> {

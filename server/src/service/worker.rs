@@ -33,6 +33,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
 
+/// What a blocking job keeps until it has run.
+struct JobGuard {
+    _cause: Option<Arc<Cause>>,
+    #[cfg(feature = "upgrade")]
+    _holds_up_upgrade: Option<Arc<()>>,
+}
+
 /// # The server
 impl<S: Service> Worker<'_, S> {
     /// Which worker this is, from zero.
@@ -90,6 +97,23 @@ impl<S: Service> Worker<'_, S> {
     /// Whether this worker has begun to shut down.
     pub fn is_draining(&self) -> bool {
         self.w.table.cx().is_draining
+    }
+
+    /// Whether the service is being built to take over from that of an old process. Its factory
+    /// should then not open the outbound connections that the [upgrade](crate::Upgrade) brings.
+    #[cfg(feature = "upgrade")]
+    pub fn is_taking_over(&self) -> bool {
+        self.w.state.upgrade.taking_over.contains(&self.service)
+    }
+
+    /// Whether an upgrade has saved the service, so that a post to it would be lost.
+    #[inline(always)]
+    fn is_handed_over(&self) -> bool {
+        #[cfg(feature = "upgrade")]
+        if const { S::UPGRADE.hooks.are_any() } {
+            return self.w.state.upgrade.handed_over.contains(&self.service);
+        }
+        false
     }
 }
 
@@ -454,6 +478,12 @@ impl<S: Service> Worker<'_, S> {
     /// Sends an event to the service's [`on_event`](Service::on_event) on a worker.
     #[inline]
     pub fn send(&mut self, worker: usize, event: S::Event) -> Result<(), Refused<S::Event>> {
+        if self.is_handed_over() {
+            return Err(Refused {
+                value: event,
+                why: Refusal::Stopped,
+            });
+        }
         with_small_id!(self.service, id => self.w.state.outboxes.offer(worker, event, move |worker, lp, event| {
             deliver_event::<S>(worker, lp, id(), event)
         }))
@@ -472,6 +502,12 @@ impl<S: Service> Worker<'_, S> {
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
+        if self.is_handed_over() {
+            return Err(Refused {
+                value: f,
+                why: Refusal::Stopped,
+            });
+        }
         with_small_id!(self.service, id => self.w.state.outboxes.offer(worker, f, move |worker, lp, f| {
             run(worker, lp, id(), Activity::Post, f);
         }))
@@ -599,10 +635,16 @@ impl<S: Service> Worker<'_, S> {
 
     /// Counts a job toward the connection that has caused it. Returns whose turn in the pool the
     /// job takes, and what it must keep until it has run.
-    fn count_job(&mut self) -> (u64, Option<Arc<Cause>>) {
+    fn count_job(&mut self) -> (u64, JobGuard) {
         let cause = self.w.state.outboxes.causes.count_job();
         let conn = cause.as_ref().and_then(|cause| cause.origin().conn());
-        (conn.map_or(0, u64::from), cause)
+        let guard = JobGuard {
+            _cause: cause,
+            #[cfg(feature = "upgrade")]
+            _holds_up_upgrade: (S::UPGRADE.hooks.state)
+                .map(|_| self.w.state.shared.status.upgrade().job()),
+        };
+        (conn.map_or(0, u64::from), guard)
     }
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), but `work` begins only when the earlier jobs of

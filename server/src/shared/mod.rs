@@ -13,3 +13,5 @@ pub(crate) mod serial_queue;
 pub(crate) mod state;
 pub(crate) mod status;
 pub(crate) mod topics;
+#[cfg(feature = "upgrade")]
+pub(crate) mod upgrade;

@@ -13,6 +13,8 @@ pub(crate) struct ServerStatus {
     /// The settings that were last accepted.
     config: Mutex<Arc<Config>>,
     is_draining: AtomicBool,
+    #[cfg(feature = "upgrade")]
+    upgrade: super::upgrade::UpgradeStatus,
     to_dispatcher: Box<dyn Fn(Report) + Send + Sync>,
 }
 
@@ -27,6 +29,8 @@ impl ServerStatus {
             metrics,
             config: Mutex::new(config),
             is_draining: AtomicBool::new(false),
+            #[cfg(feature = "upgrade")]
+            upgrade: Default::default(),
             to_dispatcher: Box::new(to_dispatcher),
         }
     }
@@ -38,6 +42,11 @@ impl ServerStatus {
     #[inline]
     pub(crate) fn topics(&self) -> &TopicDirectory {
         &self.topics
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn upgrade(&self) -> &super::upgrade::UpgradeStatus {
+        &self.upgrade
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {

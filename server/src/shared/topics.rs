@@ -196,11 +196,21 @@ impl Inbox {
     }
 }
 
+/// A message for the new process of an upgrade, with its topic. Until it has been sent, the message
+/// counts toward the memory and toward its publisher's load, as one for a subscriber does.
+#[cfg(feature = "upgrade")]
+pub(crate) type Forwarded = (Box<[u8]>, Arc<Message>);
+/// `None` says that no more will come.
+#[cfg(feature = "upgrade")]
+pub(crate) type Forwarder = std::sync::mpsc::Sender<Option<Forwarded>>;
+
 pub(crate) struct TopicDirectory {
     shards: [CachePadded<Mutex<Shard>>; SHARDS],
     /// By worker, each with a flag that says whether it has anything.
     inboxes: Vec<CachePadded<(Mutex<Inbox>, AtomicBool)>>,
     pub(crate) registry: SharingRegistry,
+    #[cfg(feature = "upgrade")]
+    forwarder: std::sync::OnceLock<Forwarder>,
 }
 
 impl TopicDirectory {
@@ -209,7 +219,15 @@ impl TopicDirectory {
             shards: std::array::from_fn(|_| CachePadded::default()),
             inboxes: (0..workers).map(|_| CachePadded::default()).collect(),
             registry: SharingRegistry::default(),
+            #[cfg(feature = "upgrade")]
+            forwarder: Default::default(),
         }
+    }
+
+    /// Has all that is published from now on sent to the new process too.
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn forward_to(&self, forwarder: Forwarder) {
+        self.forwarder.get_or_init(|| forwarder);
     }
 
     pub(crate) fn shard(&self, name: &[u8]) -> MutexGuard<'_, Shard> {
@@ -239,11 +257,15 @@ impl TopicDirectory {
         message: impl FnOnce() -> Arc<Message>,
         mut wake: impl FnMut(usize, bool),
     ) -> usize {
-        let shard = self.shard(name);
+        let (shard, message) = (self.shard(name), std::cell::LazyCell::new(message));
+        #[cfg(feature = "upgrade")]
+        if let Some(forwarder) = self.forwarder.get() {
+            let _ = forwarder.send(Some((name.into(), message.clone()))); // A failure has been logged.
+        }
         let Some(topic) = shard.0.get(name) else {
             return 0;
         };
-        let message = message();
+        let message = &*message;
         for part in &topic.workers {
             wake(
                 part.worker as usize,
@@ -251,7 +273,7 @@ impl TopicDirectory {
             );
         }
         for (moving, may_drop) in &topic.in_transit {
-            moving.add(&message, *may_drop, &self.registry, account);
+            moving.add(message, *may_drop, &self.registry, account);
         }
         topic.subscribers()
     }

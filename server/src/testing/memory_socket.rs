@@ -125,7 +125,7 @@ impl MemoryConnection {
         })));
         (
             shared.clone(),
-            Socket::Memory(Box::new(ServerEnd { shared, local })),
+            Socket::Memory(Box::new(Arc::new(ServerEnd { shared, local }))),
         )
     }
 
@@ -139,7 +139,12 @@ struct ServerEnd {
     local: SocketAddr,
 }
 
-impl MemorySocket for ServerEnd {
+impl MemorySocket for Arc<ServerEnd> {
+    #[cfg(feature = "upgrade")]
+    fn duplicate(&self) -> Socket {
+        Socket::Memory(Box::new(self.clone()))
+    }
+
     fn receive(&self, buffer: &mut [u8], peek: bool) -> Result<usize, Errno> {
         let state = &mut *self.shared.lock();
         let flow = &mut state.to_server;

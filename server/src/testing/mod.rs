@@ -33,6 +33,8 @@ mod peer;
 mod server;
 mod simulation;
 mod udp_peer;
+#[cfg(feature = "upgrade")]
+mod upgrade;
 
 pub use backend::Backend;
 pub use peer::{Peer, Status};

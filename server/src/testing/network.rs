@@ -109,6 +109,14 @@ impl Network {
         Some(datagram)
     }
 
+    /// Leads the outbound UDP sockets to the workers of a server that has this many.
+    #[cfg(feature = "upgrade")]
+    pub(super) fn deal_out_udp_sockets(&mut self, workers: usize) {
+        self.udp_sockets
+            .values_mut()
+            .for_each(|(worker, _)| *worker %= workers);
+    }
+
     /// The open socket whose datagram was received last at this address.
     pub(super) fn last_udp_sender(&self, at: SocketAddr) -> Option<(usize, ServiceId, UdpPeer)> {
         let peer = self.datagrams.get(&at)?.last_received?;

@@ -15,6 +15,7 @@ use crate::service::{
 };
 use crate::shared::messages::Report;
 use crate::task::AsyncService;
+use crate::worker::thread::MakeService;
 use crate::worker::{callback, moving, sources};
 use coreloop_config::{Config, Target};
 use coreloop_loop::Time;
@@ -88,9 +89,7 @@ impl<S: Service> TestServer<S> {
         config: Config,
         make: impl Fn(&mut Worker<S>) -> Result<S>,
     ) -> Result<Self, Error> {
-        let mut services = ServiceRegistry::new();
-        services.add_local(Listeners::Others, make);
-        services.add_local(Listeners::None, AsyncService::built_in);
+        let services = only_service(make);
         Ok(Self::wrap(
             Simulation::start(config, seed, &services)?,
             seed,
@@ -212,6 +211,47 @@ impl<S> TestServer<S> {
         self.settled().reload(config)
     }
 
+    /// [Upgrades](crate::Upgrade) to a server with these settings and this service, which the test's
+    /// calls refer to from then on. After an error the old server serves on. This needs the cargo
+    /// feature `upgrade`.
+    ///
+    /// With a seed, the upgrade meets bytes and posts that are still under way. Time passes only while
+    /// the server waits for `timeouts.settle`. To test a change between two releases, pass a service
+    /// of another type, and look at it through [`with_service`](Self::with_service). Connections with
+    /// TLS are not kept here.
+    ///
+    /// ```
+    /// # use coreloop::{Result, Service, Worker, testing::TestServer};
+    /// fn a_line_survives<S: Service>(seed: u64, make: fn(&mut Worker<S>) -> Result<S>) -> Result {
+    ///     let server = TestServer::with_seed(seed, "threads = 2".parse()?, make)?;
+    ///     let client = server.connect();
+    ///     client.send("PI");
+    ///     server.upgrade("threads = 3".parse()?, make)?;
+    ///     client.send("NG\n");
+    ///     assert_eq!(client.read_text(), "PONG\n");
+    ///     Ok(())
+    /// }
+    /// ```
+    #[cfg(feature = "upgrade")]
+    pub fn upgrade<T: Service>(
+        &self,
+        config: Config,
+        make: impl Fn(&mut Worker<T>) -> Result<T>,
+    ) -> Result<(), Error> {
+        super::upgrade::upgrade(
+            &mut self.simulation.borrow_mut(),
+            config,
+            &only_service(make),
+        )
+    }
+
+    /// Like [`upgrade`](Self::upgrade), to the settings and services of `server`.
+    #[cfg(feature = "upgrade")]
+    pub fn upgrade_to(&self, server: Server) -> Result<(), Error> {
+        let (config, services) = server.into_parts();
+        super::upgrade::upgrade(&mut self.simulation.borrow_mut(), config, &services)
+    }
+
     /// Moves each connection that [rebalancing](crate::Rebalance) could move to the next worker,
     /// and returns how many those are. Callbacks take no time here, so rebalancing never starts by
     /// itself.
@@ -295,14 +335,7 @@ impl<S> TestServer<S> {
     }
 
     fn panics(&self) -> u64 {
-        let metrics = self
-            .simulation
-            .borrow()
-            .shared()
-            .status
-            .metrics()
-            .snapshot();
-        metrics.sum("coreloop_panics_total", &[]) as u64
+        self.simulation.borrow().panics()
     }
 
     fn settled(&self) -> RefMut<'_, Simulation> {
@@ -310,6 +343,15 @@ impl<S> TestServer<S> {
         simulation.settle();
         simulation
     }
+}
+
+fn only_service<'a, S: Service>(
+    make: impl Fn(&mut Worker<S>) -> Result<S> + 'a,
+) -> ServiceRegistry<dyn MakeService + 'a> {
+    let mut services = ServiceRegistry::new();
+    services.add_local(Listeners::Others, make);
+    services.add_local(Listeners::None, AsyncService::built_in);
+    services
 }
 
 impl<S> Drop for TestServer<S> {

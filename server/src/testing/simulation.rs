@@ -17,8 +17,10 @@ use crate::service::ServiceRegistry;
 use crate::shared::environment::Environment;
 use crate::shared::messages::Report;
 use crate::shared::state::ServerShared;
+#[cfg(feature = "upgrade")]
+use crate::shared::topics::{Forwarded, Forwarder};
 use crate::worker::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
-use crate::worker::thread::{self, MakeService, Routing};
+use crate::worker::thread::{self, MakeService, Routing, WorkerBuilder};
 use crate::worker::{tasks, udp, wall_clock};
 use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
@@ -42,6 +44,8 @@ enum Step {
     Worker(usize),
     Job,
     Transfer(usize, Direction),
+    /// The next step of a server that has been replaced.
+    Predecessor(usize),
 }
 
 pub(super) struct Simulation {
@@ -58,17 +62,22 @@ pub(super) struct Simulation {
     network: Arc<Mutex<Network>>,
     /// Present with a seed.
     rng: Option<Rng>,
+    /// The servers that this one has replaced in upgrades, while they drain.
+    predecessors: Vec<Self>,
+    /// The panics in those that have stopped.
+    earlier_panics: u64,
+    /// What the servers that have been replaced still publish.
+    #[cfg(feature = "upgrade")]
+    forwarded: (Forwarder, std::sync::mpsc::Receiver<Option<Forwarded>>),
 }
 
 impl Simulation {
     pub(super) fn start<M: MakeService + ?Sized>(
-        mut config: Config,
+        config: Config,
         seed: Option<u64>,
         services: &ServiceRegistry<M>,
     ) -> Result<Self, Error> {
-        config.validate()?;
         log::end_early_log();
-        make_portable(&mut config);
         let mut rng = seed.map(Rng::with_seed);
         let network = Arc::new(Mutex::new(Network::new(rng.as_mut().map(Rng::fork))));
         let (outbound, date) = (network.clone(), SystemTime::UNIX_EPOCH + START_DATE);
@@ -80,6 +89,22 @@ impl Simulation {
             virtual_udp: Some(network.clone()),
             virtual_date: Some(Arc::new(Mutex::new((date, Time::default())))),
         };
+        let build = |builder: WorkerBuilder| {
+            builder.build(&|w: &mut WorkerContext, id| services.make(w, id))
+        };
+        let this = Self::launch(config, env, network, services, build)?;
+        Ok(Self { rng, ..this })
+    }
+
+    fn launch<M: MakeService + ?Sized>(
+        mut config: Config,
+        env: Environment,
+        network: Arc<Mutex<Network>>,
+        services: &ServiceRegistry<M>,
+        build: impl Fn(WorkerBuilder) -> crate::error::Result<(WorkerLoop, WorkerDriver)>,
+    ) -> Result<Self, Error> {
+        config.validate()?;
+        make_portable(&mut config);
         let routing = services.route(&config.listen)?;
         let launch = Launch::prepare(config, env, &routing, None)?;
         let (shared, mailboxes) = (
@@ -94,8 +119,7 @@ impl Simulation {
         let reloader = launch.reloader();
         let (lp, dispatcher, builders) = launch.assemble(None, || ())?;
         let workers = builders.into_iter().enumerate().map(|(worker, builder)| {
-            let built = builder.build(&|w: &mut WorkerContext, id| services.make(w, id));
-            built
+            build(builder)
                 .map(Some)
                 .map_err(|cause| Error::Worker { worker, cause })
         });
@@ -109,7 +133,11 @@ impl Simulation {
             routing,
             reloader,
             network,
-            rng,
+            rng: None,
+            predecessors: Vec::new(),
+            earlier_panics: 0,
+            #[cfg(feature = "upgrade")]
+            forwarded: std::sync::mpsc::channel(),
         })
     }
 
@@ -222,7 +250,21 @@ impl Simulation {
     /// The next deadline of any loop.
     pub(super) fn next_due(&self) -> Time {
         let workers = self.workers.iter().flatten().map(|(lp, _)| lp.next_due());
-        workers.fold(self.dispatcher.0.next_due(), Time::min)
+        let earlier = self.predecessors.iter().map(Self::next_due);
+        workers
+            .chain(earlier)
+            .fold(self.dispatcher.0.next_due(), Time::min)
+    }
+
+    /// How many callbacks have panicked, also in the servers that this one has replaced.
+    pub(super) fn panics(&self) -> u64 {
+        let own = self
+            .shared
+            .status
+            .metrics()
+            .snapshot()
+            .sum("coreloop_panics_total", &[]);
+        own as u64 + self.earlier_panics + self.predecessors.iter().map(Self::panics).sum::<u64>()
     }
 
     /// Moves the clock from one deadline to the next.
@@ -283,9 +325,28 @@ impl Simulation {
     }
 
     fn list_steps(&mut self, steps: &mut Vec<Step>) {
-        let (now, is_serving) = (self.now(), self.dispatcher.1.is_serving());
         steps.clear();
         steps.extend((self.network().transfers()).map(|(index, way)| Step::Transfer(index, way)));
+        #[cfg(feature = "upgrade")]
+        self.publish_forwarded();
+        for stopped in self.predecessors.extract_if(.., |old| old.is_stopped()) {
+            self.earlier_panics += stopped.panics();
+        }
+        for (index, old) in self.predecessors.iter_mut().enumerate() {
+            steps.extend(old.first_own_step().map(|_| Step::Predecessor(index)));
+        }
+        self.list_own_steps(steps);
+    }
+
+    fn first_own_step(&mut self) -> Option<Step> {
+        let mut steps = Vec::new();
+        self.list_own_steps(&mut steps);
+        steps.first().copied()
+    }
+
+    /// The steps of this server's threads.
+    fn list_own_steps(&mut self, steps: &mut Vec<Step>) {
+        let (now, is_serving) = (self.now(), self.dispatcher.1.is_serving());
         if self.job.is_none() {
             self.job = self
                 .shared
@@ -314,6 +375,12 @@ impl Simulation {
         match step {
             Step::Dispatcher => turn(lp, dispatcher),
             Step::Worker(index) => self.turn_worker(index),
+            Step::Predecessor(index) => {
+                let old = &mut self.predecessors[index];
+                old.first_own_step()
+                    .into_iter()
+                    .for_each(|step| old.take(step));
+            }
             Step::Job => self.job.take().into_iter().for_each(|job| job()),
             Step::Accept(place) => match self.backlog.remove(place) {
                 Some(client)
@@ -344,6 +411,88 @@ impl Simulation {
             self.shared.status.report(Report::Exited(worker, result));
         } else if let Some((lp, driver)) = &mut self.workers[worker] {
             turn(lp, driver);
+        }
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Simulation {
+    /// A server on the same network and clock, whose workers have no services yet.
+    pub(super) fn successor<M: MakeService + ?Sized>(
+        &self,
+        config: Config,
+        services: &ServiceRegistry<M>,
+    ) -> Result<Self, Error> {
+        let (env, network) = (self.shared.env.clone(), self.network.clone());
+        Self::launch(
+            config,
+            env,
+            network,
+            services,
+            WorkerBuilder::build_without_services,
+        )
+    }
+
+    pub(super) fn share(&self) -> Arc<ServerShared> {
+        self.shared.clone()
+    }
+
+    pub(super) fn forwarder(&self) -> Forwarder {
+        self.forwarded.0.clone()
+    }
+
+    /// The workers that have not ended.
+    pub(super) fn workers(&mut self) -> impl Iterator<Item = &mut (WorkerLoop, WorkerDriver)> {
+        self.workers.iter_mut().flatten()
+    }
+
+    /// With a seed, this takes some of the steps that are due, so that an upgrade finds work under
+    /// way. False if the server is not serving.
+    pub(super) fn run_partly(&mut self) -> bool {
+        let (mut steps, most) = (
+            Vec::new(),
+            self.rng
+                .as_mut()
+                .and_then(|rng| rng.choice([0, 4, 32, 256])),
+        );
+        match most.filter(|_| self.dispatcher.1.is_serving()) {
+            None => self.settle(),
+            Some(most) => (0..most).for_each(|_| {
+                self.list_steps(&mut steps);
+                let step = self.rng.as_mut().and_then(|rng| rng.choice(&steps));
+                step.into_iter().for_each(|&step| self.take(step));
+            }),
+        }
+        self.dispatcher.1.is_serving()
+    }
+
+    /// Becomes the `new` server, whose workers have started, and lets the old one drain.
+    pub(super) fn replace_by(&mut self, mut new: Self) {
+        turn(&mut new.dispatcher.0, &mut new.dispatcher.1);
+        self.network().deal_out_udp_sockets(new.workers.len());
+        let (lp, dispatcher) = &mut self.dispatcher;
+        dispatcher.drain(lp, crate::shared::messages::DrainReason::Upgrade);
+        let listen = &new.shared.config.listen;
+        for mut client in self.backlog.drain(..) {
+            let name = &self.shared.config.listen[usize::from(client.listener)].name;
+            if let Some(listener) = ListenerId::find(listen, name) {
+                client.listener = listener.first_index();
+                new.backlog.push_back(client);
+            }
+        }
+        (new.rng, new.predecessors) = (self.rng.take(), std::mem::take(&mut self.predecessors));
+        new.earlier_panics = std::mem::take(&mut self.earlier_panics);
+        std::mem::swap(&mut new.forwarded, &mut self.forwarded);
+        let old = std::mem::replace(self, new);
+        self.predecessors.push(old);
+    }
+
+    fn publish_forwarded(&self) {
+        for (topic, message) in self.forwarded.1.try_iter().flatten() {
+            // A new publisher never has to wait, which would stop the test's only thread.
+            let publisher = crate::service::Publisher::new(&self.mailboxes, &self.shared.status);
+            publisher.publish(&topic, message.bytes.clone());
         }
     }
 }

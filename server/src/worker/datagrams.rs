@@ -90,16 +90,21 @@ impl Datagrams {
 
     /// Opens a socket on a free port, which exchanges datagrams with `address` alone.
     pub(super) fn connect(&mut self, address: SocketAddr, owner: ServiceId) -> io::Result<UdpPeer> {
-        // Keys are counted for the whole process, so that a peer finds nothing on another worker.
-        static KEYS: AtomicU32 = AtomicU32::new(0);
         let socket = Socket::new(
             Domain::for_address(address),
             Type::DGRAM.nonblocking(),
             None,
         )?;
         socket.connect(&address.into())?;
-        let name = |name: socket2::SockAddr| name.as_socket().unwrap_or(address);
-        let (local, address) = (name(socket.local_addr()?), name(socket.peer_addr()?));
+        self.add_outbound(socket, owner)
+    }
+
+    /// Takes a socket that is connected.
+    pub(super) fn add_outbound(&mut self, socket: Socket, owner: ServiceId) -> io::Result<UdpPeer> {
+        // Keys are counted for the whole process, so that a peer finds nothing on another worker.
+        static KEYS: AtomicU32 = AtomicU32::new(0);
+        let name = |name: socket2::SockAddr| name.as_socket().ok_or(io::ErrorKind::Unsupported);
+        let (local, address) = (name(socket.local_addr()?)?, name(socket.peer_addr()?)?);
         let key = std::iter::repeat_with(|| KEYS.fetch_add(1, Relaxed) | OUTBOUND)
             .find(|key| !self.outbound.contains_key(key))
             .unwrap_or(OUTBOUND);
@@ -231,6 +236,31 @@ impl Datagrams {
             0 => self.listeners.get_mut(key as usize),
             _ => self.outbound.get_mut(&key).map(|(socket, _)| socket),
         }
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Datagrams {
+    /// The address of each socket of the listeners, by its key.
+    pub(crate) fn addresses(&self) -> Vec<String> {
+        (self.listeners.iter())
+            .map(|one| one.udp.address().to_string())
+            .collect()
+    }
+
+    pub(super) fn outbound(&self, key: u32) -> Option<(&Socket, ServiceId)> {
+        (self.outbound.get(&key)).map(|(socket, owner)| (socket.udp.socket(), *owner))
+    }
+
+    /// For each of a service's outbound sockets, a peer with which to close it.
+    pub(super) fn outbound_peers(&self, service: ServiceId) -> Vec<UdpPeer> {
+        let own = self
+            .outbound
+            .iter()
+            .filter(|(_, (_, owner))| *owner == service);
+        own.map(|(&key, (socket, _))| UdpPeer::new(socket.udp.address(), ListenerId::NONE, key))
+            .collect()
     }
 }
 

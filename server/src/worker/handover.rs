@@ -12,6 +12,10 @@ pub(crate) fn request(
     to: ServiceId,
     put_session: PutSession,
 ) -> Result {
+    #[cfg(feature = "upgrade")]
+    if w.state.upgrade.handed_over.contains(&to) {
+        return Err("cannot hand a connection to a service that has gone to a new process".into());
+    }
     let (conn, _) = w.table.mark_dirty(index);
     let is_moving = conn.is_paused(Pause::MOVING) && conn.has(Flags::PLACED);
     if !conn.is_open() || is_moving || conn.is_paused(Pause::HANDOVER) {

@@ -46,5 +46,7 @@ pub(crate) mod topics;
 mod trimming;
 mod turn;
 pub(crate) mod udp;
+#[cfg(feature = "upgrade")]
+pub(crate) mod upgrade;
 pub(crate) mod wall_clock;
 mod watch;

@@ -2,7 +2,7 @@
 
 use super::state::{ConnEvent, WorkerContext, WorkerDriver, WorkerLoop};
 use super::{callback, handover, moving, opening, per_ip, reading, topics, watch};
-use crate::conn::{CloseReason, Pause, closing, relay, send, timeouts};
+use crate::conn::{CloseReason, Connection, Pause, closing, relay, send, timeouts};
 use coreloop_loop::Time;
 use tracing::{debug, warn};
 
@@ -64,7 +64,7 @@ fn advance(w: &mut WorkerContext, index: usize) -> bool {
     }
     let is_released = w.table[index].is_released();
     if is_released {
-        release(w, index);
+        release(w, index, drop);
     }
     !is_released
 }
@@ -77,7 +77,7 @@ pub(super) fn abandon(w: &mut WorkerContext, index: usize) -> bool {
     let is_cut_off = conn.is_open() || conn.owes_output();
     closing::abandon(conn, cx);
     report_close(w, index);
-    release(w, index);
+    release(w, index, drop);
     is_cut_off
 }
 
@@ -110,8 +110,8 @@ fn log_close(w: &mut WorkerContext, index: usize, why: &CloseReason) {
     }
 }
 
-/// Closes the socket, and frees the slot.
-fn release(w: &mut WorkerContext, index: usize) {
+/// Frees the slot, and passes the connection to `close`.
+pub(super) fn release(w: &mut WorkerContext, index: usize, close: impl FnOnce(Connection)) {
     opening::release_reserved_fd(w, index);
     let mut conn = w.table.remove(index);
     if conn.is_paused(Pause::MOVING) {
@@ -120,7 +120,7 @@ fn release(w: &mut WorkerContext, index: usize) {
     w.state.outboxes.causes.remove(conn.id());
     per_ip::release(&mut conn, &w.state.shared.per_ip);
     let listener = conn.listener();
-    drop(conn); // The descriptor must be free before the limiter lets an acceptor use it.
+    close(conn); // The descriptor must be free before the limiter lets an acceptor use it.
     w.state.acceptor.refill_spare_fds();
     w.publish_connections();
     w.state.shared.limiter.release(w.state.index, listener);

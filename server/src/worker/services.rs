@@ -84,6 +84,16 @@ impl<D: Copy> Services<D> {
         self.take(id).ok()
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn replace_sessions(&mut self, id: ServiceId, sessions: AnyBox) -> AnyBox {
+        std::mem::replace(&mut self.slots[usize::from(id)].sessions, sessions)
+    }
+
+    #[cfg(all(feature = "testing", feature = "upgrade"))]
+    pub(crate) fn drop_all(&mut self) {
+        self.ids().rev().for_each(|id| drop(self.remove(id)));
+    }
+
     /// Panics unless `T` is the service's session type.
     #[inline(always)]
     pub(crate) fn sessions<T: 'static>(&mut self, id: ServiceId) -> &mut Sessions<T> {

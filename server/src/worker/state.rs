@@ -107,6 +107,8 @@ pub(crate) struct WorkerState {
     pub(crate) datagrams: Datagrams,
     pub(crate) sources: SourceTable<Box<dyn Source>>,
     pub(crate) subscriptions: Subscriptions,
+    #[cfg(feature = "upgrade")]
+    pub(crate) upgrade: UpgradeState,
     pub(super) topic_settings: Topics,
     pub(super) pacing: Paced,
     pub(super) budget: BudgetView,
@@ -154,6 +156,8 @@ impl WorkerState {
             datagrams: Datagrams::new(udp),
             sources: SourceTable::new(),
             subscriptions: Subscriptions::default(),
+            #[cfg(feature = "upgrade")]
+            upgrade: UpgradeState::default(),
             topic_settings: shared.config.topics,
             pacing: Paced::default(),
             budget: BudgetView::default(),
@@ -227,6 +231,71 @@ pub(super) struct DrainState {
     pub(super) includes_outbound: bool,
 }
 
+/// One worker's progress in an upgrade that keeps connections.
+#[cfg(feature = "upgrade")]
+#[derive(Default)]
+pub(crate) struct UpgradeState {
+    /// In the old process, the services that are being saved or have been handed over.
+    pub(crate) handed_over: Vec<ServiceId>,
+    /// Those whose `save` has been called.
+    pub(super) must_resume: Vec<ServiceId>,
+    /// The slots of the connections that have been sent.
+    pub(super) kept: Vec<usize>,
+    /// The keys of the UDP sockets that the saved data mentions.
+    pub(super) udp_sockets: rustc_hash::FxHashSet<u32>,
+    /// This end of the channel for the worker's TLS connections, and the number of the other.
+    pub(super) relay: Option<(OwnedFd, u32)>,
+    /// In the new process, the services that take over from the old one.
+    pub(crate) taking_over: Vec<ServiceId>,
+    /// The error of a factory.
+    pub(super) failure: Option<Box<dyn std::error::Error + Send + Sync>>,
+    /// The slot of each connection that has been restored, and how far it is toward its end.
+    pub(super) arrivals: Vec<(usize, Option<crate::saved::records::Ending>)>,
+    pub(super) left_behind: Vec<LeftBehind>,
+}
+
+/// Runs `on_close` for a session whose connection has stayed in the old process.
+#[cfg(feature = "upgrade")]
+pub(crate) type LeftBehind = Box<dyn FnOnce(&mut WorkerContext)>;
+
+#[cfg(feature = "upgrade")]
+#[derive(Clone, Copy)]
+pub(crate) struct UpgradeHooks {
+    pub(crate) sessions: Option<&'static SessionHooks>,
+    pub(crate) state: Option<&'static StateHooks>,
+}
+
+#[cfg(feature = "upgrade")]
+impl UpgradeHooks {
+    pub(crate) const fn are_any(self) -> bool {
+        self.sessions.is_some() || self.state.is_some()
+    }
+}
+
+#[cfg(feature = "upgrade")]
+type EncodedSession = Vec<u8>;
+#[cfg(feature = "upgrade")]
+type RestoreItem = fn(&mut WorkerContext, ServiceId, &[u8], bool) -> Result<Option<usize>>;
+
+/// Each `usize` is a connection's slot.
+#[cfg(feature = "upgrade")]
+pub(crate) struct SessionHooks {
+    /// `None` if the connection has no session yet.
+    pub(crate) save: fn(&mut WorkerContext, ServiceId, usize) -> Result<Option<EncodedSession>>,
+    pub(crate) restore: fn(&mut WorkerContext, ServiceId, usize, &[u8]) -> Result,
+    pub(crate) arrive: fn(&mut WorkerContext, usize),
+    pub(crate) left_behind: fn(ServiceId, ConnId, &[u8]) -> Result<LeftBehind>,
+}
+
+#[cfg(feature = "upgrade")]
+pub(crate) struct StateHooks {
+    pub(crate) save:
+        fn(&mut WorkerContext, ServiceId, &mut super::upgrade::outlet::ItemWriter) -> Result,
+    /// With the flag set, an item of another worker is not restored, and that worker is returned.
+    pub(crate) restore: RestoreItem,
+    pub(crate) resume: fn(&mut WorkerContext, ServiceId) -> Result,
+}
+
 /// What wakes the worker at a time on the wall clock.
 pub(super) enum WallTimer {
     Kernel(OwnedFd),
@@ -274,6 +343,9 @@ pub(crate) trait Driver: Sync {
     fn new_sessions(&self) -> AnyBox;
     /// Present if the service has turned rebalancing on.
     fn rebalancing(&self) -> Option<Carrier>;
+    /// What the service has opted in for.
+    #[cfg(feature = "upgrade")]
+    fn upgrade(&self) -> UpgradeHooks;
     fn alpn(&self) -> &'static [&'static str];
 
     fn on_conn_event(&self, w: &mut WorkerContext, index: usize, event: ConnEvent);

@@ -94,6 +94,22 @@ impl Subscriptions {
         self.keys(slot).map(|key| &*self.topics[key as usize].name)
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn of_connection(&self, slot: usize) -> impl Iterator<Item = (&[u8], WhenBehind)> {
+        let positions = self
+            .by_slot
+            .get(&slot)
+            .into_iter()
+            .flat_map(|own| &own.positions);
+        positions.map(|(&key, &position)| {
+            let topic = &self.topics[key as usize];
+            (
+                &*topic.name,
+                topic.subscribers[position as usize].when_behind,
+            )
+        })
+    }
+
     pub(super) fn find(&mut self, slot: usize, key: u32) -> Option<&mut Subscriber> {
         let position = *self.by_slot.get(&slot)?.positions.get(&key)?;
         Some(&mut self.topics[key as usize].subscribers[position as usize])

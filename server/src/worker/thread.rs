@@ -2,12 +2,16 @@
 
 use super::services::Services;
 use super::state::{Driver, WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop, WorkerState};
+#[cfg(feature = "upgrade")]
+use super::upgrade::parking::{self, Order};
 use super::{callback, fan_out, moving, review, tasks};
 use crate::conn::{CloseReason, ConnContext, ListenerConfig, MemoryUse, ServiceId, Table};
 use crate::error::{Error, Result};
 use crate::net::udp::UdpSocket;
 use crate::observe::metrics::{Registry, WorkerStats};
 use crate::observe::{log, panics};
+#[cfg(feature = "upgrade")]
+use crate::saved::records;
 use crate::shared::cores;
 use crate::shared::environment::Environment;
 use crate::shared::messages::Report;
@@ -38,6 +42,46 @@ pub(crate) struct Routing {
     pub(crate) by_listener: Arc<[ServiceId]>,
     /// Each worker runs inside a runtime of tokio.
     pub(crate) hosts_tokio: bool,
+    /// By service, the name under which the next process of an upgrade knows it.
+    #[cfg(feature = "upgrade")]
+    pub(crate) names: Arc<[String]>,
+}
+
+#[cfg(feature = "upgrade")]
+impl Routing {
+    /// The services that have opted in to upgrades.
+    pub(crate) fn upgradable(&self) -> impl Iterator<Item = (ServiceId, records::Service)> {
+        let all = self
+            .drivers
+            .iter()
+            .zip(self.names.iter())
+            .zip(0..=ServiceId::MAX);
+        all.filter(|((driver, _), _)| driver.upgrade().are_any())
+            .map(|((driver, name), id)| {
+                let service = records::Service {
+                    name: name.clone(),
+                    connections: driver.upgrade().sessions.is_some(),
+                    state: driver.upgrade().state.is_some(),
+                };
+                (id, service)
+            })
+    }
+}
+
+/// The services that take over from those of the old process.
+#[cfg(feature = "upgrade")]
+#[derive(Clone, Default)]
+pub(crate) struct Takeover {
+    pub(crate) services: Vec<ServiceId>,
+    /// The services from this one on are built only when the old process has let go of its files.
+    pub(crate) first_late: Option<ServiceId>,
+}
+
+#[cfg(feature = "upgrade")]
+impl Takeover {
+    pub(crate) fn is_late(&self, service: ServiceId) -> bool {
+        self.first_late.is_some_and(|first| service >= first)
+    }
 }
 
 /// A worker that has a mailbox, and no thread yet.
@@ -50,6 +94,8 @@ pub(crate) struct WorkerBuilder {
     routing: Routing,
     udp: Vec<UdpSocket>,
     core: Option<usize>,
+    #[cfg(feature = "upgrade")]
+    takeover: Option<(Takeover, std::sync::mpsc::Receiver<Order>)>,
 }
 
 /// A server's workers before they start.
@@ -81,6 +127,10 @@ pub(crate) fn prepare(
     let unlimited: Vec<_> = handles.iter().map(WorkerHandle::unlimited).collect();
     let commander = Arc::new(move |worker: usize, command| _ = unlimited[worker].send(command));
     let shared = Arc::new(ServerShared::new(status.into(), env, commander));
+    #[cfg(feature = "upgrade")]
+    if routing.upgradable().next().is_some() {
+        shared.status.upgrade().set_in_use();
+    }
     let builder = |(index, mailbox)| WorkerBuilder {
         index,
         shared: shared.clone(),
@@ -90,6 +140,8 @@ pub(crate) fn prepare(
         routing: routing.clone(),
         udp: Vec::new(),
         core: cores[index],
+        #[cfg(feature = "upgrade")]
+        takeover: None,
     };
     Ok(PreparedWorkers {
         builders: mailboxes.into_iter().enumerate().map(builder).collect(),
@@ -145,7 +197,55 @@ impl WorkerBuilder {
 
     /// Builds the worker's loop and its services, on the calling thread.
     pub(crate) fn build(self, make: &dyn MakeService) -> Result<(WorkerLoop, WorkerDriver)> {
-        let mut lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
+        #[cfg(feature = "upgrade")]
+        if self.takeover.is_some() {
+            return self.build_in_upgrade(make);
+        }
+        let core = self.core;
+        let (mut lp, mut driver) = self.build_without_services()?;
+        let w = &mut driver.context(&mut lp);
+        build_services(w, make, |_| true)?;
+        // Pinning comes last, so that threads which a factory has started keep all cores.
+        core.map(cores::pin).transpose()?;
+        w.state.shared.status.report(Report::Started);
+        Ok((lp, driver))
+    }
+
+    /// Has the worker take `orders` once it has built its first services, and again after the others.
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn park_for(
+        &mut self,
+        takeover: Takeover,
+        orders: std::sync::mpsc::Receiver<Order>,
+    ) {
+        self.takeover = Some((takeover, orders));
+    }
+
+    /// After an error the worker is dropped as it is, so that no connection is ended.
+    #[cfg(feature = "upgrade")]
+    fn build_in_upgrade(mut self, make: &dyn MakeService) -> Result<(WorkerLoop, WorkerDriver)> {
+        let ((takeover, orders), core) = (
+            self.takeover.take().expect("the caller has checked"),
+            self.core,
+        );
+        let (mut lp, mut driver) = self.build_without_services()?;
+        driver.state.upgrade.taking_over = takeover.services.clone();
+        for is_late in [false, true] {
+            let w = &mut driver.context(&mut lp);
+            let built = panics::catch(|| {
+                build_services(w, make, |id| takeover.is_late(id) == is_late)?;
+                Ok(core.filter(|_| is_late).map(cores::pin).transpose()?)
+            });
+            w.state.upgrade.failure = built.unwrap_or_else(|panic| Err(panic.into_error())).err();
+            if !parking::park(&mut driver, &mut lp, &orders) {
+                return Err("the upgrade was called off".into());
+            }
+        }
+        Ok((lp, driver))
+    }
+
+    pub(crate) fn build_without_services(self) -> Result<(WorkerLoop, WorkerDriver)> {
+        let lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
         let drivers = (self.routing.drivers.iter()).map(|&driver| (driver, driver.new_sessions()));
         let services = Services::new(drivers, self.routing.by_listener);
         let state = WorkerState::new(self.index, self.shared, self.workers, services, self.udp);
@@ -163,21 +263,23 @@ impl WorkerBuilder {
             state.home.clone(),
         );
         let table = Table::new(self.index, cx);
-        let mut driver = WorkerDriver { state, table };
-
-        let w = &mut driver.context(&mut lp);
-        for id in w.state.services.ids() {
-            let service = make(w, id)?;
-            w.state.services.put(id, service);
-            callback::end(w);
-        }
-        w.lp.stay_awake(); // A factory may have posted or logged.
-
-        // Pinning comes last, so that threads which a factory has started keep all cores.
-        self.core.map(cores::pin).transpose()?;
-        w.state.shared.status.report(Report::Started);
-        Ok((lp, driver))
+        Ok((lp, WorkerDriver { state, table }))
     }
+}
+
+/// Builds the services that are `due`, in their order.
+pub(crate) fn build_services(
+    w: &mut WorkerContext,
+    make: &dyn MakeService,
+    due: impl Fn(ServiceId) -> bool,
+) -> Result {
+    for id in w.state.services.ids().filter(|&id| due(id)) {
+        let service = make(w, id)?;
+        w.state.services.put(id, service);
+        callback::end(w);
+    }
+    w.lp.stay_awake(); // A factory may have posted or logged.
+    Ok(())
 }
 
 /// After the loop has stopped: ends the tasks, promises and connections that are left, and then the services.

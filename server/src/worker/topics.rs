@@ -37,6 +37,25 @@ pub(crate) fn subscribe(
     Ok(true)
 }
 
+/// For a subscription that an upgrade has kept, which no limit refuses.
+#[cfg(feature = "upgrade")]
+pub(super) fn resubscribe(
+    w: &mut WorkerContext,
+    index: usize,
+    name: &[u8],
+    when_behind: WhenBehind,
+) {
+    let shared = w.state.shared.clone();
+    join(
+        w,
+        &mut shared.status.topics().shard(name),
+        index,
+        name,
+        when_behind,
+    );
+    publish_counts(w);
+}
+
 fn join(
     w: &mut WorkerContext,
     shard: &mut Shard,

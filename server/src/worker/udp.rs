@@ -32,11 +32,15 @@ fn read(w: &mut WorkerContext, key: u32, batches: usize) {
             break;
         };
         let listener = socket.listener().first_index();
+        let service = owner.unwrap_or_else(|| w.state.services.of_listener(listener));
+        #[cfg(feature = "upgrade")]
+        if w.state.upgrade.handed_over.contains(&service) {
+            break; // The datagrams are the new process's.
+        }
         // Any error but "nothing there" belongs to one datagram, and epoll reports the next.
         let Ok(batch) = socket.receive(&mut inbox) else {
             break;
         };
-        let service = owner.unwrap_or_else(|| w.state.services.of_listener(listener));
         batch.for_each(|(peer, bytes)| deliver(w, service, peer, bytes));
         if !inbox.was_filled() {
             break;

@@ -1,10 +1,11 @@
 //! Having the loop report a connection's socket.
 
 use super::reading;
-use super::state::WorkerContext;
+use super::state::{WorkerContext, WorkerHandle};
 use super::token::Token;
-use crate::conn::{CloseReason, Connection, failure};
-use crate::net::socket::Socket;
+use crate::conn::{CloseReason, ConnId, Connection, failure};
+use crate::net::socket::{Socket, Waker};
+use std::sync::Arc;
 
 /// Begins or changes the watch. False if that failed, which ends the connection.
 pub(super) fn watch(w: &mut WorkerContext, index: usize) -> bool {
@@ -15,11 +16,12 @@ pub(super) fn watch(w: &mut WorkerContext, index: usize) -> bool {
             w.lp.watch(socket, Token::Conn(id).into(), transport.interest())
         }
         Socket::Memory(socket) => {
-            let home = w.state.home.clone();
-            socket.set_waker(Box::new(move |ready| {
-                _ = home
-                    .post(move |driver, lp| reading::on_ready(&mut driver.context(lp), id, ready))
-            }));
+            socket.set_waker(waker(w.state.home.clone(), id));
+            Ok(())
+        }
+        #[cfg(feature = "upgrade")]
+        Socket::Relayed(socket) => {
+            socket.set_waker(waker(w.state.home.clone(), id));
             Ok(())
         }
         Socket::Absent => Ok(()),
@@ -28,6 +30,13 @@ pub(super) fn watch(w: &mut WorkerContext, index: usize) -> bool {
     watching
         .map_err(|error| failure::abort(conn, reason(error), cx))
         .is_ok()
+}
+
+/// For a socket that epoll doesn't know, whose events come as posts.
+fn waker(home: Arc<WorkerHandle>, id: ConnId) -> Waker {
+    Box::new(move |ready| {
+        _ = home.post(move |driver, lp| reading::on_ready(&mut driver.context(lp), id, ready))
+    })
 }
 
 /// For a connection that leaves the worker with its socket still open.

@@ -107,7 +107,7 @@ pub(crate) fn hello(
         .for_each(|word| out.string(word));
     out.integer(protocol as u8);
     out.string("id");
-    out.integer(u64::from(conn.id()));
+    out.integer(client.id);
     ["mode", "standalone", "role", "master", "modules"]
         .iter()
         .for_each(|word| out.string(word));
@@ -133,13 +133,13 @@ pub(crate) fn select(
 
 pub(crate) fn client(
     _: &mut Kv,
-    conn: &mut Conn<Kv>,
+    _: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
     out: &mut Out,
 ) -> Outcome {
     match (&args[1].to_ascii_lowercase()[..], &args[2..]) {
-        (b"id", []) => out.integer(u64::from(conn.id())),
+        (b"id", []) => out.integer(client.id),
         (b"getname", []) => out.string_or_nil(Some(&client.name).filter(|name| !name.is_empty())),
         (b"setname", [name]) => rename(client, name).map(|()| out.ok())?,
         (b"setinfo", [_, _]) => out.ok(),

@@ -15,9 +15,12 @@ mod strings;
 mod table;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use command::{Command, Data, Place};
-use coreloop::{Config, Conn, FrameTooLarge, Input, Result, Server, Service, Worker};
+use coreloop::{
+    Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Upgrade, Worker,
+};
 use reply::{Out, Protocol};
 use request::Arg;
 use smallvec::SmallVec;
@@ -34,12 +37,16 @@ struct Kv {
     out: Out,
 }
 
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 struct Client {
+    /// The answer to `CLIENT ID`, which stays even if an upgrade changes the connection's id.
+    id: u64,
+    #[serde(skip)]
     parser: request::Parser,
     /// How many bytes of input were forwarded and run, and have yet to be taken.
     done: usize,
     /// The client has queued for the budget of forwarding, and so goes before those who have not.
+    #[serde(skip)]
     has_waited: bool,
     /// How many channels it subscribes to.
     channels: usize,
@@ -57,9 +64,19 @@ impl Client {
 impl Service for Kv {
     type Session = Client;
     type Event = ();
+    const UPGRADE: Upgrade<Self> = Upgrade::ALL;
 
-    fn on_open(&mut self, _: &mut Conn<Self>) -> Result<Client> {
-        Ok(Client::default())
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Client> {
+        Ok(Client {
+            id: conn.id().into(),
+            ..Client::default()
+        })
+    }
+
+    /// A client that was waiting for the old process's budget asks this one's.
+    fn on_arrive(&mut self, conn: &mut Conn<Self>, _: &mut Client, _: ConnId) -> Result {
+        conn.resume();
+        Ok(())
     }
 
     fn on_data(&mut self, conn: &mut Conn<Self>, client: &mut Client, input: &mut Input) -> Result {

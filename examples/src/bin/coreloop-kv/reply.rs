@@ -18,7 +18,7 @@ impl<T: Into<Vec<u8>>> From<T> for Failure {
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 /// The version that a client has chosen with `HELLO`.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Protocol {
     #[default]
     Resp2 = 2,

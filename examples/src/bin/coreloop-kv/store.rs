@@ -42,7 +42,7 @@ impl Store {
             garbage: Garbage::default(),
             is_freeing: false,
             hasher: RandomState::new(),
-            start: (worker.now(), UNIX_EPOCH.elapsed().unwrap_or_default()),
+            start: (worker.now(), since_1970(worker)),
         }
     }
 
@@ -53,6 +53,16 @@ impl Store {
 
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Each entry with its deadline on the wall clock, which may have been set since the store was made.
+    pub(crate) fn entries(
+        &self,
+        worker: &Worker<Kv>,
+    ) -> impl Iterator<Item = (&Entry, Option<i64>)> + use<'_> {
+        let step = since_1970(worker).as_millis() as i64 - self.now(worker);
+        (self.entries.iter())
+            .map(move |entry| (entry, entry.expires_at().map(|at| at.saturating_add(step))))
     }
 
     /// Brings the entries of `keys` into the CPU's cache. A lookup has three cache misses in a row.
@@ -197,6 +207,13 @@ fn is_alive(entry: &Entry, start: (Time, Duration), worker: &Worker<Kv>) -> bool
     entry
         .expires_at()
         .is_none_or(|at| at >= millis_since_1970(start, worker))
+}
+
+fn since_1970(worker: &Worker<Kv>) -> Duration {
+    worker
+        .wall_clock()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
 }
 
 fn millis_since_1970(start: (Time, Duration), worker: &Worker<Kv>) -> i64 {

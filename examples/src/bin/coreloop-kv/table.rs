@@ -27,6 +27,10 @@ impl Table {
         self.len
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.segments.iter().flatten()
+    }
+
     #[inline]
     pub(crate) fn find(&self, hash: u64, test: impl Fn(&Entry) -> bool) -> Option<&Entry> {
         self.segments[segment_of(hash)].find(widen(hash as u32), test)

@@ -58,3 +58,29 @@ fn many_keys_expire_untouched_whatever_the_order_of_their_deadlines() {
         assert_eq!(client.read_text(), left);
     }
 }
+
+#[test]
+fn keys_deadlines_and_a_pipeline_outlast_upgrades_to_other_numbers_of_workers() {
+    for server in servers() {
+        let [client, subscriber] = [server.connect(), server.connect()];
+        subscriber.send("SUBSCRIBE news\r\n");
+        client.send("SET a 1 EX 100\r\nCLIENT ID\r\n");
+        let (id, _) = (client.read_text(), subscriber.read_text());
+        server.advance(Duration::from_secs(60));
+        for (threads, round) in [1, 4, 2].into_iter().zip(1..) {
+            client.send(String::from_iter(
+                (0..20).map(|key| format!("INCR {key}\r\n")),
+            ));
+            server
+                .upgrade(format!("threads = {threads}").parse().unwrap(), make)
+                .unwrap();
+            assert_eq!(client.read_text(), format!(":{round}\r\n").repeat(20));
+        }
+        client.send("GET a\r\nPUBLISH news x\r\nSET b 1\r\nCLIENT ID\r\n");
+        assert_eq!(client.read_text(), format!("$1\r\n1\r\n:1\r\n{id}"));
+        assert!(subscriber.read_text().ends_with("$1\r\nx\r\n"));
+        server.advance(Duration::from_secs(41));
+        client.send("DBSIZE\r\n");
+        assert_eq!(client.read_text(), ":21\r\n");
+    }
+}

@@ -6,7 +6,8 @@ use super::worker_stats::{self, WorkerStats};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 /// The most series that the service can add on one worker.
 const SERIES_PER_WORKER: usize = 10_000;
@@ -16,6 +17,8 @@ pub(crate) struct Registry {
     workers: Vec<Arc<WorkerStats>>,
     reloads: Outcomes,
     upgrades: Outcomes,
+    /// The connections that the upgrade to this process has kept and drained, and its pause.
+    takeover: OnceLock<(u64, u64, Duration)>,
     added: Mutex<ServiceMetrics>,
 }
 
@@ -74,6 +77,7 @@ impl Registry {
             workers,
             reloads: Outcomes::default(),
             upgrades: Outcomes::default(),
+            takeover: OnceLock::new(),
             added: Mutex::default(),
         }
     }
@@ -88,6 +92,33 @@ impl Registry {
 
     pub(crate) fn upgrades(&self) -> &Outcomes {
         &self.upgrades
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(crate) fn note_takeover(&self, kept: u64, drained: u64, pause: Duration) {
+        self.takeover.get_or_init(|| (kept, drained, pause));
+    }
+
+    fn report_takeover(&self, snapshot: &mut Snapshot) {
+        let Some(&(kept, drained, pause)) = self.takeover.get() else {
+            return;
+        };
+        let labels = |outcome: Option<&str>| -> Labels {
+            let pairs = outcome
+                .map(|outcome| ("outcome", outcome))
+                .into_iter()
+                .chain([("worker", "none")]);
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect()
+        };
+        let help = "Connections in the upgrade to this process.";
+        snapshot.describe("coreloop_upgrade_connections", "gauge", help);
+        snapshot.add(labels(Some("kept")), kept as f64);
+        snapshot.add(labels(Some("drained")), drained as f64);
+        let help = "How long clients waited in the upgrade to this process.";
+        snapshot.describe("coreloop_upgrade_pause_seconds", "gauge", help);
+        snapshot.add(labels(None), pause.as_secs_f64());
     }
 
     /// The workers that are in a callback for longer than `timeouts.stall`.
@@ -108,6 +139,7 @@ impl Registry {
             "Upgrades to or from this process.",
             &mut snapshot,
         );
+        self.report_takeover(&mut snapshot);
         for (name, Family { help, series }) in &self
             .added
             .lock()

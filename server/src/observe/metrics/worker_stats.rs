@@ -21,6 +21,7 @@ macro_rules! activities {
     ($($variant:ident: $name:literal,)*) => {
         /// What a worker is doing.
         #[derive(Clone, Copy)]
+        #[cfg_attr(not(feature = "upgrade"), expect(dead_code))]
         pub(crate) enum Activity { $($variant,)* }
 
         const ACTIVITIES: &[&str] = &[$($name,)*];
@@ -31,7 +32,7 @@ activities! {
     Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
     Drain: "on_drain", DrainStart: "on_drain_start", Source: "source", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
     Move: "on_leave or on_arrive", Reload: "on_reload", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
-    Output: "output", Task: "task", Tokio: "a task of tokio",
+    Output: "output", Upgrade: "save, restore or resume", Task: "task", Tokio: "a task of tokio",
 }
 
 /// The low byte of the heartbeat between turns.

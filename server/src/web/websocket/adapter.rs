@@ -40,6 +40,8 @@ impl<H: Handler> Service for WebSocket<H> {
     type Event = H::Event;
 
     const REBALANCE: Rebalance<Self> = H::REBALANCE;
+    #[cfg(feature = "upgrade")]
+    const UPGRADE: crate::service::Upgrade<Self> = H::UPGRADE;
 
     fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Self::Session> {
         let mut session = Session::default();

@@ -90,3 +90,33 @@ impl ClientHandshake {
         Err(format!("the server's response {fault}"))
     }
 }
+
+#[cfg(feature = "upgrade")]
+impl ClientHandshake {
+    pub(super) fn save(&self) -> crate::saved::websocket::Request {
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.as_bytes().to_vec().into()));
+        crate::saved::websocket::Request {
+            first_line: self.first_line.clone(),
+            headers: headers.collect(),
+            needs_tls: self.needs_tls,
+        }
+    }
+
+    pub(super) fn restore(saved: crate::saved::websocket::Request) -> crate::error::Result<Self> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in saved.headers {
+            headers.try_append(
+                http::HeaderName::try_from(name)?,
+                value.into_vec().try_into()?,
+            )?;
+        }
+        Ok(Self {
+            first_line: saved.first_line,
+            headers,
+            needs_tls: saved.needs_tls,
+        })
+    }
+}

@@ -44,6 +44,14 @@ impl CloseCode {
     }
 }
 
+#[cfg(feature = "upgrade")]
+impl CloseCode {
+    /// Any code that a socket may have ended with, also one that cannot be sent.
+    pub(super) fn restore(code: u16) -> Self {
+        Self(code)
+    }
+}
+
 impl From<CloseCode> for u16 {
     fn from(code: CloseCode) -> Self {
         code.0

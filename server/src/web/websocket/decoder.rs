@@ -53,6 +53,29 @@ pub(super) struct Decoder {
 #[derive(Default)]
 pub(super) struct Scratch(Vec<u8>);
 
+#[cfg(feature = "upgrade")]
+impl Decoder {
+    pub(super) fn save(&self) -> crate::saved::websocket::Message {
+        crate::saved::websocket::Message {
+            framed: self.next,
+            payload: self.gathered,
+            checked: self.checked,
+            split_char: self.split_char,
+            is_text: self.is_text,
+        }
+    }
+
+    pub(super) fn restore(saved: &crate::saved::websocket::Message) -> Self {
+        Self {
+            next: saved.framed,
+            gathered: saved.payload,
+            checked: saved.checked,
+            split_char: saved.split_char,
+            is_text: saved.is_text,
+        }
+    }
+}
+
 impl Decoder {
     /// `bytes` must begin with all that earlier calls were given and did not take.
     #[inline(always)]

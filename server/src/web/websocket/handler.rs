@@ -26,6 +26,11 @@ pub trait Handler: Sized + 'static {
     /// See [`Service::REBALANCE`](crate::Service::REBALANCE).
     const REBALANCE: Rebalance<WebSocket<Self>> = Rebalance::OFF;
 
+    /// See [`Service::UPGRADE`](crate::Service::UPGRADE). A socket keeps its subscriptions and the
+    /// message that it is receiving. For state, implement [`PersistHandler`](super::PersistHandler).
+    #[cfg(feature = "upgrade")]
+    const UPGRADE: crate::service::Upgrade<WebSocket<Self>> = crate::service::Upgrade::DRAIN;
+
     /// A client has sent a valid request, from an allowed origin. Accept it by returning its
     /// session. This doesn't run for a connection that [has its session](super::Session) already.
     fn on_request(

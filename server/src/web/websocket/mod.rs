@@ -41,6 +41,8 @@ mod mask;
 mod message;
 mod opening;
 mod options;
+#[cfg(feature = "upgrade")]
+mod persist;
 mod random;
 mod rejection;
 mod send;
@@ -55,6 +57,8 @@ pub use head::Request;
 pub use http::StatusCode;
 pub use message::Message;
 pub use options::Options;
+#[cfg(feature = "upgrade")]
+pub use persist::PersistHandler;
 pub use rejection::Rejection;
 pub use session::Session;
 

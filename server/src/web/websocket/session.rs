@@ -66,6 +66,25 @@ impl<T> Default for Session<T> {
     }
 }
 
+#[cfg(feature = "upgrade")]
+impl<T: serde::Serialize> serde::Serialize for Session<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (protocol, own) = (self.state.save(), self.own.iter().collect());
+        crate::saved::websocket::Session::<&T> { protocol, own }.serialize(serializer)
+    }
+}
+
+#[cfg(feature = "upgrade")]
+impl<'de, T: serde::Deserialize<'de>> serde::Deserialize<'de> for Session<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut saved = crate::saved::websocket::Session::deserialize(deserializer)?;
+        Ok(Self {
+            state: State::restore(saved.protocol).map_err(serde::de::Error::custom)?,
+            own: saved.own.pop(),
+        })
+    }
+}
+
 impl<T: fmt::Debug> fmt::Debug for Session<T> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("Session").field(&self.own).finish()

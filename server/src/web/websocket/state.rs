@@ -5,6 +5,8 @@ use super::close_code::CloseCode;
 use super::decoder::Decoder;
 use super::send;
 use crate::conn::Stream;
+#[cfg(feature = "upgrade")]
+use crate::saved::websocket as saved;
 use coreloop_loop::Time;
 
 /// The phases other than the open one, which needs no allocation.
@@ -120,5 +122,61 @@ impl State {
             Some(Phase::Closing { code, reason, .. }) => (code, reason),
             _ => (CloseCode::ABNORMAL, String::new()),
         }
+    }
+}
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl State {
+    pub(super) fn save(&self) -> saved::Protocol {
+        let phase = self.phase().map(|phase| match phase {
+            Phase::Handshake { client, .. } => {
+                saved::Phase::Handshake(client.as_ref().map(ClientHandshake::save))
+            }
+            Phase::HandedOver { protocol } => saved::Phase::HandedOver(protocol.clone()),
+            Phase::Closing {
+                code,
+                reason,
+                delivers,
+            } => saved::Phase::Closing {
+                code: (*code).into(),
+                reason: reason.clone(),
+                delivers: *delivers,
+            },
+        });
+        saved::Protocol {
+            phase,
+            is_client: self.is_client,
+            waits_since: (self.waits_since - Time::default()).as_nanos() as u64,
+            awaits_pong: self.awaits_pong,
+            message: self.decoder.save(),
+        }
+    }
+
+    pub(super) fn restore(saved: saved::Protocol) -> crate::error::Result<Self> {
+        let phase = match saved.phase {
+            None => None,
+            Some(saved::Phase::Handshake(request)) => Some(Phase::Handshake {
+                client: request.map(ClientHandshake::restore).transpose()?,
+                seen: 0,
+            }),
+            Some(saved::Phase::HandedOver(protocol)) => Some(Phase::HandedOver { protocol }),
+            Some(saved::Phase::Closing {
+                code,
+                reason,
+                delivers,
+            }) => Some(Phase::Closing {
+                code: CloseCode::restore(code),
+                reason,
+                delivers,
+            }),
+        };
+        Ok(Self {
+            phase: phase.map(Box::new),
+            waits_since: Time::default() + std::time::Duration::from_nanos(saved.waits_since),
+            awaits_pong: saved.awaits_pong,
+            is_client: saved.is_client,
+            decoder: Decoder::restore(&saved.message),
+        })
     }
 }
