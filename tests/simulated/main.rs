@@ -6,6 +6,7 @@ mod calendar;
 mod calls;
 mod failures;
 mod harness;
+mod http;
 mod many_moves;
 mod memory;
 mod moves;

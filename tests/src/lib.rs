@@ -308,6 +308,8 @@ mod manual {
     mod guide {}
     #[doc = include_str!("../../docs/async.md")]
     mod tasks {}
+    #[doc = include_str!("../../docs/http.md")]
+    mod http {}
     #[doc = include_str!("../../docs/recipes.md")]
     mod recipes {}
     #[doc = include_str!("../../docs/operations.md")]

@@ -28,11 +28,18 @@ pub trait Handler: Sized + 'static {
 
     /// A client has sent a valid request, from an allowed origin. Accept it by returning its
     /// session. This doesn't run for a connection that [has its session](super::Session) already.
+    ///
+    /// The default refuses, which suits a service that gets its connections from HTTP handlers or dials out.
     fn on_request(
         &mut self,
         stream: &Stream,
         request: &Request,
-    ) -> Result<Self::Session, Rejection>;
+    ) -> Result<Self::Session, Rejection> {
+        Err(Rejection::new(
+            http::StatusCode::NOT_IMPLEMENTED,
+            "the handler has no on_request",
+        ))
+    }
 
     /// The handshake is done, and has agreed on the subprotocol `protocol`.
     fn on_open(

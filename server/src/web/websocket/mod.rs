@@ -47,6 +47,8 @@ mod send;
 mod session;
 mod socket;
 mod state;
+#[cfg(feature = "http")]
+mod upgrade;
 
 pub use close_code::CloseCode;
 pub use context::{Socket, WebSocket};
@@ -57,6 +59,8 @@ pub use message::Message;
 pub use options::Options;
 pub use rejection::Rejection;
 pub use session::Session;
+#[cfg(feature = "http")]
+pub use upgrade::upgrade;
 
 /// The crate that has the types of requests and headers.
 pub use http;
