@@ -1,7 +1,7 @@
 //! Programs that are not part of this project, and that a machine may lack.
 
 use super::{Program, skip};
-use std::{env, thread};
+use std::{env, fs, thread};
 
 /// The program of this name. If there is none, this says what is skipped, and the test should
 /// return. With `TESTS_SKIP_NOTHING` set, the test fails instead.
@@ -9,7 +9,10 @@ use std::{env, thread};
 pub(crate) fn external_program(name: &str) -> Option<Program> {
     let path = env::var_os("PATH").unwrap_or_default();
     // Debian keeps servers where a user's PATH doesn't look.
-    let folders = env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let postgres = fs::read_dir("/usr/lib/postgresql").into_iter().flatten();
+    let folders = env::split_paths(&path)
+        .chain(["/usr/sbin".into()])
+        .chain(postgres.flatten().map(|version| version.path().join("bin")));
     let found = folders
         .map(|folder| folder.join(name))
         .find(|file| file.is_file());
