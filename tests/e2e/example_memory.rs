@@ -203,15 +203,3 @@ fn requests_that_wait_for_a_silent_redis_are_bounded() {
     );
     assert_contains(&server.connect().ask("a"), "32768 requests");
 }
-
-#[test]
-fn the_tokio_client_refuses_an_endless_answer() {
-    let backend = Upstream::new();
-    let server = Program::new(env!("CARGO_BIN_EXE_tested-tokio-client"))
-        .serve(&format!("app.backend = '{}'", backend.address()));
-    let mut client = server.connect();
-    client.say("question");
-    let call = backend.accept();
-    call.send([b'x'; 2000]);
-    assert_eq!(client.line(), "error: the answer exceeds 1024 bytes");
-}

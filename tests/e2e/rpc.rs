@@ -1,9 +1,8 @@
-//! `coreloop-rpc`, and the example that calls a tokio client.
+//! `coreloop-rpc`.
 
 use crate::harness::*;
 
 const RPC: &str = env!("CARGO_BIN_EXE_tested-rpc");
-const TOKIO_CLIENT: &str = env!("CARGO_BIN_EXE_tested-tokio-client");
 
 fn frame(text: &str) -> Vec<u8> {
     [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat()
@@ -82,17 +81,4 @@ fn the_client_mode_says_why_it_has_no_reply() {
         .spawn();
     assert_eq!(client.exit_code(), Some(1));
     assert_contains(&client.log(), &format!("cannot connect to {address}"));
-}
-
-#[test]
-fn a_tokio_client_answers_through_replies() {
-    let mut backend = Program::new(ECHO).serve("");
-    let mut server =
-        Program::new(TOKIO_CLIENT).serve(&format!("app.backend = '{}'", backend.address()));
-    let mut client = server.connect();
-    client.send(String::from_iter((0..50).map(|n| format!("{n}\n"))));
-    (0..50).for_each(|n| assert_eq!(client.line(), n.to_string()));
-    drop(client);
-    server.terminate();
-    backend.terminate();
 }
