@@ -247,6 +247,33 @@ fn a_large_frame_counts_toward_max_buffered_while_its_task_holds_it() {
 }
 
 #[test]
+fn what_a_task_says_it_has_gathered_counts_and_a_stalled_peer_loses_it() {
+    let gatherer = async |mut conn: AsyncConn| {
+        let mut all = Vec::new();
+        while !all.ends_with(b".") {
+            all.extend(conn.chunk().await?);
+            conn.set_gathered(all.len());
+        }
+        writeln!(conn, "{}", all.len());
+        Ok(())
+    };
+    let server = servers("threads = 1\nlimits.max_buffered = '1MiB'", gatherer)
+        .next()
+        .unwrap();
+    let (stalled, healthy) = (server.connect(), server.connect());
+    stalled.send([0; 400_000]);
+    assert_eq!(metric(&server, "buffered_bytes", &[]), 400_000);
+    stalled.send([0; 600_000]);
+    healthy.send("a.");
+    server.advance(3 * SECOND);
+    assert_eq!(
+        (healthy.read_text(), closes(&server, "memory_limit")),
+        ("2\n".into(), 1)
+    );
+    assert_eq!(metric(&server, "buffered_bytes", &[]), 0);
+}
+
+#[test]
 fn a_shutdown_ends_a_read_only_between_requests() {
     for server in servers("", lengths) {
         let [answered, new, unanswered, partial, delaying] = [(); 5].map(|()| server.connect());

@@ -221,7 +221,11 @@ fn a_channel_wakes_a_task_from_the_test_and_from_another_worker() {
 fn idle_waits_until_no_task_is_ready() {
     let server = server("");
     spawn(&server, async {
-        let _ = task::spawn(async { (task::idle().await, note("idle")) });
+        task::spawn(async {
+            task::idle().await;
+            note("idle");
+        })
+        .unwrap();
         for _ in 0..100 {
             task::yield_now().await;
         }

@@ -23,13 +23,12 @@ pub(crate) fn size(conn: &Connection) -> usize {
 }
 
 #[inline]
-fn elsewhere(conn: &Connection) -> Elsewhere {
+pub(crate) fn elsewhere(conn: &Connection) -> Elsewhere {
     let is_kept = |_: &Elsewhere| !conn.life.is_closed();
     (conn.extra(|extras| Some(extras.elsewhere).filter(is_kept))).unwrap_or_default()
 }
 
 /// Says what a connection keeps alive outside of its own buffers.
-#[cfg(feature = "http")]
 pub(crate) fn note_elsewhere(conn: &mut Connection, elsewhere: Elsewhere, cx: &mut ConnContext) {
     if elsewhere.bytes > 0 || conn.extras.is_some() {
         conn.extras().elsewhere = elsewhere;

@@ -106,6 +106,9 @@ impl Connection {
     /// The new service gets the input that is waiting, and its own `on_eof` and `on_drain`.
     pub(crate) fn set_service(&mut self, service: ServiceId) {
         self.service = service;
+        if let Some(extras) = &mut self.extras {
+            extras.elsewhere = Default::default();
+        }
         if self.transport.input() == Side::Ended && !self.life.is_ending() {
             self.transport.set_input(Side::Ending);
         }

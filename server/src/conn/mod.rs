@@ -48,7 +48,6 @@ pub(crate) use account::{Account, Charge};
 pub use close_reason::CloseReason;
 pub(crate) use connection::Connection;
 pub(crate) use context::ConnContext;
-#[cfg(feature = "http")]
 pub(crate) use extras::Elsewhere;
 pub(crate) use flags::{Flags, FollowUp, Pause};
 pub(crate) use handshake::HandshakeEvent;

@@ -32,6 +32,10 @@ pub(crate) fn begin_implicit_tls(conn: &mut Connection, cx: &mut ConnContext, no
     true
 }
 
+pub(super) fn can_start_tls(conn: &Connection, cx: &ConnContext) -> bool {
+    conn.tls().is_none() && tls_setup(conn, cx).is_some()
+}
+
 pub(super) fn start_tls(conn: &mut Connection, cx: &ConnContext, now: Time) -> Result {
     let is_busy = conn.is_opening() || conn.pending() > 0;
     if is_busy || !conn.takes_output() || conn.transport.input() != Side::Open {

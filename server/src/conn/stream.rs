@@ -435,6 +435,12 @@ impl Stream<'_> {
         session.filter(|tls| !tls.is_handshaking()).map(TlsInfo)
     }
 
+    /// Whether the connection is in the clear, and its listener or endpoint is set up for
+    /// [`start_tls`](Self::start_tls). A server offers STARTTLS only then.
+    pub fn can_start_tls(&self) -> bool {
+        opening::can_start_tls(self.conn(), self.table.cx())
+    }
+
     /// Switches to TLS, as a protocol's STARTTLS command asks. What has been written leaves in the
     /// clear, what follows is encrypted, and [`on_ready`](crate::Service::on_ready) runs after the
     /// handshake. Input that was sent behind the command closes the connection.

@@ -51,6 +51,7 @@ struct Rare {
     ending: Option<Ending>,
     quiet_timer: Option<TimerId>,
     frame: Option<Charge>,
+    gathered: Option<Charge>,
 }
 
 impl ConnWaiters {
@@ -92,6 +93,7 @@ impl ConnWaiters {
         if serial == Self::OWNER {
             self.reader = None;
             self.release_frame();
+            self.rare.iter_mut().for_each(|rare| rare.gathered = None);
         }
     }
 
@@ -137,6 +139,12 @@ impl ConnWaiters {
     /// The timer that sets [`QUIET`](ConnFlags::QUIET).
     pub(crate) fn quiet_timer(&mut self) -> &mut Option<TimerId> {
         &mut self.rare().quiet_timer
+    }
+
+    /// Counts what the task says that it has gathered. That includes the last frame.
+    pub(crate) fn set_gathered(&mut self, charge: Charge) {
+        self.release_frame();
+        self.rare().gathered = Some(charge);
     }
 
     pub(crate) fn hold_frame(&mut self, charge: Charge) {

@@ -3,7 +3,7 @@
 use super::conn_error::ConnError;
 use super::input::Read;
 use super::writer::AsyncWriter;
-use crate::conn::{Decoder, FrameTooLarge, Input, Stream};
+use crate::conn::{Decoder, Elsewhere, FrameTooLarge, Input, Stream, backlog};
 use crate::error::Result;
 use crate::executor::ConnFlags;
 use crate::service::{Service, hand_over};
@@ -95,7 +95,9 @@ impl AsyncConn {
     /// Calls `take` with the input so far, and again whenever more has come, until it gives a value.
     ///
     /// `take` is like [`Service::on_data`]: it sees the bytes where they were read, so nothing is
-    /// copied or allocated, and it can answer at once. The input may be empty.
+    /// copied or allocated, and it can answer at once. The input may be empty. What `take` takes stays
+    /// taken, even if it gives no value. Its error comes back as [`Failed`](ConnError::Failed), or as
+    /// [`FrameTooLarge`](ConnError::FrameTooLarge) if it is that.
     ///
     /// ```
     /// # use coreloop::task::{AsyncConn, ConnError};
@@ -139,6 +141,22 @@ impl AsyncConn {
     /// duration. The task then has until `timeouts.drain`.
     pub fn delay_drain(&mut self, delays: bool) {
         scope::with(|scope| (self.waiters(scope).flags).set(ConnFlags::DELAYS_DRAIN, delays));
+    }
+
+    /// Says how many bytes the task holds of what it has read, such as a message that it gathers from many
+    /// lines. They count toward `limits.max_buffered` until the next call, or until the connection is dropped.
+    /// If memory runs short and the peer stalls, the connection is closed, as for an unfinished frame.
+    pub fn set_gathered(&mut self, bytes: usize) {
+        scope::with(|scope| {
+            let charge = scope.w.table.cx().memory.account().charge(bytes);
+            self.waiters(scope).set_gathered(charge);
+            if let Ok(index) = self.locate(scope) {
+                let (conn, context) = scope.w.table.mark_dirty(index);
+                let before = backlog::elsewhere(conn);
+                let moved = before.moved + bytes.abs_diff(before.bytes) as u64;
+                backlog::note_elsewhere(conn, Elsewhere { bytes, moved }, context);
+            }
+        });
     }
 
     /// Like [`Stream::start_tls`], and waits for the end of the handshake.

@@ -6,7 +6,6 @@ use crate::command::Command;
 use crate::data::DataDecoder;
 use crate::envelope::{Envelope, Hello};
 use crate::maildir::Draft;
-use coreloop::config::Listen;
 use coreloop::task::{self, AsyncConn, ConnError, TimedOut, spawn_blocking, timeout};
 use coreloop::{Input, Result};
 use std::time::Duration;
@@ -172,6 +171,7 @@ async fn receive(conn: &mut AsyncConn, app: &App, envelope: &Envelope) -> Result
             discard(draft).await;
             return Err(error);
         }
+        conn.set_gathered(piece.len());
         if decoder.size() > app.max_size {
             piece.clear();
         } else if piece.len() >= PIECE || decoder.is_done() {
@@ -181,6 +181,7 @@ async fn receive(conn: &mut AsyncConn, app: &App, envelope: &Envelope) -> Result
             }
         }
     }
+    conn.set_gathered(0);
     let size = decoder.size();
     if size > app.max_size {
         discard(draft).await;
@@ -230,22 +231,6 @@ fn is_encrypted(conn: &AsyncConn) -> Result<bool, ConnError> {
     conn.stream(|stream| stream.tls().is_some())
 }
 
-/// Whether the connection is in the clear, and its listener has `tls.starttls = true`.
-fn can_start_tls(conn: &AsyncConn) -> Result<bool> {
-    let (id, local) = conn.stream(|stream| (stream.listener(), stream.local()))?;
-    let config = task::worker(|worker| worker.config());
-    let has_id = |listen: &&Listen| task::worker(|worker| worker.listener(&listen.name).ok()) == id;
-    let mut listeners: Vec<_> = config.listen.iter().filter(has_id).collect();
-    // Listeners that share a name have one id, so the port has to tell them apart.
-    if let Some(local) = local?.socket_addr() {
-        let port = format!(":{}", local.port());
-        if listeners
-            .iter()
-            .any(|listen| listen.address.ends_with(&port))
-        {
-            listeners.retain(|listen| listen.address.ends_with(&port));
-        }
-    }
-    let has_starttls = |listen: &&Listen| listen.tls.as_ref().is_some_and(|tls| tls.starttls);
-    Ok(!is_encrypted(conn)? && !listeners.is_empty() && listeners.iter().all(has_starttls))
+fn can_start_tls(conn: &AsyncConn) -> Result<bool, ConnError> {
+    conn.stream(|stream| stream.can_start_tls())
 }
