@@ -263,7 +263,7 @@ fn what_a_task_says_it_has_gathered_counts_and_a_stalled_peer_loses_it() {
     let (stalled, healthy) = (server.connect(), server.connect());
     stalled.send([0; 400_000]);
     assert_eq!(metric(&server, "buffered_bytes", &[]), 400_000);
-    stalled.send([0; 600_000]);
+    stalled.send([0; 700_000]);
     healthy.send("a.");
     server.advance(3 * SECOND);
     assert_eq!(

@@ -255,6 +255,26 @@ fn unfinished_bodies_count_toward_max_buffered_and_give_way_to_a_healthy_client(
 }
 
 #[test]
+fn bodies_that_together_exceed_max_buffered_take_turns_and_all_arrive() {
+    let server = servers("threads = 1\nlimits.max_buffered = '8MiB'\nlimits.max_frame = '1MiB'")
+        .next()
+        .unwrap();
+    let clients = [(); 20].map(|()| server.connect());
+    let head = b"POST /whole HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n";
+    for piece in [&head[..]]
+        .into_iter()
+        .chain(pattern(1_000_000).chunks(50_000))
+    {
+        clients.iter().for_each(|client| client.send(piece));
+        assert!(metric(&server, "buffered_bytes", &[]) <= 8 << 20);
+    }
+    server.advance(5 * SECOND);
+    for client in clients {
+        assert!(client.read_bytes().ends_with(&pattern(1_000_000)));
+    }
+}
+
+#[test]
 fn a_response_that_breaks_off_is_reset_and_a_panic_ends_only_its_connection() {
     for server in servers("threads = 1") {
         let [broken, panicking, other] = [(); 3].map(|()| server.connect());

@@ -41,13 +41,19 @@ pub(crate) fn note_elsewhere(conn: &mut Connection, elsewhere: Elsewhere, cx: &m
 }
 
 /// The bytes of input that wait for the service.
+#[cfg(feature = "http")]
 pub(crate) fn unread(conn: &Connection) -> usize {
     conn.reader.len()
 }
 
+/// The bytes of input that wait for the service, or that it has gathered while it waits for the rest.
+pub(crate) fn unfinished(conn: &Connection) -> usize {
+    conn.reader.len() + elsewhere(conn).unfinished
+}
+
 /// Whether the connection has a part of a frame, and the service waits for the rest.
 pub(crate) fn has_part_of_frame(conn: &Connection) -> bool {
-    !conn.reader.is_empty() && !conn.reader.has_fresh_input()
+    unfinished(conn) > 0 && !conn.reader.has_fresh_input()
 }
 
 /// `None` if the connection waits for the server and not for its peer. The counts start anew

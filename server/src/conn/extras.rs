@@ -33,6 +33,8 @@ pub(super) struct Extras {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Elsewhere {
     pub(crate) bytes: usize,
+    /// The part of `bytes` that is input, and that is of no use until more has come.
+    pub(crate) unfinished: usize,
     /// Grows as the peer adds to that memory or works it off.
     pub(crate) moved: u64,
 }

@@ -154,7 +154,16 @@ impl AsyncConn {
                 let (conn, context) = scope.w.table.mark_dirty(index);
                 let before = backlog::elsewhere(conn);
                 let moved = before.moved + bytes.abs_diff(before.bytes) as u64;
-                backlog::note_elsewhere(conn, Elsewhere { bytes, moved }, context);
+                let unfinished = bytes;
+                backlog::note_elsewhere(
+                    conn,
+                    Elsewhere {
+                        bytes,
+                        unfinished,
+                        moved,
+                    },
+                    context,
+                );
             }
         });
     }

@@ -42,7 +42,7 @@ fn admit(w: &mut WorkerContext, index: usize) -> usize {
     conn.pause(Pause::MEMORY);
     let is_new = !conn.set(
         Flags::HEAVY,
-        conn.has(Flags::HEAVY) || backlog::unread(conn) > 0,
+        conn.has(Flags::HEAVY) || backlog::unfinished(conn) > 0,
     );
     match is_new {
         true => w.state.slowed.waiting.push_front(id),
@@ -59,7 +59,7 @@ fn room(w: &WorkerContext, conn: &Connection) -> usize {
     }
     let allowance = usage.allowance(w.state.shared.limiter.connections());
     match backlog::has_part_of_frame(conn) {
-        true => allowance.saturating_sub(backlog::unread(conn)),
+        true => allowance.saturating_sub(backlog::unfinished(conn)),
         false => allowance,
     }
 }
@@ -76,7 +76,7 @@ fn grant(w: &mut WorkerContext, id: ConnId) -> bool {
         w.state.slowed.grants.push(Grant {
             conn: id,
             room,
-            arrived: backlog::unread(conn),
+            arrived: backlog::unfinished(conn),
         });
     }
     is_granted
@@ -92,7 +92,7 @@ fn return_grants(w: &mut WorkerContext, also_drained: bool) {
     );
     slowed.grants.retain_mut(|grant| {
         let is_kept = w.table.find(grant.conn).is_some_and(|conn| {
-            let before = mem::replace(&mut grant.arrived, backlog::unread(conn));
+            let before = mem::replace(&mut grant.arrived, backlog::unfinished(conn));
             let has_room = usage.total.saturating_add(grant.room) < usage.max;
             let gives_way = also_drained && !conn.can_receive() && has_room && !usage.is_scarce();
             backlog::has_part_of_frame(conn)

@@ -158,14 +158,26 @@ impl Watch {
         if small > 0 || self.small_pieces.is_some() {
             self.small_pieces = (small > 0).then(|| traffic.worker_account.charge(small));
         }
-        let bytes = match traffic.unsent.get() + traffic.held.total() {
+        // A body that is whole waits for its handler, and not for the client.
+        let is_uploading = || traffic.uploads.borrow().iter().any(Upload::is_under_way);
+        let unfinished = Some(traffic.held.total()).filter(|&held| held > 0 && is_uploading());
+        let bytes = match traffic.unsent.get() + unfinished.unwrap_or(0) {
             ..WORTH_NOTING => 0,
             bytes => bytes,
         };
         if mem::replace(&mut self.noted_memory, bytes) != bytes || is_tick && bytes > 0 {
             let (conn, context) = scope.w.table.mark_dirty(index);
             let moved = self.received + traffic.sent.get();
-            backlog::note_elsewhere(conn, Elsewhere { bytes, moved }, context);
+            let unfinished = unfinished.unwrap_or(0).min(bytes);
+            backlog::note_elsewhere(
+                conn,
+                Elsewhere {
+                    bytes,
+                    unfinished,
+                    moved,
+                },
+                context,
+            );
         }
     }
 
