@@ -153,6 +153,26 @@ impl Stream<'_> {
         }
     }
 
+    /// Queues copies of both, for the checks of one write.
+    #[cfg(feature = "websocket")]
+    #[inline(always)]
+    pub(crate) fn write_pair(&mut self, head: &[u8], body: &[u8]) {
+        self.write_with(
+            #[inline(always)]
+            |output| {
+                output.push(head);
+                output.push(body);
+            },
+        );
+    }
+
+    /// The time at which this turn of the loop began.
+    #[cfg(feature = "websocket")]
+    #[inline(always)]
+    pub(crate) fn now(&self) -> Time {
+        self.now
+    }
+
     fn write_large(&mut self, bytes: &[u8]) {
         let borrowed = self.table.borrowed_range(self.index, bytes);
         self.write_with(|output| match borrowed {
