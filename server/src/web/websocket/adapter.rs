@@ -4,6 +4,7 @@ use super::context::WebSocket;
 use super::decoder::{Event, Rules, Scratch};
 use super::frame::{Opcode, Violation};
 use super::handler::{Closed, Handler};
+use super::message::Message;
 use super::options::Options;
 use super::session::Session;
 use super::socket::call;
@@ -33,6 +34,60 @@ impl<H: Handler> WebSocket<H> {
             timers: DeadlineTimers::default(),
         }
     }
+
+    #[inline(always)]
+    fn rules(&self, state: &State, input: &Input) -> Rules {
+        Rules {
+            is_masked: !state.is_client(),
+            max_message: self.options.max_message,
+            max_frame: input.max_frame(),
+        }
+    }
+
+    /// All of `on_data` but its usual case.
+    #[inline(never)]
+    fn read_frames(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Session<H::Session>,
+        input: &mut Input,
+    ) -> Result {
+        if !session.state.has_opened() {
+            return opening::read_head(self, conn, session, input);
+        }
+        let rules = self.rules(&session.state, input);
+        let result = loop {
+            let decoded = (session.state.decoder).decode(input.peek(), rules, &mut self.scratch);
+            let (event, taken) = match decoded {
+                Ok(Some(found)) => found,
+                Ok(None) => break Ok(()),
+                Err(violation) => break fail(conn, &mut session.state, violation),
+            };
+            input.take(taken);
+            match event {
+                Event::Message(_) if !session.state.delivers() => {}
+                Event::Message(message) => {
+                    break deliver(&mut self.handler, conn, session, message);
+                }
+                Event::Ping(data) => {
+                    send::frame(conn, session.state.is_client(), Opcode::Pong, data)
+                }
+                Event::Pong => {}
+                Event::Close(code, reason) => {
+                    session.state.close(conn, (code, reason), false);
+                    conn.close();
+                    input.take_all();
+                    break Ok(());
+                }
+            }
+            // A control frame between fragments takes nothing, so the engine would not call again.
+            if taken > 0 {
+                break Ok(());
+            }
+        };
+        self.scratch.trim();
+        result
+    }
 }
 
 impl<H: Handler> Service for WebSocket<H> {
@@ -58,49 +113,19 @@ impl<H: Handler> Service for WebSocket<H> {
         session: &mut Self::Session,
         input: &mut Input,
     ) -> Result {
-        match session.state.phase() {
-            None => session.state.wait_from(conn.worker().now(), false),
-            Some(Phase::Closing { .. }) => {}
-            Some(_) => return opening::read_head(self, conn, session, input),
+        if session.state.phase().is_some() {
+            return self.read_frames(conn, session, input);
         }
-        let rules = Rules {
-            is_masked: !session.state.is_client(),
-            max_message: self.options.max_message,
-            max_frame: input.max_frame(),
+        session.state.wait_from(conn.now(), false);
+        let (rules, decoder) = (self.rules(&session.state, input), &session.state.decoder);
+        let Some((message, len)) = decoder.whole_message(input.peek(), rules, &mut self.scratch)
+        else {
+            return self.read_frames(conn, session, input);
         };
-        loop {
-            let decoded = (session.state.decoder).decode(input.peek(), rules, &mut self.scratch);
-            let (event, taken) = match decoded {
-                Ok(Some(found)) => found,
-                Ok(None) => break,
-                Err(violation) => return fail(conn, &mut session.state, violation),
-            };
-            input.take(taken);
-            match event {
-                Event::Message(_) if !session.state.delivers() => {}
-                Event::Message(message) => call(
-                    &mut self.handler,
-                    conn,
-                    session,
-                    #[inline(always)]
-                    |handler, socket, own| handler.on_message(socket, own, message),
-                )?,
-                Event::Ping(payload) => pong(conn, &session.state, payload),
-                Event::Pong => {}
-                Event::Close(code, reason) => {
-                    session.state.close(conn, (code, reason), false);
-                    conn.close();
-                    input.take_all();
-                    break;
-                }
-            }
-            // A control frame between fragments takes nothing, so the engine would not call again.
-            if taken > 0 {
-                break;
-            }
-        }
+        input.take(len);
+        let result = deliver(&mut self.handler, conn, session, message);
         self.scratch.trim();
-        Ok(())
+        result
     }
 
     fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
@@ -174,9 +199,20 @@ impl<H: Handler> Service for WebSocket<H> {
     }
 }
 
-#[inline(never)]
-fn pong(stream: &mut Stream, state: &State, payload: &[u8]) {
-    send::frame(stream, state.is_client(), Opcode::Pong, payload);
+#[inline(always)]
+fn deliver<H: Handler>(
+    handler: &mut H,
+    conn: &mut Conn<WebSocket<H>>,
+    session: &mut Session<H::Session>,
+    message: Message,
+) -> Result {
+    call(
+        handler,
+        conn,
+        session,
+        #[inline(always)]
+        |handler, socket, own| handler.on_message(socket, own, message),
+    )
 }
 
 /// Tells the peer what it has done wrong, and closes without waiting for its Close frame.

@@ -54,38 +54,31 @@ pub(super) struct Decoder {
 pub(super) struct Scratch(Vec<u8>);
 
 impl Decoder {
-    /// `bytes` must begin with all that earlier calls were given and did not take.
+    /// A shortcut for the usual case: a valid message in one frame, all of which has come at once.
+    /// Returns it and the length of its frame. For all else, call [`decode`](Self::decode).
     #[inline(always)]
-    pub(super) fn decode<'a>(
-        &mut self,
+    pub(super) fn whole_message<'a>(
+        &self,
         bytes: &'a [u8],
         rules: Rules,
         scratch: &'a mut Scratch,
-    ) -> Decoded<'a> {
-        if let Some((header, payload)) = self.whole_message(bytes, rules) {
-            let payload = match rules.is_masked {
-                true => scratch.unmask(header.key, payload),
-                false => payload,
-            };
-            let message = message(header.opcode == Opcode::Text, payload)?;
-            return Ok(Some((Event::Message(message), header.size + header.len)));
-        }
-        self.decode_frames(bytes, rules, scratch)
-    }
-
-    /// The usual case: a message in one frame, all of which has come at once.
-    #[inline(always)]
-    fn whole_message<'a>(&self, bytes: &'a [u8], rules: Rules) -> Option<(Header, &'a [u8])> {
+    ) -> Option<(Message<'a>, usize)> {
         if self.next | self.checked != 0 || !matches!(bytes.first(), Some(0x81 | 0x82)) {
             return None;
         }
         let header = Header::parse(bytes, rules.is_masked).ok()??;
         let payload = bytes[header.size..].get(..header.len)?;
-        (header.len <= rules.max_message).then_some((header, payload))
+        let payload = match rules.is_masked {
+            _ if header.len > rules.max_message => return None,
+            true => scratch.unmask(header.key, payload),
+            false => payload,
+        };
+        let message = message(header.opcode == Opcode::Text, payload).ok()?;
+        Some((message, header.size + header.len))
     }
 
-    #[inline(never)]
-    fn decode_frames<'a>(
+    /// `bytes` must begin with all that earlier calls were given and did not take.
+    pub(super) fn decode<'a>(
         &mut self,
         bytes: &'a [u8],
         rules: Rules,
@@ -240,6 +233,3 @@ impl Scratch {
         self.0 = vec![0; len.max((2 * self.0.len()).min(KEPT_BUFFER))];
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -27,14 +27,14 @@ pub(super) fn watch<H: Handler>(
     conn: &mut Conn<WebSocket<H>>,
     state: &mut State,
 ) {
-    let (slot, now) = (conn.id().index(), conn.worker().now());
+    let (slot, now) = (conn.id().index(), conn.now());
     let next = check(conn, state, &service.options, now);
     set_timer(service, &mut conn.worker(), slot, next);
 }
 
 /// For a connection that has just sent the first Close frame.
 pub(super) fn await_close<H: Handler>(conn: &mut Conn<WebSocket<H>>, state: &mut State) {
-    let now = conn.worker().now();
+    let now = conn.now();
     state.wait_from(time_of_arrival(conn, now), false);
     // A socket cannot reach its service's timers, so it has one of its own for this short time.
     conn.after(CLOSE_TIMEOUT, |service, conn, session| {

@@ -47,6 +47,8 @@ mod send;
 mod session;
 mod socket;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use close_code::CloseCode;
 pub use context::{Socket, WebSocket};

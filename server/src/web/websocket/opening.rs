@@ -23,13 +23,13 @@ pub(super) fn begin<H: Handler>(
             if let Some(client) = client {
                 conn.write(client.request(&service.options, conn.tls().is_some())?);
             }
-            session.state.wait_from(conn.worker().now(), false);
+            session.state.wait_from(conn.now(), false);
             heartbeat::watch(service, conn, &mut session.state);
             Ok(())
         }
         Some(Phase::HandedOver { protocol }) => {
-            let protocol = protocol.take();
-            open(service, conn, session, protocol, false)
+            let (protocol, is_client) = (protocol.take(), conn.listener().is_none());
+            open(service, conn, session, protocol, is_client)
         }
         _ => Ok(()),
     }
@@ -112,7 +112,7 @@ fn open<H: Handler>(
     protocol: Option<String>,
     is_client: bool,
 ) -> Result {
-    session.state.open(is_client, conn.worker().now());
+    session.state.open(is_client, conn.now());
     heartbeat::watch(service, conn, &mut session.state);
     socket::call(
         &mut service.handler,

@@ -18,16 +18,16 @@ pub(super) fn frame(stream: &mut Stream, is_client: bool, opcode: Opcode, payloa
         payload.len(),
         false,
         #[inline(always)]
-        |header| stream.write(header),
+        |header| stream.write_pair(header, payload),
     );
-    stream.write(payload);
 }
 
 #[inline(never)]
 fn masked_frame(stream: &mut Stream, opcode: Opcode, payload: &[u8]) {
     let (key, mut masked) = (random::bytes(), [0; MASKED_PART]);
-    frame::write_header(opcode, payload.len(), true, |header| stream.write(header));
-    stream.write(key);
+    frame::write_header(opcode, payload.len(), true, |header| {
+        stream.write_pair(header, &key)
+    });
     for part in payload.chunks(MASKED_PART) {
         mask::copy(key, part, &mut masked);
         stream.write(&masked[..part.len()]);

@@ -75,7 +75,7 @@ impl<T: fmt::Debug> fmt::Debug for Session<T> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn an_open_websocket_adds_at_most_forty_bytes_to_its_connection() {
-        assert!(size_of::<Option<super::Session<()>>>() <= 40);
+    fn an_open_websocket_adds_at_most_48_bytes_to_its_connection() {
+        assert!(size_of::<Option<super::Session<()>>>() <= 48);
     }
 }

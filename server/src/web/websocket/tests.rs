@@ -1,4 +1,8 @@
-use super::*;
+//! Tests of the decoder, with no connection.
+
+use super::decoder::*;
+use super::frame::{Opcode, Violation, write_header};
+use super::message::Message;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -11,7 +15,7 @@ const RULES: Rules = Rules {
 /// A masked frame whose first byte is `first`.
 fn frame(first: u8, payload: &[u8]) -> Vec<u8> {
     let (mut bytes, key) = (Vec::new(), [0x37, 0xfa, 0x21, payload.len() as u8]);
-    super::super::frame::write_header(Opcode::Text, payload.len(), true, |header| {
+    write_header(Opcode::Text, payload.len(), true, |header| {
         bytes.extend([&[first], &header[1..], &key].concat())
     });
     bytes.extend(payload.iter().zip(key.iter().cycle()).map(|(a, b)| a ^ b));
@@ -20,12 +24,16 @@ fn frame(first: u8, payload: &[u8]) -> Vec<u8> {
 
 /// The events of `bytes` when they arrive in pieces, and any violation with the bytes so far.
 fn feed(bytes: &[u8], piece: usize, rules: Rules) -> (Vec<String>, Option<(Violation, usize)>) {
-    let (mut decoder, mut scratch) = (Decoder::default(), Scratch::default());
+    let (mut decoder, mut scratch, mut spare) = <(Decoder, Scratch, Scratch)>::default();
     let (mut events, mut start) = (Vec::new(), 0);
     for arrived in (piece..bytes.len()).step_by(piece).chain([bytes.len()]) {
         loop {
             let shown = &bytes[start..arrived.min(start + rules.max_frame)];
-            match decoder.decode(shown, rules, &mut scratch) {
+            let decoded = match decoder.whole_message(shown, rules, &mut scratch) {
+                Some((message, len)) => Ok(Some((Event::Message(message), len))),
+                None => decoder.decode(shown, rules, &mut spare),
+            };
+            match decoded {
                 Ok(Some((event, taken))) => {
                     events.push(format!("{event:?}"));
                     start += taken;
@@ -60,7 +68,7 @@ proptest! {
                 }
             }
             bytes.extend(frame(0x80 | opcode, rest));
-            let whole = message(*is_text, text.as_bytes()).unwrap();
+            let whole = if *is_text { Message::Text(text) } else { Message::Binary(text.as_bytes()) };
             expected.push(format!("{:?}", Event::Message(whole)));
         }
         prop_assert_eq!(feed(&bytes, piece, RULES), (expected, None));
@@ -110,7 +118,7 @@ fn a_size_over_the_limit_is_known_from_the_header() {
 
 #[test]
 fn empty_fragments_and_pings_within_a_message_are_limited() {
-    let limit = 2 * RULES.max_message + SPARE_FRAMING;
+    let limit = 2 * RULES.max_message + (64 << 10);
     for filler in [frame(0x00, b""), frame(0x89, b"")] {
         let found = violation(&[frame(0x01, b""), filler.repeat(limit)]);
         assert_eq!(found, Some((Violation::TooManyFrames, (limit / 6 + 1) * 6)));
