@@ -55,3 +55,4 @@ mod udp;
 mod unix;
 mod upgrade;
 mod upgrade_failures;
+mod websocket;

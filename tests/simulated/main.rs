@@ -16,3 +16,4 @@ mod streams;
 mod timeouts;
 mod timers;
 mod topics;
+mod websocket;

@@ -1,6 +1,7 @@
 //! The service that the end-to-end tests drive, in their own process or as the `probe` program.
 
 pub mod moving_echo;
+pub mod websocket;
 
 mod hub;
 
@@ -311,4 +312,6 @@ mod manual {
     mod operations {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
+    #[doc = include_str!("../../docs/websocket.md")]
+    mod websocket {}
 }
