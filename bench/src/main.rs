@@ -31,6 +31,8 @@ enum Command {
     Logs(Options),
     /// Frames, UDP, TLS, Unix sockets and files
     Transports(Options),
+    /// WebSocket against the floor, tokio-tungstenite and fastwebsockets
+    Web(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),
     /// Heavy connections that all begin on one of two workers
@@ -43,7 +45,7 @@ enum Command {
     Repeat(standalone::Repeat),
     #[command(name = "play", hide = true)]
     RunCase(standalone::RunCase),
-    /// Run one server of echo, transports or skew on the servers' core until it is killed, for perf or strace
+    /// Run one server of echo, transports, web or skew on the servers' core until it is killed, for perf or strace
     Serve(standalone::Serve),
     /// Load a contender that `serve` started
     Load(standalone::Load),
@@ -57,6 +59,7 @@ fn main() -> Result<ExitCode> {
         Command::Posts(options) => Bench::run("posts", options, suites::posts::run),
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
+        Command::Web(options) => Bench::run("web", options, suites::web::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),

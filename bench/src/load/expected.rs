@@ -7,12 +7,14 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use bytes::Bytes;
 
+use super::websocket::Upgrade;
 use super::{Responses, payloads};
 
 #[derive(Clone)]
 pub enum Expected {
     Content(Content),
     Http(Box<Responses>),
+    Upgrade(Upgrade),
 }
 
 /// Known bytes: a unit, repeated up to a length.
@@ -29,6 +31,7 @@ impl Expected {
         match self {
             Self::Content(content) => content.receive(bytes),
             Self::Http(responses) => responses.receive(bytes),
+            Self::Upgrade(upgrade) => upgrade.receive(bytes),
         }
     }
 }

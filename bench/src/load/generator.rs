@@ -69,6 +69,15 @@ impl Generator {
         self.request_from_each_with(|| Ok(()))
     }
 
+    /// One request from every client, each after the reply to the one before.
+    pub fn request_from_each_in_turn(&mut self) -> Result<()> {
+        for client in self.active() {
+            self.begin(client, Instant::now())?;
+            while self.completed()?.is_none() {}
+        }
+        Ok(())
+    }
+
     /// One request from every client, with a call of `once_sent` when all have been sent.
     pub fn request_from_each_with(&mut self, once_sent: impl FnOnce() -> Result<()>) -> Result<()> {
         self.begin_all(Instant::now())?;

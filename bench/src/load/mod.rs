@@ -10,6 +10,7 @@ mod plan;
 pub mod resp;
 pub mod tls;
 mod upstream;
+pub mod websocket;
 mod workload;
 
 pub use client::Closed;

@@ -10,6 +10,7 @@ pub mod skew;
 pub mod soak;
 pub mod timers;
 pub mod transports;
+pub mod web;
 
 use crate::harness::{Contender, MicroCase};
 
@@ -18,6 +19,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
     crate::servers::ALL
         .into_iter()
         .chain(transports::served())
+        .chain(web::served())
         .chain(skew::SERVED)
 }
 
