@@ -58,3 +58,4 @@ mod udp;
 mod unix;
 mod upgrade;
 mod upgrade_failures;
+mod websocket;

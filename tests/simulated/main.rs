@@ -19,3 +19,4 @@ mod tasks;
 mod timeouts;
 mod timers;
 mod topics;
+mod websocket;

@@ -2,6 +2,7 @@
 
 pub mod async_probe;
 pub mod moving_echo;
+pub mod websocket;
 
 mod hub;
 
@@ -316,4 +317,6 @@ mod manual {
     mod operations {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
+    #[doc = include_str!("../../docs/websocket.md")]
+    mod websocket {}
 }

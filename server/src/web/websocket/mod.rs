@@ -49,6 +49,8 @@ mod socket;
 mod state;
 #[cfg(feature = "http")]
 mod upgrade;
+#[cfg(test)]
+mod tests;
 
 pub use close_code::CloseCode;
 pub use context::{Socket, WebSocket};
