@@ -31,7 +31,7 @@ enum Command {
     Logs(Options),
     /// Frames, UDP, TLS, Unix sockets and files
     Transports(Options),
-    /// WebSocket against the floor, tokio-tungstenite and fastwebsockets
+    /// WebSocket against the floor and tokio's libraries, and HTTP and gRPC against axum::serve
     Web(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),

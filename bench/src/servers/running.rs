@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use socket2::SockAddr;
 use tempfile::TempDir;
 
@@ -61,6 +61,12 @@ impl Server {
             address,
             _folder: folder,
         }
+    }
+
+    pub fn tcp_address(&self) -> Result<SocketAddr> {
+        self.address
+            .as_socket()
+            .context("the server has no TCP address")
     }
 
     /// Returns once every client has completed a request.

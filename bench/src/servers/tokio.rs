@@ -43,7 +43,7 @@ where
 }
 
 /// Accepted sockets inherit `TCP_NODELAY`, which saves a system call per connection.
-fn listen() -> Result<TcpListener> {
+pub fn listen() -> Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_nodelay(true)?;
     socket.bind(ANY_PORT.parse()?)?;

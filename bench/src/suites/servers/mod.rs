@@ -1,6 +1,6 @@
 //! coreloop's example servers against Redis, nginx and HAProxy.
 
-mod http;
+pub mod http;
 mod kv;
 mod launch;
 mod proxy;
