@@ -3,6 +3,7 @@
 pub mod async_probe;
 pub mod ledger;
 pub mod moving_echo;
+pub mod websocket;
 
 mod hub;
 
@@ -309,10 +310,14 @@ mod manual {
     mod guide {}
     #[doc = include_str!("../../docs/async.md")]
     mod tasks {}
+    #[doc = include_str!("../../docs/http.md")]
+    mod http {}
     #[doc = include_str!("../../docs/recipes.md")]
     mod recipes {}
     #[doc = include_str!("../../docs/operations.md")]
     mod operations {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
+    #[doc = include_str!("../../docs/websocket.md")]
+    mod websocket {}
 }

@@ -147,6 +147,26 @@ impl Stream<'_> {
         }
     }
 
+    /// Queues copies of both, for the checks of one write.
+    #[cfg(feature = "websocket")]
+    #[inline(always)]
+    pub(crate) fn write_pair(&mut self, head: &[u8], body: &[u8]) {
+        self.write_with(
+            #[inline(always)]
+            |output| {
+                output.push(head);
+                output.push(body);
+            },
+        );
+    }
+
+    /// The time at which this turn of the loop began.
+    #[cfg(feature = "websocket")]
+    #[inline(always)]
+    pub(crate) fn now(&self) -> Time {
+        self.now
+    }
+
     fn write_large(&mut self, bytes: &[u8]) {
         let borrowed = self.table.borrowed_range(self.index, bytes);
         self.write_with(|output| match borrowed {
@@ -426,6 +446,12 @@ impl Stream<'_> {
     /// What the handshake agreed on, if the connection has finished one.
     pub fn tls(&self) -> Option<TlsInfo<'_>> {
         self.conn().tls_info()
+    }
+
+    /// Whether the connection is in the clear, and its listener or endpoint is set up for
+    /// [`start_tls`](Self::start_tls). A server offers STARTTLS only then.
+    pub fn can_start_tls(&self) -> bool {
+        opening::can_start_tls(self.conn(), self.table.cx())
     }
 
     /// Switches to TLS, as a protocol's STARTTLS command asks. What has been written leaves in the

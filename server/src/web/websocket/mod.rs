@@ -49,6 +49,10 @@ mod send;
 mod session;
 mod socket;
 mod state;
+#[cfg(feature = "http")]
+mod upgrade;
+#[cfg(test)]
+mod tests;
 
 pub use close_code::CloseCode;
 pub use context::{Socket, WebSocket};
@@ -61,6 +65,8 @@ pub use options::Options;
 pub use persist::PersistHandler;
 pub use rejection::Rejection;
 pub use session::Session;
+#[cfg(feature = "http")]
+pub use upgrade::upgrade;
 
 /// The crate that has the types of requests and headers.
 pub use http;
