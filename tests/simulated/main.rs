@@ -19,4 +19,5 @@ mod tasks;
 mod timeouts;
 mod timers;
 mod topics;
+mod upgrades;
 mod websocket;

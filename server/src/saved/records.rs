@@ -298,6 +298,23 @@ pub(crate) struct End {
 pub(crate) struct Listener {
     pub(crate) name: String,
     pub(crate) address: String,
+    #[serde(default)]
+    pub(crate) tickets: Option<Tickets>,
+}
+
+/// The keys of a listener's TLS session tickets.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Tickets {
+    /// A hash of the settings under which they were made.
+    pub(crate) settings: ByteBuf,
+    pub(crate) keys: Vec<TicketKey>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TicketKey {
+    pub(crate) secret: ByteBuf,
+    /// In seconds since 1970.
+    pub(crate) made_at: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -23,7 +23,7 @@ pub(crate) use external::external_program;
 pub(crate) use line_client::LineClient;
 pub(crate) use load::Load;
 pub(crate) use operator::{ADMIN, fetch, metric};
-pub(crate) use process::{CHAT, ECHO, PROBE, Process, Program};
+pub(crate) use process::{CHAT, ECHO, LEDGER, PROBE, Process, Program};
 pub(crate) use rustix::process::Signal;
 pub(crate) use tls::{Authority, Expiring, Expiry, TlsClient, secure};
 pub(crate) use upstream::Upstream;

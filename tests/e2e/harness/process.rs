@@ -11,6 +11,7 @@ use std::{env, thread};
 use tempfile::TempDir;
 
 pub(crate) const PROBE: &str = env!("CARGO_BIN_EXE_probe");
+pub(crate) const LEDGER: &str = env!("CARGO_BIN_EXE_ledger");
 pub(crate) const ECHO: &str = env!("CARGO_BIN_EXE_tested-echo");
 pub(crate) const CHAT: &str = env!("CARGO_BIN_EXE_tested-chat");
 

@@ -24,6 +24,17 @@ impl Setup {
     }
 }
 
+#[cfg(feature = "upgrade")]
+impl Setup {
+    pub(crate) fn save_tickets(&self) -> Option<crate::saved::records::Tickets> {
+        match self.never {}
+    }
+
+    pub(crate) fn restore_tickets(&self, _: &crate::saved::records::Tickets) {
+        match self.never {}
+    }
+}
+
 pub(crate) struct TlsSession(Infallible);
 
 macro_rules! unreachable_methods {

@@ -11,6 +11,8 @@ mod resumption;
 mod server;
 mod session;
 mod setup;
+#[cfg(feature = "upgrade")]
+mod tickets;
 mod wrong_file;
 
 pub use client::ClientTls;

@@ -7,7 +7,6 @@ use super::provider::provider;
 use super::resumption::ExpiringSessions;
 use crate::error::Error;
 use coreloop_config::{ClientCert, Tls};
-use rustls::crypto::aws_lc_rs::Ticketer;
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{ConfigBuilder, ServerConfig, ServerConnection, WantsVerifier};
@@ -20,6 +19,8 @@ pub(super) struct Acceptor {
     config: Arc<ServerConfig>,
     /// `None` if clients are not asked for certificates.
     verifier: Option<Arc<dyn ClientCertVerifier>>,
+    #[cfg(feature = "upgrade")]
+    tickets: Arc<super::tickets::TicketKeys>,
 }
 
 impl Acceptor {
@@ -37,13 +38,26 @@ impl Acceptor {
             .iter()
             .map(|name| name.clone().into_bytes())
             .collect();
-        config.ticketer = Ticketer::new().map_err(cannot("make a key for TLS tickets"))?;
         let client_ca = tls.client_ca.as_deref();
+        let verifier = client_ca.map(|path| verifier(path, tls)).transpose()?;
+        #[cfg(feature = "upgrade")]
+        let tickets = super::tickets::TicketKeys::new(tls).map(Arc::new);
+        #[cfg(not(feature = "upgrade"))]
+        let tickets = rustls::crypto::aws_lc_rs::Ticketer::new();
+        let tickets = tickets.map_err(cannot("make a key for TLS tickets"))?;
+        config.ticketer = tickets.clone();
         Ok(Self {
             builder,
             config: config.into(),
-            verifier: client_ca.map(|path| verifier(path, tls)).transpose()?,
+            verifier,
+            #[cfg(feature = "upgrade")]
+            tickets,
         })
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn tickets(&self) -> &super::tickets::TicketKeys {
+        &self.tickets
     }
 
     pub(super) fn accept(&self, alpn: &[&str]) -> Result<ServerConnection, rustls::Error> {

@@ -51,3 +51,20 @@ impl Setup {
         }))
     }
 }
+
+/// # Upgrades
+#[cfg(feature = "upgrade")]
+impl Setup {
+    pub(crate) fn save_tickets(&self) -> Option<crate::saved::records::Tickets> {
+        match &self.role {
+            Role::Server(acceptor) => Some(acceptor.tickets().save()),
+            Role::Client(_) => None,
+        }
+    }
+
+    pub(crate) fn restore_tickets(&self, saved: &crate::saved::records::Tickets) {
+        if let Role::Server(acceptor) = &self.role {
+            acceptor.tickets().restore(saved);
+        }
+    }
+}

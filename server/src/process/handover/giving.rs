@@ -100,21 +100,9 @@ impl Giving {
             outlet.send(&relay)?;
         }
         (status.absent_workers().iter()).try_for_each(|worker| outlet.send(worker))?;
-        let listeners = self
-            .shared
-            .config
-            .listen
-            .iter()
-            .map(|listen| records::Listener {
-                name: listen.name.clone(),
-                address: listen.address.clone(),
-            });
-        let mut udp_addresses =
-            workers.each(|driver, lp| driver.context(lp).state.datagrams.addresses())?;
-        outlet.send(&records::End {
-            listeners: listeners.collect(),
-            udp_addresses: udp_addresses.swap_remove(0),
-        })?;
+        let mut ends =
+            workers.each(|driver, lp| saving::describe_listeners(&driver.context(lp)))?;
+        outlet.send(&ends.swap_remove(0))?;
         Ok(Commit {
             kept: counts.iter().map(|&(kept, _)| kept).sum(),
             drained: counts.iter().map(|&(_, drained)| drained).sum(),

@@ -73,6 +73,7 @@ impl OldServer {
                 return Err(error);
             }
         };
+        workers.lift_timeout();
         let mut relays = Vec::new();
         for (channel, ends) in giving.commit(&mut workers, forwarding.0.clone()) {
             match TlsRelay::start(channel, ends, timeouts) {

@@ -118,6 +118,10 @@ impl Taking {
         let old = PerWorker::new(count, old.map(|(index, old)| (index % count, old)));
         let directory = Arc::new(self.directory(arrivals, &end)?);
         let ids = Arc::new(self.assign_ids(workers, &old, &directory, &end)?);
+        let tickets = end.listeners.into_iter().zip(directory.listeners.clone());
+        let tickets = Vec::from_iter(tickets.filter_map(|(old, new)| new.zip(old.tickets)));
+        workers
+            .each(move |driver, lp| restoring::restore_tickets(&driver.context(lp), &tickets))?;
         workers.build_services()?;
 
         let (own, names, translation) = (old.share(), directory.clone(), ids.clone());

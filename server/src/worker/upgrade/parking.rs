@@ -116,6 +116,11 @@ impl Threads {
         failures.into_iter().flatten().next().map_or(Ok(()), Err)
     }
 
+    /// For the steps after the commit, which cannot be given up.
+    pub(crate) fn lift_timeout(&mut self) {
+        self.timeout = Duration::MAX;
+    }
+
     fn go_on(&self) {
         (self.orders.iter()).for_each(|orders| _ = orders.send(Order::GoOn));
     }

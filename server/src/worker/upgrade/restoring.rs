@@ -77,6 +77,15 @@ pub(crate) fn assign_ids(
     Ok(ids)
 }
 
+/// Lets clients resume the TLS sessions that they had with the old process.
+pub(crate) fn restore_tickets(w: &WorkerContext, tickets: &[(ListenerIndex, records::Tickets)]) {
+    for (listener, saved) in tickets {
+        if let Some(tls) = &w.table.cx().listener(*listener).tls {
+            tls.restore_tickets(saved);
+        }
+    }
+}
+
 /// A run of one service's items, for the worker with this index.
 pub(crate) struct Delivery {
     pub(crate) worker: usize,

@@ -326,6 +326,26 @@ impl SharedOutput for Batch<'_> {
     }
 }
 
+/// The last record, which is the same on all workers.
+pub(crate) fn describe_listeners(w: &WorkerContext) -> records::End {
+    let listeners = w
+        .state
+        .shared
+        .config
+        .listen
+        .iter()
+        .zip(&*w.table.cx().listeners);
+    let describe = listeners.map(|(listen, in_force)| records::Listener {
+        name: listen.name.clone(),
+        address: listen.address.clone(),
+        tickets: in_force.tls.as_ref().and_then(|tls| tls.save_tickets()),
+    });
+    records::End {
+        listeners: describe.collect(),
+        udp_addresses: w.state.datagrams.addresses(),
+    }
+}
+
 /// Takes the services up again, once the new process has gone.
 pub(crate) fn roll_back(w: &mut WorkerContext) {
     let upgrade = mem::take(&mut w.state.upgrade);
