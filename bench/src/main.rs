@@ -37,6 +37,8 @@ enum Command {
     Servers(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
+    /// How long clients wait in an upgrade, and a hundred upgrades in a row under checked load
+    Upgrade(Options),
     /// The example servers under checked traffic, faulty clients, signals and upgrades
     Soak(suites::soak::Soak),
     /// Draw docs/performance.svg from the last full run of each suite
@@ -62,6 +64,7 @@ fn main() -> Result<ExitCode> {
         Command::Web(options) => Bench::run("web", options, suites::web::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
+        Command::Upgrade(options) => Bench::run("upgrade", options, suites::upgrade::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),
         Command::Repeat(repeat) => repeat.run().map(|()| ExitCode::SUCCESS),

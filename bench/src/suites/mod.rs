@@ -10,6 +10,7 @@ pub mod skew;
 pub mod soak;
 pub mod timers;
 pub mod transports;
+pub mod upgrade;
 pub mod web;
 
 use crate::harness::{Contender, MicroCase};

@@ -74,8 +74,6 @@ impl Example {
                 let requests = frames(&["sleep 2", "primes 100", &echo]);
                 Exchange::new(requests, frames(&["slept", "25", &text]), 3)
             }),
-            // The script begins by setting its keys, so it doesn't miss those that an upgrade has
-            // dropped.
             Self::Kv => {
                 let mut store = resp::store(16 * resp::STORE_CLIENTS, 8).script;
                 Box::new(move |_, _| store(client))

@@ -55,8 +55,8 @@ impl Healthy {
         let profiles: &[_] = match example {
             // One pair, since everybody hears everybody.
             Example::Chat => &[(false, u32::MAX.into())],
-            // An upgrade waits for these to leave.
-            Example::Proxy => &[(false, 2_000), (false, 100), (true, 1_000)],
+            // The old process of an upgrade stays until its TLS clients have left.
+            Example::Echo => &[(false, 3_000), (false, 100), (true, 2_000)],
             _ => &[(false, 120_000), (false, 100), (true, 2_000)],
         };
         (endpoints.iter())
@@ -81,10 +81,7 @@ impl Healthy {
     pub fn run(&self, state: &SharedState, mut rng: Rng) {
         while !state.should_stop.load(SeqCst) {
             let (epoch, mut is_served) = (state.epoch.load(SeqCst), false);
-            // A pair that joined now could land in two processes, and so in two rooms.
-            if (self.example != Example::Chat || epoch % 2 == 0)
-                && let Err(error) = self.run_connection(state, &mut rng, &mut is_served)
-            {
+            if let Err(error) = self.run_connection(state, &mut rng, &mut is_served) {
                 let met_upgrade = epoch % 2 == 1 || epoch != state.epoch.load(SeqCst);
                 if met_upgrade && self.is_allowed_in_upgrade(&error, is_served) {
                     state.counts.lock().unwrap().closed_by_upgrades += 1;
@@ -141,11 +138,8 @@ impl Healthy {
         error
             .downcast_ref()
             .is_some_and(|&Closed { in_reply }| match self.example {
-                Example::Proxy => false,
-                // Without frames, any gap in a long request is a quiet moment.
-                Example::Echo if self.is_bulk => true,
-                // The first member may be closed while the second joins.
-                Example::Chat => !in_reply,
+                // These keep their connections.
+                Example::Echo | Example::Chat | Example::Kv | Example::Proxy => false,
                 _ => is_served && !in_reply,
             })
     }

@@ -22,8 +22,9 @@ use fastrand::Rng;
 
 use self::deployment::{Deployment, OPEN_FILES};
 use self::example::Example;
-use self::group::Group;
+pub use self::group::Group;
 use self::scenario::Scenario;
+pub use self::server_log::{FILE as LOG_FILE, ServerLog};
 use crate::harness::{Bench, Options};
 use crate::sys;
 
