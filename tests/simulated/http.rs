@@ -5,7 +5,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, Request};
 use axum::http::{StatusCode, request::Parts};
 use axum::routing::{any, get, post};
-use axum::{Extension, Router};
+use axum::Router;
 use coreloop::testing::{Peer, Status, TestServer};
 use coreloop::web::websocket::{self, Handler, Message, Socket, WebSocket};
 use coreloop::{Result, Server, task, web};
@@ -39,7 +39,7 @@ fn router() -> Router {
         .route("/hello", any(async || "hello"))
         .route(
             "/peer",
-            get(async |Extension(peer): Extension<web::Peer>| peer.address().to_string()),
+            get(async || web::peer().unwrap().address.to_string()),
         )
         .route("/whole", post(async |body: Bytes| body))
         .route(

@@ -190,6 +190,11 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
+    /// The number of the first delivery that is waiting.
+    pub(crate) fn first(&self) -> u64 {
+        self.taken
+    }
+
     /// The number that the next delivery will have.
     pub(crate) fn end(&self) -> u64 {
         self.taken + self.deliveries.len() as u64

@@ -2,13 +2,14 @@
 
 use super::conn_error::ConnError;
 use super::writer::AsyncWriter;
+use crate::conn::Stream;
 use std::io::{self, IoSlice};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
 use {
     super::conn::AsyncConn,
     super::input,
-    crate::conn::{Input, Stream},
+    crate::conn::Input, std::task::ready,
 };
 
 /// The most that one write takes, so that a huge buffer is copied only as the peer takes it.
@@ -40,16 +41,14 @@ pub(crate) fn poll_write(
     cx: &mut Context,
     parts: &[IoSlice],
 ) -> Poll<io::Result<usize>> {
-    ready!(writer.poll_write_with(cx, |_| ()))?;
-    let mut written = 0;
-    writer.write_with(|stream| {
-        for part in parts {
+    let write = |stream: &mut Stream| {
+        parts.iter().fold(0, |written, part| {
             let part = &part[..part.len().min(MAX_WRITE - written)];
             stream.write(part);
-            written += part.len();
-        }
-    });
-    Poll::Ready(Ok(written))
+            written + part.len()
+        })
+    };
+    writer.poll_write_with(cx, write).map_err(Into::into)
 }
 
 /// Output leaves at the end of the turn in any case, so this only reports a connection that has broken.

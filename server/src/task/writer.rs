@@ -77,7 +77,7 @@ impl AsyncWriter {
 
     /// Lets `write` add to the output, unless the connection has ended.
     #[inline(always)]
-    pub(super) fn write_with(&self, write: impl FnOnce(&mut Stream)) {
+    fn write_with(&self, write: impl FnOnce(&mut Stream)) {
         scope::with(
             #[inline(always)]
             |scope| {
@@ -124,16 +124,22 @@ impl AsyncWriter {
         cx: &mut Context,
         write: impl FnOnce(&mut Stream) -> T,
     ) -> Poll<Result<T, ConnError>> {
-        let polled = self.poll_until(cx, |stream| {
+        scope::with(|scope| {
+            let index = self.locate(scope)?;
+            let stream = &mut Stream::new(scope.w.table, index, scope.w.lp.now());
             let conn = stream.conn();
             if conn.is_open() && !conn.takes_output() {
-                let why = "cannot write after shutdown_write";
-                return Some(Err(ConnError::Failed(why.into())));
+                return Poll::Ready(Err(ConnError::Failed("cannot write after shutdown_write".into())));
             }
             // A connection that is closing or broken keeps the task waiting until the reason is known.
-            (!stream.is_congested() && !conn.has_failed()).then(|| Ok(write(stream)))
-        });
-        polled.map(|result| result?)
+            if stream.is_congested() || conn.has_failed() {
+                self.await_change(self.waiters(scope), cx.waker());
+                return Poll::Pending;
+            }
+            let value = write(stream);
+            self.waiters(scope).flags |= ConnFlags::ANSWERED;
+            Poll::Ready(Ok(value))
+        })
     }
 
     /// The id by which callbacks and other threads can find the connection.
@@ -176,9 +182,7 @@ impl AsyncWriter {
     /// Waits until the connection is not [congested](Stream::is_congested), and then queues a copy
     /// of `bytes`. If this is cancelled or fails, none of them is queued.
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<(), ConnError> {
-        self.writable().await?;
-        self.write(bytes);
-        Ok(())
+        poll_fn(move |cx| self.poll_write_with(cx, |stream| stream.write(&bytes))).await
     }
 
     /// Waits until the connection is not [congested](Stream::is_congested).

@@ -7,4 +7,4 @@ mod tower;
 pub mod websocket;
 
 #[cfg(feature = "http")]
-pub use tower::{HttpService, HttpSession, Peer, PeerTls, RequestBody, http};
+pub use tower::{HttpService, HttpSession, Peer, PeerTls, RequestBody, http, peer};

@@ -41,6 +41,36 @@ pub(super) fn deliver(w: &mut WorkerContext) {
     }
 }
 
+/// Gives one subscriber its messages ahead of the others, who get theirs in bursts later. The deliveries
+/// before the number `from` have been looked at. Returns that number for the next call.
+pub(super) fn deliver_to_one(w: &mut WorkerContext, index: usize, from: u64) -> u64 {
+    let mut own = mem::take(&mut w.state.turn.deliveries);
+    let (state, id) = (&mut *w.state, w.table[index].id());
+    let inbox = state.shared.status.topics().inbox(state.index);
+    let (first, end) = (inbox.first(), inbox.end());
+    for number in from.max(first)..end {
+        let Delivery { key, message } = &inbox.deliveries[(number - first) as usize];
+        let subscriber = state.subscriptions.find(index, *key);
+        if let Some(subscriber) = subscriber.filter(|subscriber| subscriber.since <= number) {
+            subscriber.since = number + 1;
+            let message = message.clone().filter(|message| message.except != Some(id));
+            own.push(Delivery { key: *key, message });
+        }
+    }
+    drop(inbox);
+    for Delivery { key, message } in own.drain(..) {
+        let policy = w.state.subscriptions.find(index, key).map(|one| one.when_behind);
+        if let Some((message, when_behind)) = message.zip(policy) {
+            write(w, index, (Some(key), when_behind), &message.bytes, 1);
+        }
+    }
+    w.state.turn.deliveries = own;
+    if w.table.has_follow_up() {
+        flush_and_review(w);
+    }
+    end
+}
+
 #[inline(never)]
 fn deliver_all(w: &mut WorkerContext) {
     let mut deliveries = mem::take(&mut w.state.turn.deliveries);

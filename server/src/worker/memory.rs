@@ -6,6 +6,9 @@ use crate::conn::Allowance;
 use crate::shared::cause::Hold;
 use crate::shared::messages::Command;
 
+/// When this many tasks have begun or ended, there may be memory to give back.
+const MANY_TASKS: usize = 256;
+
 /// False after a turn of plain requests and replies, which leave nothing behind.
 #[inline(always)]
 pub(super) fn may_have_changed(w: &WorkerContext) -> bool {
@@ -14,6 +17,7 @@ pub(super) fn may_have_changed(w: &WorkerContext) -> bool {
         | (cx.memory.used() != turn.used)
         | cx.memory.is_tight()
         | cx.has_surplus_buffers()
+        | (w.state.tasks().abs_diff(turn.tasks) >= MANY_TASKS)
 }
 
 /// Whether the worker's use has changed enough to tell the others, or the server is short.

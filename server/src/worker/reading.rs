@@ -118,8 +118,9 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     }
 }
 
+/// `seen` is how far the published messages have been searched for the connection's own.
 #[inline(never)]
-fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8]) {
+fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8], seen: &mut u64) {
     callback::end_in_read(w, read_buffer);
     let (conn, cx) = w.table.mark_dirty(index);
     if cx.follow_up.contains(FollowUp::MESSAGES) {
@@ -127,7 +128,7 @@ fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8]) {
         if conn.has_borrowed_output() {
             send::flush(conn, read_buffer, cx, w.lp.now());
         }
-        fan_out::deliver(w);
+        *seen = fan_out::deliver_to_one(w, index, *seen);
     }
 }
 
@@ -151,10 +152,11 @@ fn offer(
     }
     let mut frames = FrameLoop::new(bytes, search, conn.limits(cx).max_frame, *calls);
     w.state.outboxes.causes.begin_read(conn.id());
+    let mut seen_messages = 0;
     loop {
         let has_more = w.driver_of(index).on_data(w, index, &mut frames);
         if w.table.has_follow_up() {
-            follow_up(w, index, bytes);
+            follow_up(w, index, bytes, &mut seen_messages);
         }
         // The driver also returns early if a call has left something to follow up.
         if !(has_more && w.table[index].delivers() && !w.table[index].relays()) {

@@ -132,6 +132,12 @@ pub(crate) struct WorkerState {
 }
 
 impl WorkerState {
+    /// How many tasks the worker has.
+    #[inline]
+    pub(super) fn tasks(&self) -> usize {
+        self.executor.as_ref().map_or(0, |executor| executor.len())
+    }
+
     pub(super) fn new(
         index: usize,
         shared: Arc<ServerShared>,
@@ -198,6 +204,8 @@ pub(super) struct TurnState {
     pub(super) has_reviewed: bool,
     /// The memory that the worker used when it last looked at that.
     pub(super) used: usize,
+    /// The tasks that it had then.
+    pub(super) tasks: usize,
     /// Some service has turned rebalancing on.
     pub(super) rebalances: bool,
     /// A timer is set that frees what a burst of tasks has left.

@@ -164,8 +164,7 @@ pub(super) fn depart(w: &mut WorkerContext, index: usize) -> Option<MovingSubscr
     });
     let mut shards = directory.all_shards();
     let inbox = directory.inbox(state.index);
-    let first = inbox.end() - inbox.deliveries.len() as u64;
-    for (delivery, number) in inbox.deliveries.iter().zip(first..) {
+    for (delivery, number) in inbox.deliveries.iter().zip(inbox.first()..) {
         let subscriber = subscriptions.find(index, delivery.key);
         if let Some(message) = &delivery.message
             && let Some(subscriber) = subscriber.filter(|subscriber| subscriber.since <= number)

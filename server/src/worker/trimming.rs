@@ -20,8 +20,7 @@ const KEPT_ORIGINS: usize = 1024;
 
 #[inline]
 fn in_use(w: &WorkerContext) -> usize {
-    let tasks = w.state.executor.as_ref().map_or(0, |tasks| tasks.len());
-    let guess = w.table.inbound() * BYTES_PER_CONNECTION + tasks * BYTES_PER_TASK;
+    let guess = w.table.inbound() * BYTES_PER_CONNECTION + w.state.tasks() * BYTES_PER_TASK;
     w.state.budget.used + w.state.subscriptions.bytes() + guess
 }
 

@@ -134,6 +134,7 @@ fn manage_memory(w: &mut WorkerContext) {
     admission::resume_waiting(w);
     trimming::trim_later(w);
     w.state.turn.has_reviewed = false;
+    w.state.turn.tasks = w.state.tasks();
     w.state.turn.used = w.table.cx().memory.used();
     w.state
         .stats

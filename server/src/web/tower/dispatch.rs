@@ -1,6 +1,5 @@
 //! Passing hyper's requests to the tower service, and its responses back.
 
-use super::peer::Peer;
 use super::request_body::RequestBody;
 use super::response_body::ResponseBody;
 use super::traffic::{ActiveRequest, Traffic};
@@ -48,13 +47,12 @@ where
 pub(super) struct Dispatch<S> {
     app: RefCell<S>,
     traffic: Rc<Traffic>,
-    peer: Peer,
 }
 
 impl<S: App> Dispatch<S> {
-    pub(super) fn new(app: S, traffic: Rc<Traffic>, peer: Peer) -> Self {
+    pub(super) fn new(app: S, traffic: Rc<Traffic>) -> Self {
         let app = RefCell::new(app);
-        Self { app, traffic, peer }
+        Self { app, traffic }
     }
 
     /// A service that is not ready is left to the request, which waits for it, and a clone takes its place.
@@ -87,7 +85,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Dispatch<S> {
     type Future = Exchange<S::Future, S::Body, S::Error>;
 
     #[inline]
-    fn call(&self, mut request: Request<Incoming>) -> Self::Future {
+    fn call(&self, request: Request<Incoming>) -> Self::Future {
         let is_http1 = request.version() < Version::HTTP_2;
         if is_http1 {
             self.traffic
@@ -100,7 +98,6 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Dispatch<S> {
                 content_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"));
             self.traffic.begin_upload(is_grpc)
         });
-        request.extensions_mut().insert(self.peer.clone());
         Exchange {
             active: Some(ActiveRequest::begin(&self.traffic)),
             is_http1,

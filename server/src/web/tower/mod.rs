@@ -16,6 +16,6 @@ mod service;
 mod traffic;
 mod watch;
 
-pub use peer::{Peer, PeerTls};
+pub use peer::{Peer, PeerTls, peer};
 pub use request_body::RequestBody;
 pub use service::{HttpService, HttpSession, http};

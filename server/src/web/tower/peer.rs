@@ -3,45 +3,23 @@
 use crate::conn::{ConnId, Stream};
 use crate::net::address::{Address, Credentials};
 use crate::net::listener_id::ListenerId;
-use std::sync::Arc;
+use crate::worker::scope;
 
-/// The client of a request, in the request's extensions.
+/// The client of the request that the calling handler serves. A handler that never asks pays nothing.
+///
+/// This is `None` if the client has gone, and outside of the request's task: in one from `tokio::spawn`,
+/// or behind tower's `Buffer`. To have it there, put it into the request's extensions first.
 ///
 /// ```
-/// use coreloop::web::Peer;
-///
-/// fn describe<B>(request: &http::Request<B>) -> Option<String> {
-///     let peer = request.extensions().get::<Peer>()?; // With axum, extract `Extension<Peer>`.
-///     Some(format!("{}, encrypted: {}", peer.address(), peer.tls().is_some()))
+/// async fn hello() -> String {
+///     coreloop::web::peer().map_or(String::new(), |peer| format!("hello, {}\n", peer.address))
 /// }
 /// ```
-#[derive(Clone, Debug)]
-pub struct Peer(Arc<Details>);
-
-#[derive(Debug)]
-struct Details {
-    conn: ConnId,
-    address: Address,
-    listener: Option<ListenerId>,
-    credentials: Option<Credentials>,
-    tls: Option<PeerTls>,
-}
-
-/// A copy of the connection's [`TlsInfo`](crate::TlsInfo).
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PeerTls {
-    /// The host that the client asked for (SNI).
-    pub server_name: Option<String>,
-    /// The application protocol (ALPN).
-    pub alpn: Option<Vec<u8>>,
-    /// The client's own certificate, in DER, if it has shown one. The certificate has been verified.
-    pub certificate: Option<Vec<u8>>,
-}
-
-impl Peer {
-    pub(super) fn of(stream: &Stream) -> Self {
-        Self(Arc::new(Details {
+pub fn peer() -> Option<Peer> {
+    scope::try_with(|scope| {
+        let index = scope.w.table.locate(scope.task.conn()?).ok()?;
+        let stream = Stream::new(scope.w.table, index, scope.w.lp.now());
+        Some(Peer {
             conn: stream.id(),
             address: stream.peer(),
             listener: stream.listener(),
@@ -51,31 +29,34 @@ impl Peer {
                 alpn: tls.alpn().map(Into::into),
                 certificate: tls.peer_certificate().map(Into::into),
             }),
-        }))
-    }
+        })
+    })?
+}
 
+/// The client of a request, from [`peer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Peer {
     /// The connection's id, as the log shows it.
-    pub fn conn(&self) -> ConnId {
-        self.0.conn
-    }
-
+    pub conn: ConnId,
     /// The client's address, which follows a PROXY header.
-    pub fn address(&self) -> &Address {
-        &self.0.address
-    }
-
+    pub address: Address,
     /// See [`Stream::listener`].
-    pub fn listener(&self) -> Option<ListenerId> {
-        self.0.listener
-    }
-
+    pub listener: Option<ListenerId>,
     /// Who is at the other end of a Unix socket.
-    pub fn credentials(&self) -> Option<Credentials> {
-        self.0.credentials
-    }
-
+    pub credentials: Option<Credentials>,
     /// What the TLS handshake agreed on, if there was one.
-    pub fn tls(&self) -> Option<&PeerTls> {
-        self.0.tls.as_ref()
-    }
+    pub tls: Option<PeerTls>,
+}
+
+/// A copy of a connection's [`TlsInfo`](crate::TlsInfo).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PeerTls {
+    /// The host that the client asked for (SNI).
+    pub server_name: Option<String>,
+    /// The application protocol (ALPN).
+    pub alpn: Option<Vec<u8>>,
+    /// The client's own certificate, in DER, if it has shown one. The certificate has been verified.
+    pub certificate: Option<Vec<u8>>,
 }

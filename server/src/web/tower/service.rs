@@ -3,7 +3,6 @@
 use super::dispatch::{App, BoxError, Dispatch};
 use super::feed::{Feed, HTTP2_HEAD, MAX_HEAD};
 use super::io::Link;
-use super::peer::Peer;
 use super::request_body::RequestBody;
 use super::traffic::Traffic;
 use super::watch::KEEP_ALIVE;
@@ -23,8 +22,8 @@ use std::rc::Rc;
 /// Serves HTTP/1.1, HTTP/2 and gRPC with a tower service, such as an axum `Router` or tonic's `Routes`. This
 /// needs the cargo feature `http`.
 ///
-/// Each connection gets a clone of `app`. Handlers run in the worker's [tasks](crate::task), and find the
-/// [`Peer`] in their request's extensions. If they use tokio's libraries, add `Server::with_tokio`.
+/// Each connection gets a clone of `app`. Handlers run in the worker's [tasks](crate::task), and learn of their client
+/// from [`peer`](super::peer()). If they use tokio's libraries, add `Server::with_tokio`.
 ///
 /// ```no_run
 /// use axum::{Router, routing::get};
@@ -182,11 +181,8 @@ impl fmt::Debug for HttpService {
 fn start<S: App>(app: S, w: &mut WorkerContext, conn: AsyncConn, is_http2: bool) -> Option<Slot> {
     let (index, account) = (conn.id().index(), w.table.cx().memory.account().clone());
     let max_head = MAX_HEAD.min(w.table[index].limits(w.table.cx()).max_frame);
-    let (stream, traffic) = (
-        Stream::new(w.table, index, w.lp.now()),
-        Traffic::new(Link::new(conn), account),
-    );
-    let dispatch = Dispatch::new(app, traffic.clone(), Peer::of(&stream));
+    let traffic = Traffic::new(Link::new(conn), account);
+    let dispatch = Dispatch::new(app, traffic.clone());
     match is_http2 {
         true => bridge::add_handler::<S>(w, index, http2::serve(dispatch, traffic, max_head)),
         false => bridge::add_handler::<S>(w, index, serve_http1(dispatch, traffic, max_head)),
