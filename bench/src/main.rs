@@ -33,6 +33,8 @@ enum Command {
     Transports(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),
+    /// Tasks, and workers that host tokio
+    Async(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
     /// The example servers under checked traffic, faulty clients, signals and upgrades
@@ -58,6 +60,7 @@ fn main() -> Result<ExitCode> {
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
+        Command::Async(options) => Bench::run("async", options, suites::async_await::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),

@@ -22,7 +22,7 @@ pub use bench::{Bench, Options};
 pub use contender::{Contender, Program, Role, Source};
 pub use cores::Cores;
 pub use micro_case::MicroCase;
-pub use micro_results::MicroResults;
+pub use micro_results::{MicroResults, Row};
 pub use process::Process;
 pub use rounds::{TURN, UNTARGETED_DIVISOR, interleave};
 pub use runner_process::{EffectCheck, RunnerProcess, Sample};

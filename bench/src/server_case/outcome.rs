@@ -67,7 +67,6 @@ impl Outcomes {
 
         let mut table = Table::new(title, &header);
         for outcome in &self.all {
-            let latency = |quantile| outcome.latencies.value_at_quantile(quantile) as f64 / 1e3;
             let cells = [
                 outcome.program.name.into(),
                 match outcome.program.role {
@@ -76,8 +75,8 @@ impl Outcomes {
                 },
                 format!("{:.3}", median(outcome.cpu_micros.iter().copied())),
                 format!("{:.0}", outcome.rate),
-                format!("{:.1}", latency(0.5)),
-                format!("{:.1}", latency(0.99)),
+                format!("{:.1}", outcome.latency_micros(0.5)),
+                format!("{:.1}", outcome.latency_micros(0.99)),
             ];
             table.row(&cells[..header.len()]);
         }
@@ -86,6 +85,10 @@ impl Outcomes {
 }
 
 impl Outcome {
+    pub fn latency_micros(&self, quantile: f64) -> f64 {
+        self.latencies.value_at_quantile(quantile) as f64 / 1e3
+    }
+
     pub fn over(&self, baseline: &Self) -> Ratio {
         Ratio::paired(&self.cpu_micros, &baseline.cpu_micros)
     }

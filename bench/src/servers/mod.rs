@@ -23,9 +23,9 @@ pub const ALL: [Contender; 9] = [
     FLOOR, TOKIO, CORELOOP, SERVICES, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
 ];
 
-const FLOOR: Contender = Contender::bare("floor", "floor.c");
+pub const FLOOR: Contender = Contender::bare("floor", "floor.c");
 
-const CONTROL: Contender = FLOOR.control();
+pub const CONTROL: Contender = FLOOR.control();
 
 const TOKIO: Contender = Contender::server("tokio", Role::Peer, tokio::serve);
 

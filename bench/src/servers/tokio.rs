@@ -43,7 +43,7 @@ where
 }
 
 /// Accepted sockets inherit `TCP_NODELAY`, which saves a system call per connection.
-fn listen() -> Result<TcpListener> {
+pub fn listen() -> Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_nodelay(true)?;
     socket.bind(ANY_PORT.parse()?)?;
@@ -67,22 +67,29 @@ pub async fn echo(
 }
 
 /// Says whether input came before its end and before the idle timeout.
-///
-/// A request only moves the deadline, and the timer catches up when it fires. Wrapping each read
-/// in `timeout` would set and cancel a timer per request.
 pub async fn read_in_time(
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut impl BufMut,
-    mut timer: Pin<&mut Sleep>,
+    timer: Pin<&mut Sleep>,
 ) -> io::Result<bool> {
+    let size = in_time(stream.read_buf(buffer), timer).await;
+    Ok(size.transpose()?.is_some_and(|size| size > 0))
+}
+
+/// The result of `read`, unless the idle timeout comes first.
+///
+/// A request only moves the deadline, and the timer catches up when it fires. Wrapping each read
+/// in `timeout` would set and cancel a timer per request.
+pub async fn in_time<T>(read: impl Future<Output = T>, mut timer: Pin<&mut Sleep>) -> Option<T> {
+    let mut read = pin!(read);
     let deadline = Instant::now() + IDLE_TIMEOUT;
     loop {
         tokio::select! {
             biased;
-            size = stream.read_buf(buffer) => return Ok(size? > 0),
+            result = &mut read => return Some(result),
             () = &mut timer => {
                 if deadline <= Instant::now() {
-                    return Ok(false);
+                    return None;
                 }
                 timer.as_mut().reset(deadline);
             }

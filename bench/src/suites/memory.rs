@@ -8,7 +8,7 @@ use crate::servers::{self, Server};
 
 const TARGET_BYTES: f64 = 128.0;
 
-const CONNECTIONS: usize = 10_000;
+pub const CONNECTIONS: usize = 10_000;
 
 /// Where the open-file limit is huge, the kernel's memory and the idle timeout would give out first.
 const MOST_CONNECTIONS: usize = 100_000;
@@ -66,7 +66,7 @@ fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Resul
     Ok(())
 }
 
-fn bytes_per_connection(server: &Server, connections: usize) -> Result<f64> {
+pub fn bytes_per_connection(server: &Server, connections: usize) -> Result<f64> {
     // What the first request brings into memory is no cost of each connection.
     server.open(Workload::connect(1, 64))?;
     let before = server.process.anonymous_bytes()?;

@@ -1,5 +1,6 @@
 //! One module per suite. Its `run` prints tables and records a verdict for each target.
 
+pub mod async_await;
 pub mod echo;
 pub mod logs;
 pub mod memory;
@@ -17,6 +18,7 @@ use crate::harness::{Contender, MicroCase};
 pub fn served() -> impl Iterator<Item = Contender> {
     crate::servers::ALL
         .into_iter()
+        .chain(async_await::served())
         .chain(transports::served())
         .chain(skew::SERVED)
 }
@@ -24,6 +26,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
 /// Every case whose contenders are runners.
 pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
     timers::micro_cases()
+        .chain(async_await::micro_cases())
         .chain(posts::micro_cases())
         .chain(logs::micro_cases())
 }

@@ -60,7 +60,7 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn plan(framing: Framing, depth: usize, size: usize) -> Plan {
+pub fn plan(framing: Framing, depth: usize, size: usize) -> Plan {
     let mut payloads = Payloads::new(size);
     let pipeline = |_| Bytes::from_iter((0..depth).flat_map(|_| framing(payloads.fresh())));
     let pipelines: Vec<_> = (0..DISTINCT).map(pipeline).collect();
@@ -75,7 +75,7 @@ fn prefixed(noise: &[u8]) -> Vec<u8> {
     [&(noise.len() as u32).to_be_bytes(), noise].concat()
 }
 
-fn line(noise: &[u8]) -> Vec<u8> {
+pub fn line(noise: &[u8]) -> Vec<u8> {
     let letters = noise.iter().map(|byte| b'a' + byte % 26);
     letters.chain([b'\n']).collect()
 }
@@ -117,7 +117,7 @@ fn tokio_lines() -> Result<()> {
 
 /// Drives the codec itself, with one write for all the frames of a read. `Framed` would add its
 /// polling to every frame.
-async fn on_tokio<C, R>(
+pub async fn on_tokio<C, R>(
     mut stream: TcpStream,
     mut codec: C,
     reply: impl Fn(C::Item) -> R,

@@ -1,7 +1,7 @@
 //! What frames, UDP, TLS, Unix sockets and files cost a server.
 
 mod file;
-mod frames;
+pub mod frames;
 mod tls;
 mod udp;
 mod unix;
