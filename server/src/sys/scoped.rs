@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr;
+use std::thread::LocalKey;
 
 /// Names a type that has a lifetime, without that lifetime.
 pub(crate) trait Lendable {
@@ -10,6 +11,9 @@ pub(crate) trait Lendable {
 }
 
 /// The place, in a thread-local, for a borrow of a `T::Of`.
+///
+/// The calls take the thread-local's key, so that their closures run outside of `LocalKey::with`. The
+/// compiler does not inline that function around a large closure.
 pub(crate) struct Scoped<T> {
     /// Null, or a value that `lend` has borrowed and that no call of `with` is using.
     value: Cell<*mut ()>,
@@ -17,12 +21,19 @@ pub(crate) struct Scoped<T> {
 }
 
 /// Puts a pointer back when a call ends, whether it returns or panics.
-struct Restore<'a>(&'a Cell<*mut ()>, *mut ());
+struct Restore<T: 'static>(&'static LocalKey<Scoped<T>>, *mut ());
 
-impl Drop for Restore<'_> {
+impl<T> Restore<T> {
+    #[inline(always)]
+    fn replace(key: &'static LocalKey<Scoped<T>>, value: *mut ()) -> Self {
+        Self(key, key.with(|scoped| scoped.value.replace(value)))
+    }
+}
+
+impl<T> Drop for Restore<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.set(self.1);
+        self.0.with(|scoped| scoped.value.set(self.1));
     }
 }
 
@@ -36,25 +47,33 @@ impl<T: Lendable> Scoped<T> {
 
     /// Lets [`with`](Self::with) reach `value` while `f` runs.
     #[inline(always)]
-    pub(crate) fn lend<R>(&self, value: &mut T::Of<'_>, f: impl FnOnce() -> R) -> R {
-        let _outer = Restore(&self.value, self.value.replace(ptr::from_mut(value).cast()));
+    pub(crate) fn lend<R>(
+        key: &'static LocalKey<Self>,
+        value: &mut T::Of<'_>,
+        f: impl FnOnce() -> R,
+    ) -> R {
+        let _outer = Restore::replace(key, ptr::from_mut(value).cast());
         f()
     }
 
     #[inline(always)]
-    pub(crate) fn is_available(&self) -> bool {
-        !self.value.get().is_null()
+    pub(crate) fn is_available(key: &'static LocalKey<Self>) -> bool {
+        key.with(|scoped| !scoped.value.get().is_null())
     }
 
     /// Runs `f` on the value. `None` if nothing is lent, or if an outer call of this is using it.
     #[inline(always)]
-    pub(crate) fn with<R>(&self, f: impl for<'a> FnOnce(&mut T::Of<'a>) -> R) -> Option<R> {
-        let taken = Restore(&self.value, self.value.replace(ptr::null_mut()));
+    pub(crate) fn with<R>(
+        key: &'static LocalKey<Self>,
+        f: impl for<'a> FnOnce(&mut T::Of<'a>) -> R,
+    ) -> Option<R> {
+        let taken = Restore::replace(key, ptr::null_mut());
         // SAFETY: a pointer that is not null comes from a `lend` further up this stack, which holds
         // the only other borrow and does not use it. The cell is null meanwhile, so this borrow is
         // unique. `f` must accept any lifetime, so it can neither keep a reference from the value
         // nor put a shorter one into it.
-        unsafe { taken.1.cast::<T::Of<'_>>().as_mut() }.map(f)
+        let value = unsafe { taken.1.cast::<T::Of<'_>>().as_mut() }?;
+        Some(f(value))
     }
 }
 
@@ -71,12 +90,18 @@ mod tests {
 
     #[test]
     fn a_value_is_reached_once_at_a_time_and_only_while_it_is_lent() {
-        let scoped = Scoped::<Text>::new();
-        let len = || scoped.with(|text| text.len());
-        scoped.lend(&mut &*String::from("outer"), || {
-            assert_eq!(scoped.with(|_| len()), Some(None));
-            assert_eq!(scoped.lend(&mut "in", len), Some(2));
-            let fail = || scoped.lend(&mut "", || scoped.with(|_| panic!("in both")));
+        thread_local! {
+            static TEXT: Scoped<Text> = const { Scoped::new() };
+        }
+        let len = || Scoped::with(&TEXT, |text| text.len());
+        Scoped::lend(&TEXT, &mut &*String::from("outer"), || {
+            assert_eq!(Scoped::with(&TEXT, |_| len()), Some(None));
+            assert_eq!(Scoped::lend(&TEXT, &mut "in", len), Some(2));
+            let fail = || {
+                Scoped::lend(&TEXT, &mut "", || {
+                    Scoped::with(&TEXT, |_| panic!("in both"))
+                })
+            };
             assert!(catch_unwind(AssertUnwindSafe(fail)).is_err());
             assert_eq!(len(), Some(5));
         });

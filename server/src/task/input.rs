@@ -59,7 +59,13 @@ where
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let polled = poll(self.handle, cx, &mut self.take);
+        // A closure is inlined, and the `FnOnce` of a `&mut F` is not.
+        let polled = poll(
+            self.handle,
+            cx,
+            #[inline(always)]
+            |stream: &mut Stream, input: &mut Input| (self.take)(stream, input),
+        );
         self.is_waiting = polled.is_pending();
         polled
     }
@@ -300,7 +306,7 @@ fn await_more(
     Poll::Ready(error)
 }
 
-#[inline]
+#[inline(always)]
 fn wait(scope: &mut Scope, handle: &AsyncWriter, cx: &mut Context) {
     let waiters = handle.waiters(scope);
     waiters.reader = Some(cx.waker().clone());

@@ -27,13 +27,13 @@ thread_local! {
 
 /// Lets the calls below reach `worker` while `run` runs.
 pub(super) fn lend<R>(worker: &mut HostedWorker, run: impl FnOnce() -> R) -> R {
-    HOSTED.with(|hosted| hosted.lend(worker, run))
+    Scoped::lend(&HOSTED, worker, run)
 }
 
 /// `None` during a turn, and on a thread that hosts no runtime.
 #[inline]
 pub(super) fn with<R>(f: impl FnOnce(&mut HostedWorker) -> R) -> Option<R> {
-    HOSTED.with(|hosted| hosted.with(f))
+    Scoped::with(&HOSTED, f)
 }
 
 /// Lets `f` change the worker, and has a turn follow that up.

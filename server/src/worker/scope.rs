@@ -54,7 +54,7 @@ impl<'a> Scope<'a> {
     /// Lets the calls of this module reach the scope while `f` runs.
     #[inline(always)]
     pub(super) fn enter<R>(&mut self, f: impl FnOnce() -> R) -> R {
-        SCOPE.with(|scope| scope.lend(self, f))
+        Scoped::lend(&SCOPE, self, f)
     }
 
     /// The worker's executor. Panics unless that is the one with this id.
@@ -85,14 +85,15 @@ pub(crate) fn with<R>(f: impl FnOnce(&mut Scope) -> R) -> R {
 #[inline(always)]
 pub(crate) fn try_with<R>(f: impl FnOnce(&mut Scope) -> R) -> Option<R> {
     #[cfg(feature = "tokio")]
-    if !SCOPE.with(Scoped::is_available) {
+    if !Scoped::is_available(&SCOPE) {
         return in_task_of_tokio(f);
     }
-    SCOPE.with(|scope| scope.with(f))
+    Scoped::with(&SCOPE, f)
 }
 
 /// Tokio's own tasks run between the worker's turns, and get a scope for each call.
 #[cfg(feature = "tokio")]
+#[cold]
 #[inline(never)]
 fn in_task_of_tokio<R>(f: impl FnOnce(&mut Scope) -> R) -> Option<R> {
     use crate::executor::TaskKind;
