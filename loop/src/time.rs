@@ -144,8 +144,9 @@ impl Clock {
         self.manual.is_some()
     }
 
+    /// The time that `when` stands for, if a delay counts from now.
     #[inline]
-    pub(crate) fn deadline(&self, when: When) -> Time {
+    pub fn deadline(&self, when: When) -> Time {
         match when {
             When::After(delay) => self.now() + delay,
             When::At(time) => time,

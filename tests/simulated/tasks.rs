@@ -96,6 +96,20 @@ fn sleep_and_timeout_end_at_their_moment_and_leave_no_timer() {
 }
 
 #[test]
+fn a_sleep_that_moves_to_another_task_wakes_that_task_at_its_first_deadline() {
+    let server = server("");
+    spawn(&server, async {
+        let mut sleep = task::sleep(MINUTE);
+        assert!(task::timeout(SECOND, &mut sleep).await.is_err());
+        note(task::spawn(sleep).unwrap().await.is_ok());
+    });
+    server.advance(MINUTE - MOMENT);
+    assert!(notes(&server).is_empty());
+    server.advance(MOMENT);
+    assert_eq!(notes(&server), ["true"]);
+}
+
+#[test]
 fn an_interval_keeps_its_beat_and_merges_missed_ticks() {
     let server = server("");
     spawn(&server, async {

@@ -2,6 +2,7 @@
 
 use super::remote_wakes::RemoteWakes;
 use super::run_queue::Slot;
+use coreloop_loop::TimerId;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -29,6 +30,7 @@ pub(crate) enum Notice {
 /// What a future or a handle holds in its executor.
 #[derive(Clone, Copy)]
 pub(crate) enum Resource {
+    Timer(TimerId),
     Wait { key: u32 },
     ConnHandle { key: u32, serial: u32 },
 }

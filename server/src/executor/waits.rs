@@ -1,13 +1,12 @@
-//! The futures that wait for a timer, for idle time or for the drain.
+//! The futures that wait for idle time or for the drain.
 
-use coreloop_loop::{IdleId, TimerId};
+use coreloop_loop::IdleId;
 use slab::Slab;
 use std::task::Waker;
 
 /// What a future waits for, and must cancel if it is dropped first.
 #[derive(Clone, Copy)]
 pub(crate) enum Awaited {
-    Timer(TimerId),
     Idle(IdleId),
     Drain,
 }

@@ -1,6 +1,6 @@
 //! Waiting for a time, for idle time or for the shutdown.
 
-use super::wait::Wait;
+use super::wait::{Sleep, Wait};
 use crate::worker::scope;
 use coreloop_loop::{Time, When};
 use pin_project_lite::pin_project;
@@ -14,7 +14,7 @@ use std::time::Duration;
 /// This is one of the worker's timers, so it follows a test server's clock.
 #[inline]
 pub fn sleep(when: impl Into<When>) -> impl Future<Output = ()> + Send + Unpin + 'static {
-    Wait::ForTime(when.into())
+    Sleep::Until(when.into())
 }
 
 /// Waits for a turn in which the worker has nothing else to do.
@@ -51,7 +51,7 @@ pub fn timeout<F: IntoFuture>(
 ) -> impl Future<Output = Result<F::Output, TimedOut>> {
     Timeout {
         future: future.into_future(),
-        timer: Wait::ForTime(when.into()),
+        timer: Sleep::Until(when.into()),
     }
 }
 
@@ -59,7 +59,7 @@ pin_project! {
     struct Timeout<F> {
         #[pin]
         future: F,
-        timer: Wait,
+        timer: Sleep,
     }
 }
 

@@ -119,7 +119,7 @@ pub(super) fn run(w: &mut WorkerContext) {
 
 /// Polls a task from inside a callback, which must be of the task's connection. The task may take
 /// from the input. A task that cannot be polled there is queued.
-#[inline]
+#[inline(never)]
 pub(crate) fn poll_in_callback(
     w: &mut WorkerContext,
     slot: Slot,
@@ -132,6 +132,8 @@ pub(crate) fn poll_in_callback(
     }
 }
 
+/// Each caller has a copy of its own, so that a poll without input does no work for input.
+#[inline(always)]
 fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) {
     let executor = executor(w.state);
     let waker = executor.waker(slot);
@@ -238,7 +240,7 @@ pub(super) fn on_notice(w: &mut WorkerContext, notice: Notice) {
 }
 
 /// Frees what a future or a handle holds in an executor. This works on any thread, and in a callback.
-#[inline]
+#[inline(always)]
 pub(crate) fn release(owner: ExecutorId, resource: Resource) {
     let is_done = scope::try_with(|scope| {
         let is_here = (scope.w.state.executor.as_ref()).is_some_and(|own| own.id() == owner);
@@ -249,11 +251,11 @@ pub(crate) fn release(owner: ExecutorId, resource: Resource) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn release_now(w: &mut WorkerContext, resource: Resource) {
     match resource {
+        Resource::Timer(timer) => _ = w.lp.cancel(timer),
         Resource::Wait { key } => match executor(w.state).waits.remove(key) {
-            Some(Awaited::Timer(timer)) => _ = w.lp.cancel(timer),
             Some(Awaited::Idle(entry)) => _ = w.lp.cancel_idle(entry),
             Some(Awaited::Drain) | None => {}
         },
