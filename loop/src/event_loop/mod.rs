@@ -100,7 +100,7 @@ impl<H: Handler> Loop<H> {
         Ok(())
     }
 
-    #[inline(always)]
+    // Not forced inline: with a copy for hosted turns too, the phases would each become a call.
     fn run_phases(&mut self, handler: &mut H, mut busy: bool) {
         self.now = self.clock.now();
 
