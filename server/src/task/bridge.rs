@@ -99,9 +99,13 @@ pub(crate) fn add_handler<N>(
     handler: impl Future<Output = Result> + 'static,
 ) -> Option<Slot> {
     let (id, service) = (w.table[index].id(), w.table[index].service());
-    let close_if_failed = move |result: Result<Result, Dropped>| {
+    let close_if_failed = |result: Result<Result, Dropped>| {
         if let Ok(Err(error)) = result {
-            scope::with(|scope| fail(&mut scope.w, id, service, error));
+            // The scope knows the connection, so that no task needs room for it here.
+            scope::with(|scope| {
+                let id = scope.task.conn().expect("a handler has a connection");
+                fail(&mut scope.w, id, scope.task.service, error);
+            });
         }
     };
     let info = TaskInfo::new(TaskKind::Connection, service, Some(id));
