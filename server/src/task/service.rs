@@ -5,17 +5,17 @@ use super::conn::AsyncConn;
 use super::conn_error::ConnError;
 use crate::conn::{CloseReason, ConnId, Input};
 use crate::error::Result;
-use crate::executor::Slot;
 use crate::net::endpoint::Endpoint;
 use crate::service::{Conn, Service, Worker};
 use crate::worker::state::WorkerContext;
 use crate::worker::{handover, opening, scope, tasks};
+use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::rc::Rc;
 
-/// Adds the task for a new client, whose connection is in a slot.
-type Accept = Box<dyn Fn(&mut WorkerContext, usize, AsyncConn) -> Option<Slot>>;
+/// Starts the task for a new client, whose connection is in a slot.
+type Accept = Box<dyn Fn(&mut WorkerContext, usize, AsyncConn)>;
 
 /// A [`Service`] that gives each client a task of its own.
 ///
@@ -54,11 +54,19 @@ impl AsyncService {
     /// Like [`new`](Self::new), for a handler behind any pointer.
     pub(crate) fn shared<F: AsyncFn(AsyncConn) -> Result, P>(handler: P) -> Self
     where
-        P: std::ops::Deref<Target = F> + Clone + 'static,
+        P: std::ops::Deref<Target = F> + 'static,
     {
+        // A task that captured its connection would keep the room for that beside the handler's own
+        // copy. So the connection waits here for the task's first poll, which follows at once.
+        let shared = Rc::new((handler, Cell::new(None)));
         let accept = move |w: &mut WorkerContext, index, conn| {
-            let handler = handler.clone();
-            bridge::add_handler::<F>(w, index, async move { handler(conn).await })
+            let own = shared.clone();
+            let task = async move { own.0(own.1.take().expect("a client is waiting")).await };
+            shared.1.set(Some(conn));
+            if let Some(slot) = bridge::add_handler::<F>(w, index, task) {
+                tasks::poll_in_callback(w, slot, None);
+            }
+            shared.1.take(); // Drops a connection that has got no task.
         };
         Self {
             accept: Some(Box::new(accept)),
@@ -86,9 +94,7 @@ impl Service for AsyncService {
             .ok_or("this service takes no clients")?;
         let (w, index) = &mut conn.context();
         let (bridge, handle) = Bridge::attach(w, *index);
-        if let Some(slot) = accept(w, *index, handle) {
-            tasks::poll_in_callback(w, slot, None);
-        }
+        accept(w, *index, handle);
         bridge.pause_unless_read(w);
         Ok(AsyncSession(bridge, PhantomData))
     }
