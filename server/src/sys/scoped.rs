@@ -56,6 +56,7 @@ impl<T: Lendable> Scoped<T> {
         f()
     }
 
+    #[cfg(feature = "tokio")]
     #[inline(always)]
     pub(crate) fn is_available(key: &'static LocalKey<Self>) -> bool {
         key.with(|scoped| !scoped.value.get().is_null())
