@@ -1,11 +1,11 @@
 //! `web::http` over HTTP/1, and over as much of HTTP/2 as a test can write by hand.
 
 use crate::harness::*;
+use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, Request};
 use axum::http::{StatusCode, request::Parts};
 use axum::routing::{any, get, post};
-use axum::Router;
 use coreloop::testing::{Peer, Status, TestServer};
 use coreloop::web::websocket::{self, Handler, Message, Socket, WebSocket};
 use coreloop::{Result, Server, task, web};

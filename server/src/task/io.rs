@@ -6,11 +6,7 @@ use crate::conn::Stream;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
-use {
-    super::conn::AsyncConn,
-    super::input,
-    crate::conn::Input, std::task::ready,
-};
+use {super::conn::AsyncConn, super::input, crate::conn::Input, std::task::ready};
 
 /// The most that one write takes, so that a huge buffer is copied only as the peer takes it.
 const MAX_WRITE: usize = 64 << 10;

@@ -129,7 +129,9 @@ impl AsyncWriter {
             let stream = &mut Stream::new(scope.w.table, index, scope.w.lp.now());
             let conn = stream.conn();
             if conn.is_open() && !conn.takes_output() {
-                return Poll::Ready(Err(ConnError::Failed("cannot write after shutdown_write".into())));
+                return Poll::Ready(Err(ConnError::Failed(
+                    "cannot write after shutdown_write".into(),
+                )));
             }
             // A connection that is closing or broken keeps the task waiting until the reason is known.
             if stream.is_congested() || conn.has_failed() {

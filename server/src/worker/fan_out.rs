@@ -59,7 +59,11 @@ pub(super) fn deliver_to_one(w: &mut WorkerContext, index: usize, from: u64) -> 
     }
     drop(inbox);
     for Delivery { key, message } in own.drain(..) {
-        let policy = w.state.subscriptions.find(index, key).map(|one| one.when_behind);
+        let policy = w
+            .state
+            .subscriptions
+            .find(index, key)
+            .map(|one| one.when_behind);
         if let Some((message, when_behind)) = message.zip(policy) {
             write(w, index, (Some(key), when_behind), &message.bytes, 1);
         }

@@ -4,8 +4,9 @@ use super::request_body::Upload;
 use super::traffic::Traffic;
 use crate::conn::{Charge, CloseReason, Elsewhere, Pause, backlog, failure, receive, timeouts};
 use crate::executor::ConnFlags;
-use crate::task::{self, ConnError};
+use crate::task::{ConnError, Sleep};
 use crate::worker::scope::{self, Scope};
+use coreloop_loop::Time;
 use std::error::Error;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -23,7 +24,8 @@ const WORTH_NOTING: usize = 4096;
 
 pub(super) struct Watch {
     traffic: Rc<Traffic>,
-    ticker: Option<task::Wait>,
+    /// The time of the next tick, and the timer that wakes the task then.
+    ticker: Option<(Time, Sleep)>,
     /// The timeouts for input are suspended, because a request is active.
     is_busy: bool,
     small_pieces: Option<Charge>,
@@ -65,12 +67,10 @@ impl Watch {
 
     /// True if a tick was due. Call this before hyper is polled, so that hyper sees what it has done.
     #[inline]
-    pub(super) fn before_poll(&mut self, cx: &mut Context) -> bool {
+    pub(super) fn before_poll(&mut self) -> bool {
         self.traffic.watcher.set(None);
-        let is_due =
-            (self.ticker.as_mut()).is_some_and(|ticker| Pin::new(ticker).poll(cx).is_ready());
+        let is_due = self.ticker.take_if(|(due, _)| *due <= now()).is_some();
         if is_due {
-            self.ticker = None;
             scope::with(|scope| self.tick(scope));
         }
         is_due
@@ -115,8 +115,9 @@ impl Watch {
                 || self.traffic.unsent.get() > 0
                 || self.traffic.uploads.borrow().iter().any(is_timed))
         {
-            let ticker = self.ticker.insert(task::Wait::ForTime(TICK.into()));
-            let _ = Pin::new(ticker).poll(cx); // The first poll only sets the timer.
+            let due = now() + TICK;
+            let (_, sleep) = self.ticker.insert((due, Sleep::Until(due.into())));
+            let _ = Pin::new(sleep).poll(cx); // The first poll only sets the timer.
         }
     }
 
@@ -193,6 +194,11 @@ impl Watch {
             }
         });
     }
+}
+
+#[inline]
+fn now() -> Time {
+    scope::with(|scope| scope.w.lp.now())
 }
 
 /// Decides what an error of hyper's means for the connection.
