@@ -6,7 +6,7 @@
 
 use super::conn_error::ConnError;
 use super::writer::{AsyncWriter, why_ended};
-use crate::conn::{CloseReason, Flags, Input, Pause, Progress, Stream, receive};
+use crate::conn::{CloseReason, Flags, Input, Pause, Progress, Search, Stream, receive};
 use crate::executor::{ConnFlags, ConnWaiters};
 use crate::worker::scope::{self, Scope};
 use crate::worker::state::WorkerContext;
@@ -205,7 +205,10 @@ fn take_kept<T>(
     let result = take(&mut Stream::new(w.table, index, w.lp.now()), &mut input);
     let taken = shown.len().saturating_sub(input.peek().len());
     let left = unread.bytes().len() - taken;
-    let search = (taken == 0).then(|| input.search()).unwrap_or_default();
+    let search = match taken {
+        0 => input.search(),
+        _ => Search::default(),
+    };
 
     let polled = conclude(
         scope,
