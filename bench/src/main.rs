@@ -35,6 +35,8 @@ enum Command {
     Web(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),
+    /// Tasks, and workers that host tokio
+    Async(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
     /// How long clients wait in an upgrade, and a hundred upgrades in a row under checked load
@@ -63,6 +65,7 @@ fn main() -> Result<ExitCode> {
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Web(options) => Bench::run("web", options, suites::web::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
+        Command::Async(options) => Bench::run("async", options, suites::async_await::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
         Command::Upgrade(options) => Bench::run("upgrade", options, suites::upgrade::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),

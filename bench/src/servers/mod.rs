@@ -25,7 +25,7 @@ pub const ALL: [Contender; 9] = [
 
 pub const FLOOR: Contender = Contender::bare("floor", "floor.c");
 
-const CONTROL: Contender = FLOOR.control();
+pub const CONTROL: Contender = FLOOR.control();
 
 const TOKIO: Contender = Contender::server("tokio", Role::Peer, tokio::serve);
 

@@ -6,7 +6,7 @@
 
 use super::conn_error::ConnError;
 use super::writer::{AsyncWriter, why_ended};
-use crate::conn::{CloseReason, Flags, Input, Pause, Progress, Stream, receive};
+use crate::conn::{CloseReason, Flags, Input, Pause, Progress, Search, Stream, receive};
 use crate::executor::{ConnFlags, ConnWaiters};
 use crate::worker::scope::{self, Scope};
 use crate::worker::state::WorkerContext;
@@ -59,7 +59,13 @@ where
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
-        let polled = poll(self.handle, cx, &mut self.take);
+        // A closure is inlined, and the `FnOnce` of a `&mut F` is not.
+        let polled = poll(
+            self.handle,
+            cx,
+            #[inline(always)]
+            |stream: &mut Stream, input: &mut Input| (self.take)(stream, input),
+        );
         self.is_waiting = polled.is_pending();
         polled
     }
@@ -199,7 +205,10 @@ fn take_kept<T>(
     let result = take(&mut Stream::new(w.table, index, w.lp.now()), &mut input);
     let taken = shown.len().saturating_sub(input.peek().len());
     let left = unread.bytes().len() - taken;
-    let search = (taken == 0).then(|| input.search()).unwrap_or_default();
+    let search = match taken {
+        0 => input.search(),
+        _ => Search::default(),
+    };
 
     let polled = conclude(
         scope,
@@ -300,7 +309,7 @@ fn await_more(
     Poll::Ready(error)
 }
 
-#[inline]
+#[inline(always)]
 fn wait(scope: &mut Scope, handle: &AsyncWriter, cx: &mut Context) {
     let waiters = handle.waiters(scope);
     waiters.reader = Some(cx.waker().clone());

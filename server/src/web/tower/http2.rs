@@ -42,7 +42,7 @@ pub(super) async fn serve<S: App>(
     );
     let (mut watch, mut has_said_goaway) = (Watch::new(traffic.clone()), false);
     poll_fn(|cx| {
-        watch.before_poll(cx);
+        watch.before_poll();
         if let Poll::Ready(result) = hyper.as_mut().poll(cx) {
             watch::judge(&traffic, result);
             return Poll::Ready(Ok(()));
