@@ -88,7 +88,7 @@ fn expect(client: &mut dyn Transport, wanted: &[u8]) {
 }
 
 fn echo(client: &mut dyn Transport, _: usize, round: usize) {
-    let bytes = format!("{round},").repeat(1 + round * 997 % 8000);
+    let bytes = format!("{round:07},").repeat([1, 12_000][round % 2]); // A proxy splices the large ones.
     send(client, bytes.as_bytes());
     expect(client, bytes.as_bytes());
 }
@@ -139,5 +139,34 @@ fn the_chat_keeps_its_names_and_its_room() {
                 format!("m{speaker}: line {round}\n").as_bytes(),
             );
         }
+    }));
+}
+
+#[test]
+fn the_gateway_keeps_its_rooms_and_half_received_messages() {
+    let deployment = Deployment::new(env!("CARGO_BIN_EXE_tested-ws"), "");
+    let mut members = deployment.clients();
+    for member in &mut members {
+        let head = "GET /room/a HTTP/1.1\r\nHost: a\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+            Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n";
+        send(&mut **member, head.as_bytes());
+        let mut response = Vec::new();
+        while !response.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            member.read_exact(&mut byte).unwrap();
+            response.extend(byte);
+        }
+        // The pong shows that the socket is in its room.
+        send(&mut **member, b"\x01\x81\0\0\0\0a\x89\x80\0\0\0\0");
+        expect(&mut **member, b"\x8a\0");
+    }
+    let mut speakers = (0..3).cycle();
+    // Each member is always in the middle of a message.
+    deployment.upgrade_under(Load::default().with(move || {
+        let speaker = &mut members[speakers.next().unwrap()];
+        send(&mut **speaker, b"\x80\x81\0\0\0\0b\x01\x81\0\0\0\0a");
+        members
+            .iter_mut()
+            .for_each(|member| expect(&mut **member, b"\x81\x02ab"));
     }));
 }

@@ -151,6 +151,7 @@ fn keep_unsent(
 pub(super) fn can_splice(conn: &Connection) -> bool {
     conn.takes_output()
         && conn.is_transparent()
+        && !conn.transport.socket().is_relayed()
         && !conn.owes_output()
         && conn.transport.is_writable()
 }

@@ -140,7 +140,7 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
     let subscriptions = topics::depart(w, index);
     let (mut conn, from) = (w.table.remove(index), w.state.index);
     watch::unwatch(w, &conn);
-    conn.resume(Pause::IN_FLIGHT | Pause::MEMORY);
+    conn.resume(Pause::IN_FLIGHT | Pause::MEMORY | Pause::UPGRADE);
     let origin = w.state.outboxes.causes.remove(conn.id());
     w.state.conn_timers.cancel_all(w.lp, index);
     w.state.shared.limiter.reassign(from, to);

@@ -7,7 +7,7 @@ use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use coreloop::config::Limits;
 use coreloop::web::websocket::{self, Handler, Message, Options, Socket, WebSocket};
-use coreloop::{Config, Rebalance, Result, Server, task, web};
+use coreloop::{Config, Rebalance, Result, Server, Upgrade, task, web};
 
 const MAX_MESSAGE: usize = 16 << 20;
 const MAX_ROOM_NAME: usize = 256;
@@ -19,6 +19,7 @@ impl Handler for Gateway {
     type Session = Option<Box<str>>;
     type Event = ();
     const REBALANCE: Rebalance<WebSocket<Self>> = Rebalance::ON;
+    const UPGRADE: Upgrade<WebSocket<Self>> = Upgrade::CONNECTIONS;
 
     fn on_open(
         &mut self,
