@@ -34,8 +34,10 @@ pub(crate) trait Workers {
     fn build_services(&mut self) -> Result;
 }
 
+type OneStep = Box<dyn FnOnce(&mut WorkerDriver, &mut WorkerLoop) + Send>;
+
 pub(crate) enum Order {
-    Take(Box<dyn FnOnce(&mut WorkerDriver, &mut WorkerLoop) + Send>),
+    Take(OneStep),
     GoOn,
 }
 
