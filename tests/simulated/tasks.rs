@@ -4,6 +4,7 @@ use crate::harness::*;
 use coreloop::task::{self, AsyncService, TooManyTasks};
 use coreloop::testing::{Status, TestServer};
 use coreloop::{Conn, Dropped, Input, Result, SerialQueue, Server, Service, Worker};
+use futures_util::{FutureExt, StreamExt, future::join4, stream::FuturesUnordered};
 use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
 use std::rc::Rc;
@@ -107,6 +108,23 @@ fn a_sleep_that_moves_to_another_task_wakes_that_task_at_its_first_deadline() {
     assert!(notes(&server).is_empty());
     server.advance(MOMENT);
     assert_eq!(notes(&server), ["true"]);
+}
+
+#[test]
+fn sleeps_of_one_task_end_each_at_its_moment_whichever_began_or_was_dropped_first() {
+    let server = server("");
+    spawn(&server, async {
+        let (start, mut sleeps) = (task::worker(|w| w.now()), FuturesUnordered::new());
+        let sleep = async |seconds| {
+            task::sleep(seconds * SECOND).await;
+            note((task::worker(|w| w.now()) - start).as_secs());
+        };
+        task::timeout(SECOND, task::yield_now()).await.unwrap();
+        sleeps.extend([6, 3].map(sleep));
+        join4(sleep(5), sleep(2), sleep(4), sleeps.count()).await;
+    });
+    server.advance(HOUR);
+    assert_eq!(notes(&server), ["2", "3", "4", "5", "6"]);
 }
 
 #[test]
@@ -324,7 +342,8 @@ fn a_future_that_is_dropped_outside_its_task_frees_its_timer() {
     let out = escaped.clone();
     spawn(&server, async move {
         let mut sleep = task::sleep(HOUR);
-        assert!(task::timeout(MOMENT, &mut sleep).await.is_err());
+        // With a waker that is not the task's own, a sleep has a timer to itself.
+        assert!((&mut sleep).now_or_never().is_none());
         out.set(Some(sleep));
     });
     server.advance(SECOND);

@@ -38,7 +38,10 @@ pub(crate) struct ConnWaiters {
     pub(crate) flags: ConnFlags,
     /// Present while a task waits for input.
     pub(crate) reader: Option<Waker>,
+    /// The handles apart from the first.
     handles: u32,
+    /// Whether the first handle still exists.
+    has_owner: bool,
     rare: Option<Box<Rare>>,
 }
 
@@ -63,7 +66,8 @@ impl ConnWaiters {
             id,
             flags: ConnFlags::empty(),
             reader: None,
-            handles: 1,
+            handles: 0,
+            has_owner: true,
             rare: None,
         }
     }
@@ -86,20 +90,25 @@ impl ConnWaiters {
     }
 
     pub(crate) fn remove_handle(&mut self, serial: u32) {
-        self.handles -= 1;
         if let Some(rare) = &mut self.rare {
             rare.writers.retain(|&(other, _)| other != serial);
         }
-        if serial == Self::OWNER {
-            self.reader = None;
+        if serial != Self::OWNER {
+            self.handles -= 1;
+        } else {
+            (self.has_owner, self.reader) = (false, None);
             self.release_frame();
             self.rare.iter_mut().for_each(|rare| rare.gathered = None);
         }
     }
 
+    fn has_handles(&self) -> bool {
+        self.has_owner || self.handles > 0
+    }
+
     /// Whether neither the connection nor a handle is left.
     pub(crate) fn is_unused(&self) -> bool {
-        self.handles == 0 && self.has(ConnFlags::ENDED)
+        !self.has_handles() && self.has(ConnFlags::ENDED)
     }
 
     pub(crate) fn add_writer(&mut self, serial: u32, waker: &Waker) {
@@ -125,7 +134,7 @@ impl ConnWaiters {
     /// Tells the tasks that the connection is gone. `ending` is called only if one has a handle.
     pub(crate) fn end(&mut self, ending: impl FnOnce() -> Ending) {
         self.flags |= ConnFlags::ENDED;
-        if self.handles > 0 {
+        if self.has_handles() {
             self.rare().ending = Some(ending());
             self.wake_reader();
             self.wake_writers();

@@ -2,11 +2,15 @@
 
 use crate::error::Dropped;
 use pin_project_lite::pin_project;
+use std::any::type_name;
+use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 /// A task's future, without its type.
 pub(crate) trait Job {
+    /// Gives the name by which reports call the task.
+    fn name(&self) -> fn() -> &'static str;
     /// True once the job is over.
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> bool;
     /// Reports that there will be no result, unless the job is over.
@@ -32,18 +36,24 @@ impl<T, F: FnOnce(Result<T, Dropped>)> Completion<T> for F {
 
 pin_project! {
     /// An `async` block around the future would do the same, but would hold the future twice.
-    pub(crate) struct Then<F, C> {
+    /// The task goes by the name of the type `N`.
+    pub(crate) struct Then<N, F, C> {
         #[pin]
         future: F,
         completion: Option<C>,
+        name: PhantomData<fn() -> N>,
     }
 }
 
-impl<F: Future, C: Completion<F::Output>> Then<F, C> {
+impl<N, F: Future, C: Completion<F::Output>> Then<N, F, C> {
     #[inline(always)]
     pub(crate) fn new(future: F, completion: C) -> Self {
         let completion = Some(completion);
-        Self { future, completion }
+        Self {
+            future,
+            completion,
+            name: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -54,7 +64,11 @@ impl<F: Future, C: Completion<F::Output>> Then<F, C> {
     }
 }
 
-impl<F: Future, C: Completion<F::Output>> Job for Then<F, C> {
+impl<N, F: Future, C: Completion<F::Output>> Job for Then<N, F, C> {
+    fn name(&self) -> fn() -> &'static str {
+        type_name::<N>
+    }
+
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> bool {
         if self.completion.as_ref().is_none_or(C::is_aborted) {
             self.complete(Err(Dropped::Aborted));

@@ -7,6 +7,7 @@ use super::run_queue::{RunQueue, Slot};
 use super::waits::Waits;
 use super::waker;
 use crate::conn::{Account, ConnId, ServiceId};
+use coreloop_loop::{Time, TimerId};
 use slab::Slab;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -80,9 +81,9 @@ impl TaskInfo {
 pub(crate) struct Task {
     /// Absent while the task is being polled.
     pub(crate) job: Option<Pin<Box<dyn Job>>>,
-    /// Gives the type name of the task's function, for reports.
-    pub(crate) name: fn() -> &'static str,
     pub(crate) info: TaskInfo,
+    /// The timer that wakes the task for the earliest of its sleeps, and its time or `Time::NEVER`.
+    pub(crate) alarm: (Option<TimerId>, Time),
 }
 
 pub(crate) struct Executor {
@@ -170,19 +171,18 @@ impl Executor {
 
     /// Adds a task that has been [admitted](Self::admit), without waking it.
     #[inline]
-    pub(crate) fn insert(
-        &mut self,
-        job: Pin<Box<dyn Job>>,
-        name: fn() -> &'static str,
-        info: TaskInfo,
-    ) -> Slot {
+    pub(crate) fn insert(&mut self, job: Pin<Box<dyn Job>>, info: TaskInfo) -> Slot {
         if let size @ LARGE_FUTURE.. = size_of_val(&*job) {
             self.large_bytes += size;
             self.account.add(size);
         }
         self.daemons += usize::from(info.kind == TaskKind::Daemon);
         let job = Some(job);
-        let slot = self.tasks.insert(Task { job, name, info }) as Slot;
+        let slot = self.tasks.insert(Task {
+            job,
+            info,
+            alarm: (None, Time::NEVER),
+        }) as Slot;
         self.queue.make_room(slot);
         slot
     }
@@ -192,16 +192,16 @@ impl Executor {
         self.tasks.get_mut(slot as usize)
     }
 
-    /// Frees the slot of a task whose future took `size` bytes, and returns the task's name.
+    /// Frees the slot of a task whose future took `size` bytes, and returns the task's alarm.
     #[inline]
-    pub(crate) fn remove(&mut self, slot: Slot, size: usize) -> fn() -> &'static str {
+    pub(crate) fn remove(&mut self, slot: Slot, size: usize) -> Option<TimerId> {
         let task = self.tasks.remove(slot as usize);
         self.daemons -= usize::from(task.info.kind == TaskKind::Daemon);
         if size >= LARGE_FUTURE {
             self.large_bytes -= size;
             self.account.subtract(size);
         }
-        task.name
+        task.alarm.0
     }
 
     #[inline(always)]

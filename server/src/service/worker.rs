@@ -676,7 +676,7 @@ impl<S: Service> Worker<'_, S> {
             let then = |service: &mut S, worker: &mut Worker<S>| then(service, worker, result);
             scope::with(|scope| driver::call(&mut scope.w, id, Activity::Continuation, then));
         };
-        let slot = tasks::insert::<F>(&mut self.w, Then::new(future, complete), info)?;
+        let slot = tasks::insert(&mut self.w, Then::<F, _, _>::new(future, complete), info)?;
         tasks::executor(self.w.state).queue().push(slot);
         Ok(())
     }

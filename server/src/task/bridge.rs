@@ -10,11 +10,13 @@ use crate::executor::{ConnFlags, ConnWaiters, Ending, Slot, TaskInfo, TaskKind, 
 use crate::worker::state::WorkerContext;
 use crate::worker::{scope, tasks};
 use std::error::Error;
+use std::num::NonZeroU32;
 
 /// Joins a connection to its tasks, from [`attach`](Self::attach) to [`on_close`](Self::on_close).
 #[derive(Debug)]
 pub(crate) struct Bridge {
-    key: u32,
+    /// One more than the key of the connection's waiters, so that an absent session takes no more room.
+    place: NonZeroU32,
 }
 
 impl Bridge {
@@ -23,7 +25,13 @@ impl Bridge {
         let (id, executor) = (w.table[index].id(), tasks::executor(w.state));
         let key = executor.conns.insert(ConnWaiters::new(id)) as u32;
         let owner = AsyncWriter::owner(id, executor.id(), key);
-        (Self { key }, AsyncConn::new(owner))
+        let place = NonZeroU32::MIN.saturating_add(key);
+        (Self { place }, AsyncConn::new(owner))
+    }
+
+    #[inline(always)]
+    fn key(&self) -> u32 {
+        self.place.get() - 1
     }
 
     /// For a task that serves a protocol with a shutdown of its own: has the next [`on_data`](Self::on_data)
@@ -34,7 +42,7 @@ impl Bridge {
             tasks::executor(w.state).waker(slot),
             w.table.cx().is_draining,
         );
-        let waiters = waiters(w, self.key);
+        let waiters = waiters(w, self.key());
         waiters.reader = Some(waker);
         waiters.flags |= ConnFlags::DELAYS_DRAIN;
         waiters.flags.set(ConnFlags::DRAINING, is_draining);
@@ -46,7 +54,7 @@ impl Bridge {
     #[inline]
     pub(crate) fn on_data(&self, w: &mut WorkerContext, input: &mut Input) {
         let executor = tasks::executor(w.state);
-        let waiters = &mut executor.conns[self.key as usize];
+        let waiters = &mut executor.conns[self.key() as usize];
         let (id, reader) = (waiters.id, waiters.reader.take());
         match reader.map(|reader| executor.slot_of(&reader).ok_or(reader)) {
             Some(Ok(slot)) => tasks::poll_in_callback(w, slot, Some((id, input))),
@@ -58,7 +66,7 @@ impl Bridge {
 
     #[inline]
     pub(crate) fn pause_unless_read(&self, w: &mut WorkerContext) {
-        let waiters = waiters(w, self.key);
+        let waiters = waiters(w, self.key());
         if waiters.reader.is_none() {
             let index = waiters.id.index();
             w.table.mark_dirty(index).0.pause(Pause::TASK);
@@ -66,18 +74,18 @@ impl Bridge {
     }
 
     pub(crate) fn on_eof(&self, w: &mut WorkerContext, rest: &mut Input) {
-        waiters(w, self.key).flags |= ConnFlags::EOF;
+        waiters(w, self.key()).flags |= ConnFlags::EOF;
         self.on_data(w, rest);
     }
 
     /// For the end of congestion or of a handshake.
     pub(crate) fn on_writable(&self, w: &mut WorkerContext) {
-        waiters(w, self.key).wake_writers();
+        waiters(w, self.key()).wake_writers();
     }
 
     /// An outbound connection is told only when no task is left that the shutdown waits for.
     pub(crate) fn on_drain(&self, w: &mut WorkerContext) {
-        let waiters = waiters(w, self.key);
+        let waiters = waiters(w, self.key());
         waiters.flags |= ConnFlags::DRAINING;
         // A task that reads again finds the flag, and starts the wait for a quiet moment.
         waiters.wake_reader();
@@ -91,7 +99,7 @@ impl Bridge {
 
     pub(crate) fn on_close(self, w: &mut WorkerContext, reason: CloseReason) {
         let conns = &mut tasks::executor(w.state).conns;
-        let waiters = &mut conns[self.key as usize];
+        let waiters = &mut conns[self.key() as usize];
         if waiters.has(ConnFlags::DRAINING)
             && let Some(timer) = waiters.quiet_timer().take()
         {
@@ -103,14 +111,14 @@ impl Bridge {
             peer: conn.peer_address(),
         });
         if waiters.is_unused() {
-            conns.remove(self.key as usize);
+            conns.remove(self.key() as usize);
         }
     }
 }
 
 /// Adds the task that handles the connection in a slot, without waking it. Reports call the task by the
 /// name of the type `N`. If there is no room for the task, the connection closes.
-pub(crate) fn add_handler<N>(
+pub(crate) fn add_handler<N: 'static>(
     w: &mut WorkerContext,
     index: usize,
     handler: impl Future<Output = Result> + 'static,
@@ -126,7 +134,7 @@ pub(crate) fn add_handler<N>(
         }
     };
     let info = TaskInfo::new(TaskKind::Connection, service, Some(id));
-    let added = tasks::insert::<N>(w, Then::new(handler, close_if_failed), info);
+    let added = tasks::insert(w, Then::<N, _, _>::new(handler, close_if_failed), info);
     added
         .map_err(|error| fail(w, id, service, error.into()))
         .ok()

@@ -43,7 +43,5 @@ pub use other_threads::{ask, spawn_blocking, spawn_serial};
 pub use service::{AsyncService, AsyncSession, connect};
 pub use spawn::{spawn, spawn_daemon, yield_now};
 pub use time::{Ticker, TimedOut, draining, idle, interval, sleep, timeout};
-#[cfg(feature = "http")]
-pub(crate) use wait::Sleep;
 pub use worker::{publish, with, worker};
 pub use writer::AsyncWriter;

@@ -52,7 +52,7 @@ impl AsyncService {
     }
 
     /// Like [`new`](Self::new), for a handler behind any pointer.
-    pub(crate) fn shared<F: AsyncFn(AsyncConn) -> Result, P>(handler: P) -> Self
+    pub(crate) fn shared<F: AsyncFn(AsyncConn) -> Result + 'static, P>(handler: P) -> Self
     where
         P: std::ops::Deref<Target = F> + 'static,
     {

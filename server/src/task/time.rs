@@ -14,7 +14,7 @@ use std::time::Duration;
 /// This is one of the worker's timers, so it follows a test server's clock.
 #[inline]
 pub fn sleep(when: impl Into<When>) -> impl Future<Output = ()> + Send + Unpin + 'static {
-    Sleep::Until(when.into())
+    Sleep::new(when.into())
 }
 
 /// Waits for a turn in which the worker has nothing else to do.
@@ -51,7 +51,7 @@ pub fn timeout<F: IntoFuture>(
 ) -> impl Future<Output = Result<F::Output, TimedOut>> {
     Timeout {
         future: future.into_future(),
-        timer: Sleep::Until(when.into()),
+        timer: Sleep::new(when.into()),
     }
 }
 

@@ -11,11 +11,11 @@ use crate::observe::metrics::Activity;
 use crate::observe::panics::{self, Panic};
 use crate::shared::messages::Command;
 use crate::shared::state::ServerShared;
-use std::any::type_name;
+use coreloop_loop::Time;
 use std::collections::BTreeSet;
 use std::mem;
 use std::pin::Pin;
-use std::task::Context;
+use std::task::{Context, Waker};
 use std::time::Duration;
 use tracing::warn;
 
@@ -60,15 +60,15 @@ fn admit(w: &mut WorkerContext, size: usize) -> Result<(), TooManyTasks> {
     executor.admit(size, connections, max_bytes)
 }
 
-/// Adds a task without waking it. Reports call it by the name of the type `N`.
+/// Adds a task without waking it.
 #[inline(always)]
-pub(crate) fn insert<N>(
+pub(crate) fn insert(
     w: &mut WorkerContext,
     job: impl Job + 'static,
     info: TaskInfo,
 ) -> Result<Slot, TooManyTasks> {
     admit(w, size_of_val(&job))?;
-    Ok(executor(w.state).insert(Box::pin(job), type_name::<N>, info))
+    Ok(executor(w.state).insert(Box::pin(job), info))
 }
 
 /// Adds a task, which is first polled at the end of the turn.
@@ -79,10 +79,36 @@ pub(crate) fn spawn<F: Future + 'static>(
     info: TaskInfo,
 ) -> Result<JoinHandle<F::Output>, TooManyTasks> {
     let cell = JoinCell::new();
-    let slot = insert::<F>(w, Then::new(future, cell.clone()), info)?;
+    let slot = insert(w, Then::<F, _, _>::new(future, cell.clone()), info)?;
     let executor = executor(w.state);
     executor.queue().push(slot);
     Ok(JoinHandle::new(cell, executor.waker(slot)))
+}
+
+/// Has the task that `waker` wakes polled no later than at `deadline`. False unless that is one of this worker's.
+///
+/// A task has one timer, its alarm, which is only ever moved earlier. So a timeout on each read sets no timer
+/// for each read. In return the alarm may ring for a sleep that is gone, and the others then set it again.
+#[inline(always)]
+pub(crate) fn wake_by(w: &mut WorkerContext, waker: &Waker, deadline: Time) -> bool {
+    let executor = executor(w.state);
+    let slot = executor.slot_of(waker);
+    let Some((slot, task)) = slot.and_then(|slot| Some((slot, executor.task(slot)?))) else {
+        return false;
+    };
+    if deadline < task.alarm.1 {
+        let earlier = w.lp.after(deadline, move |driver, _| {
+            let executor = self::executor(&mut driver.state);
+            if let Some(task) = executor.task(slot) {
+                task.alarm = (None, Time::NEVER);
+            }
+            executor.queue().push(slot);
+        });
+        if let (Some(later), _) = mem::replace(&mut task.alarm, (Some(earlier), deadline)) {
+            w.lp.cancel(later);
+        }
+    }
+    true
 }
 
 /// Whether a task waits to be polled.
@@ -141,11 +167,11 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
     let Some(task) = executor.task(slot) else {
         return;
     };
-    let (Some(mut job), name, info) = (task.job.take(), task.name, task.info) else {
+    let (Some(mut job), info) = (task.job.take(), task.info) else {
         return;
     };
     executor.queue().set_running(Some(slot));
-    w.state.stats.task.store(Some(name));
+    w.state.stats.task.store(Some(job.name()));
     callback::begin(w.state, Activity::Task, info.conn());
 
     let offer = input.as_ref().map(|(conn, input)| Offer {
@@ -166,7 +192,7 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
         }
         Ok(true) => end(&mut scope, slot, job, None),
         Err(panic) => {
-            report_panic(&mut scope, name, panic);
+            report_panic(&mut scope, job.name(), panic);
             end(&mut scope, slot, job, Some(Dropped::Panicked));
         }
     }
@@ -176,12 +202,14 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
 /// Drops a task's future, which can use the worker as it goes. `why` is for a task without a result.
 #[inline]
 fn end(scope: &mut Scope, slot: Slot, mut job: Pin<Box<dyn Job>>, why: Option<Dropped>) {
-    let size = size_of_val(&*job);
+    let (size, name) = (size_of_val(&*job), job.name());
     let finish = move || {
         why.inspect(|&why| job.as_mut().give_up(why));
     };
     let ended = scope.enter(|| panics::catch(finish));
-    let name = executor(scope.w.state).remove(slot, size);
+    if let Some(alarm) = executor(scope.w.state).remove(slot, size) {
+        scope.w.lp.cancel(alarm);
+    }
     if let Err(panic) = ended {
         report_panic(scope, name, panic);
     }
@@ -242,12 +270,16 @@ pub(super) fn on_notice(w: &mut WorkerContext, notice: Notice) {
 /// Frees what a future or a handle holds in an executor. This works on any thread, and in a callback.
 #[inline(always)]
 pub(crate) fn release(owner: ExecutorId, resource: Resource) {
-    let is_done = scope::try_with(|scope| {
-        let is_here = (scope.w.state.executor.as_ref()).is_some_and(|own| own.id() == owner);
-        is_here.then(|| release_now(&mut scope.w, resource))
-    });
-    if is_done.flatten().is_none() {
+    if scope::try_with(|scope| release_in(&mut scope.w, owner, resource)).is_none() {
         owner.release_later(resource);
+    }
+}
+
+/// Like [`release`], for a caller that has a worker, which need not be the owner's.
+pub(crate) fn release_in(w: &mut WorkerContext, owner: ExecutorId, resource: Resource) {
+    match (w.state.executor.as_ref()).is_some_and(|own| own.id() == owner) {
+        true => release_now(w, resource),
+        false => owner.release_later(resource),
     }
 }
 
@@ -285,11 +317,11 @@ pub(super) fn drop_all(w: &mut WorkerContext) {
         let Some(task) = executor(w.state).task(slot) else {
             continue;
         };
-        let (Some(job), name, info) = (task.job.take(), task.name, task.info) else {
+        let (Some(job), info) = (task.job.take(), task.info) else {
             continue;
         };
         if info.kind != TaskKind::Daemon {
-            names.insert(name());
+            names.insert(job.name()());
             tasks += 1;
         }
         let mut scope = Scope::new(w.reborrow(), info, None);

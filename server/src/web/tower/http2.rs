@@ -69,13 +69,13 @@ impl<S> Clone for SpawnStream<S> {
     }
 }
 
-impl<S, F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for SpawnStream<S> {
+impl<S: 'static, F: Future<Output = ()> + 'static> hyper::rt::Executor<F> for SpawnStream<S> {
     fn execute(&self, stream: F) {
         // A stream that gets no task is dropped, which resets it.
         let _ = scope::with(|scope| {
             let info = TaskInfo::new(TaskKind::Plain, scope.task.service, scope.task.conn());
-            let job = Then::new(stream, |_: Result<(), Dropped>| ());
-            let slot = tasks::insert::<S>(&mut scope.w, job, info);
+            let job = Then::<S, _, _>::new(stream, |_: Result<(), Dropped>| ());
+            let slot = tasks::insert(&mut scope.w, job, info);
             slot.map(|slot| tasks::executor(scope.w.state).queue().push(slot))
         });
     }

@@ -4,11 +4,11 @@ use super::request_body::Upload;
 use super::traffic::Traffic;
 use crate::conn::{Charge, CloseReason, Elsewhere, Pause, backlog, failure, receive, timeouts};
 use crate::executor::ConnFlags;
-use crate::task::{ConnError, Sleep};
+use crate::task::ConnError;
 use crate::worker::scope::{self, Scope};
+use crate::worker::tasks;
 use coreloop_loop::Time;
 use std::error::Error;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
@@ -24,8 +24,7 @@ const WORTH_NOTING: usize = 4096;
 
 pub(super) struct Watch {
     traffic: Rc<Traffic>,
-    /// The time of the next tick, and the timer that wakes the task then.
-    ticker: Option<(Time, Sleep)>,
+    next_tick: Option<Time>,
     /// The timeouts for input are suspended, because a request is active.
     is_busy: bool,
     small_pieces: Option<Charge>,
@@ -49,7 +48,7 @@ impl Watch {
     pub(super) fn new(traffic: Rc<Traffic>) -> Self {
         Self {
             traffic,
-            ticker: None,
+            next_tick: None,
             is_busy: false,
             small_pieces: None,
             noted_memory: 0,
@@ -69,7 +68,7 @@ impl Watch {
     #[inline]
     pub(super) fn before_poll(&mut self) -> bool {
         self.traffic.watcher.set(None);
-        let is_due = self.ticker.take_if(|(due, _)| *due <= now()).is_some();
+        let is_due = self.next_tick.take_if(|due| *due <= now()).is_some();
         if is_due {
             scope::with(|scope| self.tick(scope));
         }
@@ -109,15 +108,17 @@ impl Watch {
     #[inline]
     pub(super) fn keep_ticking(&mut self, cx: &mut Context, wants: bool) {
         let is_timed = |upload: &Arc<Upload>| upload.is_under_way() && !upload.is_patient();
-        if self.ticker.is_none()
-            && (wants
+        let is_wanted = || {
+            wants
                 || self.noted_memory > 0
                 || self.traffic.unsent.get() > 0
-                || self.traffic.uploads.borrow().iter().any(is_timed))
-        {
-            let due = now() + TICK;
-            let (_, sleep) = self.ticker.insert((due, Sleep::Until(due.into())));
-            let _ = Pin::new(sleep).poll(cx); // The first poll only sets the timer.
+                || self.traffic.uploads.borrow().iter().any(is_timed)
+        };
+        if self.next_tick.is_some() || is_wanted() {
+            scope::with(|scope| {
+                let due = *self.next_tick.get_or_insert(scope.w.lp.now() + TICK);
+                tasks::wake_by(&mut scope.w, cx.waker(), due);
+            });
         }
     }
 
