@@ -2,7 +2,9 @@
 
 mod accepting;
 mod admin;
+mod api;
 mod backpressure;
+mod browser;
 mod chat;
 mod closing;
 mod codecs;
@@ -13,6 +15,7 @@ mod extremes;
 mod fairness;
 mod files;
 mod frames;
+mod gateway;
 mod haproxy;
 mod harness;
 mod http;
@@ -53,6 +56,7 @@ mod timers;
 mod tls;
 mod tls_outbound;
 mod tokio_libraries;
+mod tower_services;
 mod transports;
 mod udp;
 mod unix;

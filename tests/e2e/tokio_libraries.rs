@@ -2,10 +2,8 @@
 
 use crate::harness::resp::store;
 use crate::harness::*;
-use socket2::{Domain, Socket, Type};
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
 use std::os::unix::process::CommandExt;
 use tempfile::TempDir;
 
@@ -26,18 +24,6 @@ impl Drop for Backend {
             self.0.exit_code();
         }
     }
-}
-
-/// Keeps a free port from other tests while its backend restarts. The socket doesn't listen, so a
-/// server that sets `SO_REUSEADDR` can bind the port too.
-fn reserve_port() -> (Socket, SocketAddr) {
-    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    socket.set_reuse_address(true).unwrap();
-    socket
-        .bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())
-        .unwrap();
-    let address = socket.local_addr().unwrap().as_socket().unwrap();
-    (socket, address)
 }
 
 /// Returns the name of the thread that answered, and the value.
@@ -112,17 +98,8 @@ fn redis_runs_on_the_workers_through_a_restart() {
         return;
     }
     let (_reserved, address) = reserve_port();
-    let port = address.port().to_string();
     assert_serves_through_a_restart(&format!("redis://{address}"), || {
-        let options = ["--bind", "127.0.0.1", "--port", &port, "--save", ""];
-        let redis = Backend(
-            external_program("redis-server")
-                .unwrap()
-                .args(&options)
-                .spawn(),
-        );
-        wait_until("Redis", || TcpStream::connect(address).is_ok());
-        redis
+        Backend(redis_server(address))
     });
 }
 

@@ -3,6 +3,7 @@
 mod client;
 mod embedded;
 mod external;
+mod http2;
 mod line_client;
 mod load;
 mod operator;
@@ -19,7 +20,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use client::Client;
 pub(crate) use embedded::{Embedded, settings, start_error};
-pub(crate) use external::external_program;
+pub(crate) use external::{external_program, redis_server, reserve_port};
+pub(crate) use http2::Http2Client;
 pub(crate) use line_client::LineClient;
 pub(crate) use load::Load;
 pub(crate) use operator::{ADMIN, fetch, metric};

@@ -3,6 +3,7 @@
 use super::{Client, Process, Program};
 
 pub(crate) const HTTP: &str = env!("CARGO_BIN_EXE_tested-http");
+pub(crate) const GATEWAY: &str = env!("CARGO_BIN_EXE_tested-ws");
 
 #[derive(Debug)]
 pub(crate) struct Response {
@@ -13,9 +14,8 @@ pub(crate) struct Response {
 
 impl Response {
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
-        self.headers
-            .iter()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+        let mut fields = self.headers.iter().filter_map(|line| line.split_once(':'));
+        fields.find_map(|(key, value)| key.eq_ignore_ascii_case(name).then(|| value.trim()))
     }
 
     pub(crate) fn text(&self) -> &str {
@@ -57,6 +57,19 @@ impl Client {
     #[track_caller]
     pub(crate) fn get(&mut self, target: &str, headers: &str) -> Response {
         self.send(head(&format!("GET {target}"), headers));
+        self.response()
+    }
+
+    #[track_caller]
+    pub(crate) fn post(&mut self, target: &str, body: impl AsRef<[u8]>) -> Response {
+        let length = format!("Content-Length: {}\r\n", body.as_ref().len());
+        self.send(
+            [
+                head(&format!("POST {target}"), &length).as_bytes(),
+                body.as_ref(),
+            ]
+            .concat(),
+        );
         self.response()
     }
 }
