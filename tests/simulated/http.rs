@@ -113,6 +113,37 @@ fn a_pipeline_of_every_kind_of_body_is_answered_in_order_before_the_end() {
 }
 
 #[test]
+fn a_withheld_body_is_asked_for_once_and_only_if_its_handler_keeps_it() {
+    for server in servers("") {
+        let expecting = |path: &str| {
+            let client = server.connect();
+            client.send(format!(
+                "POST {path} HTTP/1.1\r\nExpect: 100-Continue\r\nContent-Length: 4\r\n\r\n"
+            ));
+            client
+        };
+        for path in ["/whole", "/stream"] {
+            let client = expecting(path);
+            let early = client.read_text();
+            assert!(
+                early.starts_with("HTTP/1.1 100 Continue\r\n\r\n"),
+                "{early}"
+            );
+            client.send("body");
+            let all = early + &client.read_text();
+            assert!(
+                all.matches("HTTP/1.1").count() == 2 && all.ends_with("\r\n\r\nbody"),
+                "{all}"
+            );
+        }
+        for (path, status) in [("/hello", "200"), ("/missing", "404")] {
+            let text = expecting(path).read_text();
+            assert!(text.starts_with(&format!("HTTP/1.1 {status}")), "{text}");
+        }
+    }
+}
+
+#[test]
 fn an_idle_connection_has_no_task_and_loses_no_part_of_the_next_head() {
     let chunked =
         "POST /whole HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n";

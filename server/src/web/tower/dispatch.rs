@@ -1,7 +1,8 @@
 //! Passing hyper's requests to the tower service, and its responses back.
 
+use super::expect::{WithheldBody, expects_continue};
 use super::peer::Peer;
-use super::request_body::RequestBody;
+use super::request_body::{RequestBody, Source, Upload};
 use super::response_body::ResponseBody;
 use super::traffic::{ActiveRequest, Traffic};
 use crate::conn::backlog;
@@ -17,6 +18,7 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use tower_service::Service;
 
@@ -79,6 +81,27 @@ impl<S: App> Dispatch<S> {
         });
         Call::Delayed { future }
     }
+
+    /// Starts a request whose client waits for `100 Continue`. A handler that accepts the request, and keeps
+    /// its body for later, gets that body. A refusal still spares the client the upload.
+    #[inline(never)]
+    fn start_withheld(
+        &self,
+        request: Request<Incoming>,
+        upload: Option<Arc<Upload>>,
+    ) -> Call<S::Future, Response<S::Body>, S::Error> {
+        let request = request.map(WithheldBody::new);
+        let ask = request.body().ask();
+        let call = self.start(request.map(|body| RequestBody::new(Source::Withheld(body), upload)));
+        let future = Box::pin(async move {
+            let response = call.await?;
+            if response.status().is_success() {
+                ask.await;
+            }
+            Ok(response)
+        });
+        Call::Delayed { future }
+    }
 }
 
 impl<S: App> hyper::service::Service<Request<Incoming>> for Dispatch<S> {
@@ -105,7 +128,12 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Dispatch<S> {
             active: Some(ActiveRequest::begin(&self.traffic)),
             is_http1,
             is_connect: request.method() == Method::CONNECT,
-            call: self.start(request.map(|body| RequestBody::new(body, upload))),
+            call: match upload.is_some() && expects_continue(&request) {
+                true => self.start_withheld(request, upload),
+                false => {
+                    self.start(request.map(|body| RequestBody::new(Source::Direct(body), upload)))
+                }
+            },
         }
     }
 }
@@ -115,6 +143,18 @@ pin_project! {
     enum Call<F, R, E> {
         Begun { #[pin] future: F },
         Delayed { future: Pin<Box<dyn Future<Output = Result<R, E>>>> },
+    }
+}
+
+impl<F: Future<Output = Result<R, E>>, R, E> Future for Call<F, R, E> {
+    type Output = Result<R, E>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
+        match self.project() {
+            CallProjection::Begun { future } => future.poll(cx),
+            CallProjection::Delayed { future } => future.as_mut().poll(cx),
+        }
     }
 }
 
@@ -135,11 +175,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Exchange<F, B,
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Self::Output> {
         let this = self.project();
-        let (mut head, body) = ready!(match this.call.project() {
-            CallProjection::Begun { future } => future.poll(cx),
-            CallProjection::Delayed { future } => future.as_mut().poll(cx),
-        })?
-        .into_parts();
+        let (mut head, body) = ready!(this.call.poll(cx))?.into_parts();
         let active = this
             .active
             .take()

@@ -4,6 +4,7 @@
 //! on it (`http1`, `http2`), and between hyper and the tower service stands `dispatch`.
 
 mod dispatch;
+mod expect;
 mod feed;
 pub(crate) mod handover;
 mod http1;

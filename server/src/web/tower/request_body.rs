@@ -1,5 +1,6 @@
 //! A request's body: counted for as long as a handler holds it, and failed if it comes too slowly.
 
+use super::expect::WithheldBody;
 use crate::conn::{Account, Charge};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
@@ -23,9 +24,33 @@ const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
 /// Its data counts toward `limits.max_buffered` until that is dropped. It fails if the client keeps a
 /// handler waiting for `timeouts.frame`, less a millisecond for each byte. A gRPC stream may wait for ever.
 pub struct RequestBody {
-    inner: Incoming,
+    inner: Source,
     /// Absent if the request has no body.
     upload: Option<Arc<Upload>>,
+}
+
+#[derive(Debug)]
+pub(super) enum Source {
+    Direct(Incoming),
+    Withheld(WithheldBody),
+}
+
+impl Source {
+    #[inline]
+    fn inspect<R>(&self, f: impl FnOnce(&Incoming) -> R) -> R {
+        match self {
+            Self::Direct(body) => f(body),
+            Self::Withheld(body) => body.inspect(f),
+        }
+    }
+
+    #[inline]
+    fn poll_frame(&mut self, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        match self {
+            Self::Direct(body) => Pin::new(body).poll_frame(cx),
+            Self::Withheld(body) => body.poll(|body| Pin::new(body).poll_frame(cx)),
+        }
+    }
 }
 
 /// What a body shares with its connection's task.
@@ -50,7 +75,7 @@ struct UploadState {
 
 impl RequestBody {
     #[inline]
-    pub(super) fn new(inner: Incoming, upload: Option<Arc<Upload>>) -> Self {
+    pub(super) fn new(inner: Source, upload: Option<Arc<Upload>>) -> Self {
         Self { inner, upload }
     }
 }
@@ -122,7 +147,7 @@ impl Body for RequestBody {
         cx: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
         let Self { inner, upload } = &mut *self;
-        let polled = Pin::new(&mut *inner).poll_frame(cx);
+        let polled = inner.poll_frame(cx);
         let Some(upload) = upload else {
             return polled.map_err(Into::into);
         };
@@ -141,7 +166,7 @@ impl Body for RequestBody {
                 return other.map_err(Into::into);
             }
         };
-        state.has_ended = inner.is_end_stream();
+        state.has_ended = inner.inspect(Incoming::is_end_stream);
         let is_whole = state.has_ended & !mem::replace(&mut state.has_begun, true);
         Poll::Ready(Some(Ok(frame.map_data(|bytes| {
             state.received += bytes.len();
@@ -153,11 +178,11 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        self.inner.inspect(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        self.inner.inspect(Incoming::size_hint)
     }
 }
 

@@ -47,10 +47,10 @@ mod send;
 mod session;
 mod socket;
 mod state;
-#[cfg(feature = "http")]
-mod upgrade;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "http")]
+mod upgrade;
 
 pub use close_code::CloseCode;
 pub use context::{Socket, WebSocket};
