@@ -77,13 +77,12 @@ pub(crate) async fn increment(key: &str) -> Result<i64> {
     };
     let connect = || ConnectionManager::new_with_config(redis.client.clone(), options());
     let ask = async {
-        redis
-            .connection
-            .get_or_try_init(connect)
-            .await?
-            .clone()
-            .incr(key, 1)
-            .await
+        let mut connection = redis.connection.get_or_try_init(connect).await?.clone();
+        match connection.incr(key, 1).await {
+            // The manager reports its last attempt to connect, however long ago. Nothing was sent.
+            Err(error) if error.is_connection_refusal() => connection.incr(key, 1).await,
+            other => other,
+        }
     };
     Ok(task::timeout(TIMEOUT, ask).await??)
 }
