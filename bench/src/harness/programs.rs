@@ -20,8 +20,12 @@ pub fn example(name: &str) -> Result<PathBuf> {
         true => ("dev", "target/debug"),
         false => ("release", "target/release"),
     };
+    let package = match name {
+        "coreloop-api" | "coreloop-ws" => "coreloop-web-examples",
+        _ => "coreloop-examples",
+    };
     let status = Command::new("cargo")
-        .args(["build", "--profile", profile, "-p", "coreloop-examples"])
+        .args(["build", "--profile", profile, "-p", package])
         .args(["--bin", name, "--target-dir", "target"])
         .current_dir(&root)
         .status()

@@ -8,12 +8,13 @@ use anyhow::{Result, ensure};
 use bytes::Bytes;
 
 use super::websocket::Upgrade;
-use super::{Responses, payloads};
+use super::{Messages, Responses, payloads};
 
 #[derive(Clone)]
 pub enum Expected {
     Content(Content),
     Http(Box<Responses>),
+    Messages(Box<Messages>),
     Upgrade(Upgrade),
 }
 
@@ -31,6 +32,7 @@ impl Expected {
         match self {
             Self::Content(content) => content.receive(bytes),
             Self::Http(responses) => responses.receive(bytes),
+            Self::Messages(messages) => messages.receive(bytes),
             Self::Upgrade(upgrade) => upgrade.receive(bytes),
         }
     }

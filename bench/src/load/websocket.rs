@@ -23,19 +23,20 @@ impl Upgrade {
     }
 }
 
-pub fn request() -> String {
+pub fn request(path: &str) -> String {
     format!(
-        "GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
+        "GET {path} HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\
          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {KEY}\r\n\r\n"
     )
 }
 
-/// A message of less than 64 KiB, as a client sends it and as a server does.
+/// A message as a client sends it and as a server does.
 pub fn frames(payload: &[u8], is_text: bool) -> [Vec<u8>; 2] {
     let first = if is_text { 0x81 } else { 0x82 };
     let mut header = match (payload.len(), (payload.len() as u16).to_be_bytes()) {
         (..126, [_, len]) => vec![first, len],
-        (_, [high, low]) => vec![first, 126, high, low],
+        (..65_536, [high, low]) => vec![first, 126, high, low],
+        (len, _) => [&[first, 127][..], &(len as u64).to_be_bytes()].concat(),
     };
     let from_server = [&header, payload].concat();
     let key = fastrand::u32(..).to_ne_bytes();

@@ -81,6 +81,7 @@ impl Deployment {
                 settings += &format!("app.upstream = ['{text}']\n");
             }
             Example::Chat | Example::Rpc | Example::Kv => {}
+            Example::Api | Example::Ws | Example::Smtp => {}
         }
         let tables = (listeners.iter().enumerate())
             .map(|(index, (keys, _))| format!("{{ name = 'listener{index}', {keys} }}"));

@@ -4,7 +4,9 @@ use bytes::Bytes;
 
 use super::server_log::REQUEST_ID;
 use crate::harness::Contender;
-use crate::load::{Content, Exchange, KIB, Payloads, resp};
+use crate::load::{
+    Content, Exchange, Expected, KIB, Messages, Payloads, Responses, resp, websocket,
+};
 use crate::suites::servers::HELLO;
 
 pub const FILE: &str = "noise.bin";
@@ -12,6 +14,7 @@ pub const FILE_SIZE: usize = 100 * KIB;
 pub const DATAGRAM: usize = 256;
 
 const USAGE: &str = "* usage: /nick NAME, with 1 to 64 characters\n";
+const SMTP_GREETING: &str = "220 localhost ESMTP\r\n";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Example {
@@ -21,19 +24,25 @@ pub enum Example {
     Kv,
     Http,
     Proxy,
+    Api,
+    Ws,
+    Smtp,
 }
 
 /// Gives the next exchange, from the connection's index in its group and a unique request id.
 pub type Script = Box<dyn FnMut(usize, u64) -> Exchange>;
 
 impl Example {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Echo,
         Self::Chat,
         Self::Rpc,
         Self::Kv,
         Self::Http,
         Self::Proxy,
+        Self::Api,
+        Self::Ws,
+        Self::Smtp,
     ];
 
     pub fn contender(self) -> Contender {
@@ -44,6 +53,9 @@ impl Example {
             Self::Kv => "coreloop-kv",
             Self::Http => "coreloop-http",
             Self::Proxy => "coreloop-proxy",
+            Self::Api => "coreloop-api",
+            Self::Ws => "coreloop-ws",
+            Self::Smtp => "coreloop-smtp",
         })
     }
 
@@ -87,6 +99,35 @@ impl Example {
                 };
                 Exchange::get(&format!("/{path}?{REQUEST_ID}{request_id}"), 1, body)
             }),
+            Self::Api => {
+                let mut payloads = Payloads::new(if is_bulk { 128 * KIB } else { 4 * DATAGRAM });
+                Box::new(move |_, _| post_echo(payloads.fresh().into()))
+            }
+            Self::Ws => {
+                let mut payloads = Payloads::new(if is_bulk { 128 * KIB } else { 4 * DATAGRAM });
+                let mut is_first = true;
+                Box::new(move |_, _| {
+                    websocket_echo(std::mem::take(&mut is_first), payloads.fresh())
+                })
+            }
+            // Only the bulk client sends mail, which is small, since each message stays on the disk.
+            Self::Smtp => {
+                let mut is_first = true;
+                Box::new(
+                    move |_, request_id| match (std::mem::take(&mut is_first), is_bulk) {
+                        (true, _) => self.probe(),
+                        (false, false) => smtp("NOOP\r\n".into(), &["250 OK\r\n"]),
+                        (false, true) => smtp(
+                            format!(
+                                "MAIL FROM:<a@b>\r\nRCPT TO:<c@d>\r\nDATA\r\n{request_id}\r\n.\r\n"
+                            ),
+                            &[
+                                "250 OK\r\n250 OK\r\n354 End the message with <CRLF>.<CRLF>\r\n250 OK\r\n",
+                            ],
+                        ),
+                    },
+                )
+            }
         }
     }
 
@@ -99,6 +140,12 @@ impl Example {
             Self::Rpc => Exchange::new(frames(&["sleep 20"]), frames(&["slept"]), 1),
             Self::Kv => resp::echo(TEXT.as_bytes()),
             Self::Http => Exchange::get("/hello", 1, Content::exactly(HELLO)),
+            Self::Api => post_echo(TEXT.into()),
+            Self::Ws => websocket_echo(true, TEXT.as_bytes()),
+            Self::Smtp => smtp(
+                "HELO client\r\n".into(),
+                &[SMTP_GREETING, "250 localhost\r\n"],
+            ),
         }
     }
 
@@ -111,7 +158,50 @@ impl Example {
             Self::Rpc => frames(&[&format!("echo {text}")]).repeat(96).into(),
             Self::Kv => resp::echo(text.as_bytes()).request.repeat(96).into(),
             Self::Http => Exchange::get(&format!("/{FILE}"), 64, Content::noise(FILE_SIZE)).request,
+            Self::Api => post_echo(text.into()).request.repeat(96).into(),
+            Self::Ws => {
+                let frames = websocket_echo(false, text.as_bytes()).request.repeat(96);
+                [websocket::request("/echo").into_bytes(), frames]
+                    .concat()
+                    .into()
+            }
+            Self::Smtp => "EHLO client\r\n".repeat(100_000).into(),
         }
+    }
+}
+
+pub fn post_echo(body: Bytes) -> Exchange {
+    let head = format!(
+        "POST /echo HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    Exchange {
+        request: [head.as_bytes(), &body].concat().into(),
+        reply: Expected::Http(Responses::new(1, Content::exactly(body)).into()),
+        operations: 1,
+    }
+}
+
+/// A connection's first message follows its handshake at once.
+fn websocket_echo(is_first: bool, message: &[u8]) -> Exchange {
+    let [sent, echoed] = websocket::frames(message, false);
+    let handshake = if is_first {
+        websocket::request("/echo")
+    } else {
+        String::new()
+    };
+    Exchange {
+        request: [handshake.into_bytes(), sent].concat().into(),
+        reply: Expected::Messages(Messages::websocket(is_first, echoed).into()),
+        operations: 1,
+    }
+}
+
+fn smtp(commands: String, replies: &[&'static str]) -> Exchange {
+    Exchange {
+        request: commands.into(),
+        reply: Expected::Messages(Messages::smtp(replies).into()),
+        operations: 1,
     }
 }
 

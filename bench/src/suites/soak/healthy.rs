@@ -146,6 +146,8 @@ impl Healthy {
                 Example::Echo if self.is_bulk => true,
                 // The first member may be closed while the second joins.
                 Example::Chat => !in_reply,
+                // These say that they are stopping, also to a client that has only just connected.
+                Example::Ws | Example::Smtp => !in_reply,
                 _ => is_served && !in_reply,
             })
     }

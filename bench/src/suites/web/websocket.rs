@@ -180,7 +180,7 @@ fn after_handshakes(clients: usize, mut script: impl FnMut(usize) -> Exchange + 
         }
         opened += 1;
         Exchange {
-            request: websocket::request().into(),
+            request: websocket::request("/").into(),
             reply: Expected::Upgrade(Upgrade::default()),
             operations: 0,
         }

@@ -6,8 +6,8 @@ use super::crowd::Crowd;
 use super::crowd::Reading::{Fast, Slowly};
 use super::gauges::Evidence::{self, Counter, Descriptors, Memory};
 use crate::load::resp::command;
-use crate::load::{Content, Exchange, KIB, MIB};
-use crate::suites::soak::example::{Example, frames};
+use crate::load::{Content, Exchange, KIB, MIB, websocket};
+use crate::suites::soak::example::{Example, frames, post_echo};
 
 /// The number of files that [`queued_files`] asks for, each named by its index.
 pub const FILES: usize = 64;
@@ -72,7 +72,43 @@ pub fn all() -> Vec<Load> {
         unfinished(Http, 40, post.into()),
         queued_files(),
         never_read(Proxy, 600),
+        Load {
+            name: "unfinished-heads",
+            ..unfinished(Api, 1200, format!("GET /{}", &text[..60 * KIB]).into())
+        },
+        unfinished(Api, 40, post_echo(text.clone().into()).request.into()),
+        never_read(Api, 100),
+        unfinished(
+            Ws,
+            40,
+            [websocket::request("/echo").into(), message(text.as_bytes())].concat(),
+        ),
+        websockets_never_read(),
+        websocket_burst(),
     ]
+}
+
+fn message(payload: &[u8]) -> Vec<u8> {
+    let [from_client, _] = websocket::frames(payload, true);
+    from_client
+}
+
+fn websockets_never_read() -> Load {
+    let crowd = Crowd::of(100).greeting(websocket::request("/echo"));
+    let crowd = crowd.sending(message(&[b'x'; 64 * KIB]), Repeat);
+    Load::new(Example::Ws, "never-read", Memory, [crowd])
+}
+
+fn websocket_burst() -> Load {
+    let members = |count| Crowd::of(count).greeting(websocket::request("/room/busy"));
+    let messages = message(&[b'x'; 100]).repeat(MIB / 100);
+    let crowds = [
+        members(1000),
+        members(4).reading(Slowly),
+        members(8).reading(Fast(MIB)),
+        members(1).sending(messages, Repeat).reading(Fast(0)),
+    ];
+    Load::new(Example::Ws, "burst", Memory, crowds)
 }
 
 fn never_read(example: Example, clients: usize) -> Load {
