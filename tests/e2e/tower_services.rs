@@ -2,11 +2,11 @@
 
 use crate::harness::web::head;
 use crate::harness::*;
+use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{Method, Response};
-use axum::{Extension, Router};
-use coreloop::web::{self, HttpService, Peer};
+use coreloop::web::{self, HttpService};
 use coreloop::{Running, Server};
 use coreloop_tests::pattern;
 use hyper_util::rt::TokioIo;
@@ -115,7 +115,7 @@ fn a_handler_sees_the_proxied_address_and_what_tls_agreed_on() {
     let listener = authority.listener("client_ca = '$/ca.pem'");
     let toml = listener.replace("[listen.tls]", "proxy_protocol = true\n[listen.tls]");
     let (sender, peers) = mpsc::channel();
-    let report = move |Extension(peer): Extension<Peer>| async move { sender.send(peer).unwrap() };
+    let report = move || async move { sender.send(web::peer().unwrap()).unwrap() };
     let (_server, address) = start(&toml, move || {
         web::http(Router::new().fallback(report.clone()))
     });
@@ -132,8 +132,8 @@ fn a_handler_sees_the_proxied_address_and_what_tls_agreed_on() {
     assert_contains(&response, "HTTP/1.1 200");
 
     let peer = peers.try_recv().unwrap();
-    assert_eq!(peer.address().to_string(), "192.0.2.7:4711");
-    let tls = peer.tls().unwrap();
+    assert_eq!(peer.address.to_string(), "192.0.2.7:4711");
+    let tls = peer.tls.unwrap();
     assert_eq!(tls.server_name.as_deref(), Some("localhost"));
     assert_eq!(tls.alpn.as_deref(), Some(&b"http/1.1"[..]));
     assert_eq!(tls.certificate.as_deref(), Some(&*certificate));

@@ -44,6 +44,6 @@ pub use service::{AsyncService, AsyncSession, connect};
 pub use spawn::{spawn, spawn_daemon, yield_now};
 pub use time::{Ticker, TimedOut, draining, idle, interval, sleep, timeout};
 #[cfg(feature = "http")]
-pub(crate) use wait::Wait;
+pub(crate) use wait::Sleep;
 pub use worker::{publish, with, worker};
 pub use writer::AsyncWriter;

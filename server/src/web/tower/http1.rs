@@ -49,7 +49,7 @@ pub(super) async fn serve<S: App>(
         .with_upgrades();
     let (mut watch, mut idle_since) = (Watch::new(traffic.clone()), None);
     let end = poll_fn(|cx| {
-        let is_tick = watch.before_poll(cx);
+        let is_tick = watch.before_poll();
         if let Poll::Ready(result) = Pin::new(&mut hyper).poll(cx) {
             return Poll::Ready(End::Done(result));
         }
