@@ -276,7 +276,7 @@ async fn tonic_checks_the_health_and_watches_it_change_at_a_shutdown() {
 }
 
 /// Offers a new server `bytes` until it sleeps and takes no more, and returns how many it has taken.
-/// That must be a small part, must cost the server little memory, and must not keep others from being served.
+/// The kernel may hold megabytes of them, but the server must hold little, and must go on serving others.
 #[track_caller]
 fn fill(server: &Process, bytes: &[u8], mut offer: impl FnMut(&[u8]) -> usize) -> usize {
     assert_eq!(server.connect().post("/echo", "warm").text(), "warm");
@@ -289,13 +289,12 @@ fn fill(server: &Process, bytes: &[u8], mut offer: impl FnMut(&[u8]) -> usize) -
             taken = offer(&bytes[sent..]);
         }
         sent += taken;
-        assert!(sent < 8 * MIB, "the server goes on reading");
         if taken == 0 {
             break;
         }
     }
     let growth = server.peak_memory() - base;
-    assert!(growth < 8 * MIB, "memory grew by {growth} bytes");
+    assert!(growth < 5 * MIB, "{sent} bytes sent, {growth} held");
     assert_eq!(fetch(server.address(), "/hello").status, 200);
     sent
 }
