@@ -48,9 +48,11 @@ where
 
 /// The [`Service`] that [`http()`] makes.
 pub struct HttpService {
-    /// Adds the task for a connection, which speaks HTTP/2 if the flag is set.
-    start: Box<dyn Fn(&mut WorkerContext, AsyncConn, bool) -> Option<Slot>>,
+    start: Box<StartTask>,
 }
+
+/// Adds the task for a connection, which speaks HTTP/2 if the flag is set.
+type StartTask = dyn Fn(&mut WorkerContext, AsyncConn, bool) -> Option<Slot>;
 
 /// The session of an [`HttpService`]. Pass the default to [`hand_to`](Conn::hand_to).
 #[derive(Debug)]
