@@ -140,6 +140,10 @@ impl Healthy {
             .is_some_and(|&Closed { in_reply }| match self.example {
                 // These keep their connections.
                 Example::Echo | Example::Chat | Example::Kv | Example::Proxy => false,
+                // Until its WebSocket is open, a client belongs to HTTP, which drains.
+                Example::Ws => !is_served && !in_reply,
+                // This says that it is stopping, also to a client that has only just connected.
+                Example::Smtp => !in_reply,
                 _ => is_served && !in_reply,
             })
     }
