@@ -199,7 +199,8 @@ fn callbacks_use_tokio_and_a_descriptor_that_stays_ready_is_served_to_its_end() 
     let (pipe, mut feed) = std::io::pipe().unwrap();
     let (bytes, received) = mpsc::channel();
     let server = Server::new(settings("")).with_tokio().start(move |worker| {
-        worker.block_on(tokio::spawn(tokio::time::sleep(millis(1))))??;
+        let count = tokio::spawn(async { task::worker(|worker| worker.count()) });
+        assert_eq!(worker.block_on(count)??, worker.count());
         let bytes = bytes.clone();
         worker.watch(pipe.try_clone()?, Interest::READ, move |_, _, pipe, _| {
             Ok(bytes.send(pipe.read(&mut [0])?)?)

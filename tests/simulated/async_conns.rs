@@ -301,7 +301,10 @@ fn a_task_connects_to_a_backend_and_a_failure_there_is_no_ordinary_close() {
         let to = String::from_utf8(conn.line(80).await?)?.parse()?;
         let mut backend = match task::connect(&to).await {
             Ok(backend) => backend,
-            Err(error) => return Ok(conn.write(error.to_string())),
+            Err(error) => {
+                conn.write(error.to_string());
+                return Ok(());
+            }
         };
         backend.write("question\n");
         loop {
@@ -360,5 +363,78 @@ fn the_traits_of_tokio_and_of_futures_carry_every_byte() {
         client.shutdown_write();
         assert!(client.read_bytes() == pattern(200_000));
         assert_eq!(closes(&server, "peer_closed"), 1);
+    }
+}
+
+#[test]
+fn a_task_that_has_ended_its_output_still_gets_the_rest_of_the_input() {
+    let seen = Rc::new(RefCell::new(Vec::new()));
+    let log = seen.clone();
+    let handler = async move |mut conn: AsyncConn| {
+        conn.stream(|stream| stream.shutdown_write())?;
+        let line = conn.line(80).await?;
+        assert!(matches!(conn.line(80).await, Err(ConnError::Truncated)));
+        task::sleep(SECOND).await;
+        let rest = conn.chunk().await?;
+        log.borrow_mut().extend([line, rest]);
+        Ok(())
+    };
+    for server in servers("", handler) {
+        let client = server.connect();
+        client.send("one\ntail");
+        client.shutdown_write();
+        server.advance(SECOND);
+        assert_eq!(seen.take(), [&b"one"[..], b"tail"]);
+        assert_eq!(metric(&server, "connections", &[]), 0);
+    }
+}
+
+#[test]
+fn a_read_that_skips_lines_sees_all_of_them_after_the_end_of_the_input() {
+    let handler = async |mut conn: AsyncConn| {
+        assert!(matches!(conn.exactly(100).await, Err(ConnError::Truncated)));
+        let is_wanted = |line: &&[u8]| !line.starts_with(b"#");
+        let line = conn.read_with(|_, input| Ok(input.line(80)?.filter(is_wanted).map(Vec::from)));
+        let line = line.await?;
+        Ok(conn.send(line).await?)
+    };
+    for server in servers("", handler) {
+        let client = server.connect();
+        client.send("#a\n#b\nwanted\n");
+        client.shutdown_write();
+        assert_eq!(client.read_text(), "wanted");
+    }
+}
+
+#[test]
+fn a_line_beyond_max_frame_leaves_its_task_able_to_answer() {
+    let handler = async |mut conn: AsyncConn| {
+        let error = conn.line(1000).await.unwrap_err();
+        task::sleep(SECOND).await;
+        Ok(conn.send(error.to_string()).await?)
+    };
+    for server in servers("limits.max_frame = 100", handler) {
+        let client = server.connect();
+        client.send("x".repeat(300));
+        server.advance(SECOND);
+        assert!(client.read_text().contains("100"));
+    }
+}
+
+#[test]
+fn a_connection_does_not_idle_after_a_cancelled_async_read() {
+    let handler = async |mut conn: AsyncConn| {
+        let mut buffer = [0; 8];
+        let read = futures_util::AsyncReadExt::read(&mut conn, &mut buffer);
+        task::timeout(SECOND, read).await.unwrap_err();
+        task::sleep(MINUTE).await;
+        conn.write("late");
+        let line = conn.line(80).await?;
+        Ok(conn.send(line).await?)
+    };
+    for server in servers("timeouts.idle = '10s'", handler) {
+        let client = server.connect();
+        server.advance(MINUTE + SECOND);
+        assert_eq!(ask(&client, "r"), "later");
     }
 }

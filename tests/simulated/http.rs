@@ -35,7 +35,20 @@ fn router() -> Router {
             .take(1)
             .chain(stream::iter([Err(io::Error::other("oh"))]))
     };
+    let panics = move || {
+        endless().take(1).chain(stream::once(async {
+            task::sleep(SECOND).await;
+            panic!("asked for")
+        }))
+    };
+    let grpc =
+        async |request: Request| ([("content-type", "application/grpc")], request.into_body());
     Router::new()
+        .route(
+            "/panics-later",
+            get(async move || Body::from_stream(panics())),
+        )
+        .route("/grpc", post(grpc))
         .route("/hello", any(async || "hello"))
         .route(
             "/peer",
@@ -217,15 +230,15 @@ fn a_slow_head_or_body_times_out_but_a_steady_body_or_a_slow_handler_does_not() 
 
 #[test]
 fn a_handler_is_dropped_when_its_client_has_gone() {
-    for server in servers("") {
+    for (server, more) in servers("").zip(["", "G", "\r\n", HELLO].into_iter().cycle()) {
         let [resets, ends] = [(); 2].map(|()| server.connect());
         for client in [&resets, &ends] {
-            client.send(get_request("/sleep/3600"));
+            client.send(get_request("/sleep/3600") + more);
         }
         assert_eq!(metric(&server, "tasks", &[]), 2);
         resets.reset();
         ends.shutdown_write();
-        assert_eq!(metric(&server, "tasks", &[]), 1);
+        assert!(metric(&server, "tasks", &[]) == 1 || !more.is_empty());
         server.advance(3 * SECOND);
         assert_eq!(
             metric(&server, "tasks", &[]) + metric(&server, "connections", &[]),
@@ -408,7 +421,7 @@ fn an_http2_stream_outlasts_the_keep_alive_but_not_a_window_that_stays_shut() {
             (1, 1)
         );
         assert!(waiting.read_bytes().ends_with(b"slept"));
-        assert_eq!(end_after(&server, &waiting, 75 * SECOND), Status::Closed);
+        assert_eq!(end_after(&server, &waiting, 76 * SECOND), Status::Closed);
         assert_eq!(
             metric(&server, "buffered_bytes", &[]) + metric(&server, "tasks", &[]),
             0
@@ -433,4 +446,60 @@ fn a_flood_of_http2_resets_closes_its_connection_and_leaves_no_task() {
         (client.status(), metric(&server, "tasks", &[])),
         (Status::Closed, 0)
     );
+}
+
+#[test]
+fn a_body_that_panics_does_not_look_whole() {
+    for server in servers("") {
+        let client = server.connect();
+        client.send("GET /panics-later HTTP/1.0\r\n\r\n");
+        server.advance(2 * SECOND);
+        client.read_bytes();
+        assert_eq!((server.take_panics(), client.status()), (1, Status::Reset));
+    }
+}
+
+#[test]
+fn line_ends_pings_and_a_slow_http2_head_keep_no_connection_open() {
+    for server in servers("").take(4) {
+        let [pinging, slow] = [(); 2].map(|()| connect_http2(&server));
+        slow.send(&frame(1, 5, 1, &[0x82; 1000])[..9]);
+        let drips = [
+            (server.connect(), b"\n".to_vec()),
+            (pinging, frame(6, 0, 0, &[0; 8])),
+            (slow, vec![0x82]),
+        ];
+        for _ in 0..6 {
+            for (client, bytes) in &drips {
+                client.read_bytes();
+                if client.status() == Status::Open {
+                    client.send(bytes);
+                }
+            }
+            server.advance(50 * SECOND);
+        }
+        assert_eq!(metric(&server, "connections", &[]), 0);
+    }
+}
+
+#[test]
+fn only_a_stream_that_is_answered_with_grpc_may_be_silent_for_ever() {
+    for server in servers("timeouts.frame = '5s'").take(4) {
+        let post = |path: &str| {
+            let client = connect_http2(&server);
+            let method_and_path = [&[0x83, 0x86, 4, path.len() as u8], path.as_bytes()].concat();
+            let head = [&method_and_path[..], b"\x0f\x10\x10application/grpc"].concat();
+            client.send(frame(1, 4, 1, &head));
+            client
+        };
+        let [_silent, pausing, _answered] = ["/whole", "/whole", "/grpc"].map(post);
+        let streams = || metric(&server, "tasks", &[]) - 3;
+        server.advance(45 * SECOND);
+        assert_eq!(streams(), 3);
+        pausing.send(frame(0, 0, 1, b"x"));
+        server.advance(45 * SECOND);
+        assert_eq!(streams(), 2);
+        server.advance(HOUR);
+        assert_eq!(metric(&server, "tasks", &[]), 2);
+    }
 }

@@ -228,10 +228,18 @@ fn a_task_awaits_other_workers_and_the_blocking_pool() {
             for job in jobs {
                 note(job.await.unwrap());
             }
-            let failed = task::ask(1, |_: &mut Notes, _| panic!("there")).await;
-            note(failed.map(|()| ()).unwrap_err());
+            let failed: Result = task::ask(1, |_: &mut Notes, _| panic!("there")).await;
+            note(failed.expect_err("the closure has panicked"));
+            note(task::ask(3, |_: &mut Notes, _| ()).await.unwrap_err());
         });
-        assert_eq!(notes(&server), ["2", "42", "a", "ab", "the work panicked"]);
+        let errors = [
+            "the work panicked",
+            "there is no worker 3: the server has 3",
+        ];
+        assert_eq!(
+            notes(&server),
+            [&["2", "42", "a", "ab"][..], &errors].concat()
+        );
         assert_eq!(server.take_panics(), 1);
     }
 }

@@ -560,3 +560,29 @@ fn a_client_neither_subscribes_nor_sends_a_secure_request_in_the_clear() {
         assert!(handler.take_log().pop().unwrap().contains(complaint));
     }
 }
+
+#[test]
+fn a_pause_delays_the_end_after_1001_by_a_minute() {
+    for (server, _) in servers("") {
+        let peer = open(&server, "/");
+        peer.send(frame(TEXT, "pause-and-leave"));
+        server.advance(MINUTE);
+        assert_eq!(metric(&server, "connections", &[]), 1);
+        server.advance(15 * SECOND);
+        assert_eq!(metric(&server, "connections", &[]), 0);
+        assert_eq!(close_code(&peer), 1001);
+    }
+}
+
+#[test]
+fn a_reload_that_lowers_max_frame_below_an_unfinished_message_closes_with_1009() {
+    for (server, _) in servers("") {
+        let peer = open(&server, "/");
+        peer.send(frame(0x02, [0; 4096]));
+        server
+            .reload_with("limits.max_frame = 2048".parse().unwrap())
+            .unwrap();
+        peer.send(frame(0x80, ""));
+        assert_eq!(close_code(&peer), 1009);
+    }
+}

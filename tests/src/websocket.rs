@@ -80,6 +80,10 @@ impl Handler for Obedient {
                     Ok(())
                 });
             }
+            ("pause-and-leave", _) => {
+                socket.pause();
+                socket.close(CloseCode::GOING_AWAY, "");
+            }
             ("tick", _) => {
                 socket.every(Duration::from_secs(1), |_, socket, path| {
                     socket.send(&*path);

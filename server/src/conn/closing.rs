@@ -109,7 +109,8 @@ fn advance_broken(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
 
 fn advance_closing(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     let (input, output) = (conn.transport.input(), conn.transport.output());
-    if input == Side::Ended && output != Side::Open || is_finished(conn) {
+    let has_input_for_task = || conn.is_paused(Pause::TASK) && !conn.reader.is_empty();
+    if input == Side::Ended && output != Side::Open && !has_input_for_task() || is_finished(conn) {
         conn.close(cx);
     }
     if conn.life.is_closing() && conn.is_opening() && conn.queued() == 0 {

@@ -51,8 +51,13 @@ impl IdleClock {
 
     #[inline]
     pub(super) fn deadline(&self, default: Duration) -> Time {
+        self.last + self.timeout(default)
+    }
+
+    #[inline]
+    pub(super) fn timeout(&self, default: Duration) -> Duration {
         let own = |nanos: NonZeroU64| Duration::from_nanos(nanos.get());
-        self.last + self.own_timeout.map_or(default, own)
+        self.own_timeout.map_or(default, own)
     }
 }
 

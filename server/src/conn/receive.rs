@@ -146,6 +146,12 @@ pub(crate) fn has_ended(conn: &Connection) -> bool {
     conn.transport.input() == Side::Ended
 }
 
+/// Whether the peer seems to have ended its input, which may lie behind bytes that have not been read.
+#[cfg(feature = "http")]
+pub(crate) fn may_have_ended(conn: &Connection) -> bool {
+    conn.transport.may_have_ended()
+}
+
 /// Notes that `on_eof` has left input untaken.
 pub(crate) fn note_truncation(conn: &mut Connection) {
     if conn.life.is_closing() {

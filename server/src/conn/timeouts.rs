@@ -48,6 +48,21 @@ pub(crate) fn restore(conn: &mut Connection, cx: &ConnContext, fallback: Option<
     }
 }
 
+/// How long the settings let a peer be silent, with `fallback` for a `timeouts.idle` that is off.
+#[cfg(feature = "http")]
+pub(crate) fn for_silence(conn: &Connection, cx: &ConnContext, fallback: Duration) -> Duration {
+    let limits = conn.limits(cx);
+    let idle = Some(limits.idle).filter(|&idle| idle != Duration::MAX);
+    idle.unwrap_or(fallback).min(limits.read)
+}
+
+/// Whether a silent peer is closed after some time.
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+pub(crate) fn limits_silence(conn: &Connection, cx: &ConnContext) -> bool {
+    conn.idle.timeout(conn.limits(cx).idle) != Duration::MAX
+        || conn.has_extra(|extras| extras.read_timeout.is_some())
+}
+
 /// Notes that the peer has sent something.
 #[inline(always)]
 pub(super) fn note_input(conn: &mut Connection, now: Time) {

@@ -6,6 +6,8 @@ mod conn_waiters;
 pub(crate) mod host;
 mod job;
 mod join;
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+mod polled_reads;
 mod remote;
 mod remote_wakes;
 mod run_queue;

@@ -99,6 +99,8 @@ pub(crate) struct Executor {
     is_stopped: bool,
     pub(crate) waits: Waits,
     pub(crate) conns: Slab<ConnWaiters>,
+    #[cfg(any(feature = "futures-io", feature = "tokio"))]
+    pub(crate) polled_reads: super::polled_reads::PolledReads,
 }
 
 impl Executor {
@@ -121,6 +123,8 @@ impl Executor {
             is_stopped: false,
             waits: Waits::default(),
             conns: Slab::new(),
+            #[cfg(any(feature = "futures-io", feature = "tokio"))]
+            polled_reads: Default::default(),
         }
     }
 
@@ -201,6 +205,8 @@ impl Executor {
             self.large_bytes -= size;
             self.account.subtract(size);
         }
+        #[cfg(any(feature = "futures-io", feature = "tokio"))]
+        self.polled_reads.remove(slot);
         task.alarm.0
     }
 
@@ -231,6 +237,8 @@ impl Executor {
         self.tasks.shrink_to_fit();
         self.waits.shrink();
         self.conns.shrink_to_fit();
+        #[cfg(any(feature = "futures-io", feature = "tokio"))]
+        self.polled_reads.shrink();
         if self.tasks.is_empty() {
             self.queue.clear();
         }

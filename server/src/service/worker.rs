@@ -695,7 +695,7 @@ impl<S: Service> Worker<'_, S> {
     pub fn block_on<F: IntoFuture>(&mut self, future: F) -> Result<F::Output> {
         let why = "block_on works only in a factory or in on_stop, and only after Server::with_tokio; \
             in a callback, use Worker::spawn_then";
-        Ok(crate::worker::tokio_host::block_on(future.into_future()).ok_or(why)?)
+        Ok(crate::worker::tokio_host::block_on(&mut self.w, future.into_future()).ok_or(why)?)
     }
 }
 

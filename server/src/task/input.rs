@@ -6,7 +6,9 @@
 
 use super::conn_error::ConnError;
 use super::writer::{AsyncWriter, why_ended};
-use crate::conn::{CloseReason, Flags, Input, Pause, Progress, Search, Stream, receive};
+use crate::conn::{
+    CloseReason, Flags, FrameTooLarge, Input, Pause, Progress, Search, Stream, receive,
+};
 use crate::executor::{ConnFlags, ConnWaiters};
 use crate::worker::scope::{self, Scope};
 use crate::worker::state::WorkerContext;
@@ -224,8 +226,7 @@ fn take_kept<T>(
     let progress = Progress {
         taken,
         search,
-        // A frame that fills `max_frame` is offered once more, so that the worker refuses it.
-        wants_more: polled.is_pending() && taken == 0 && left < max_frame,
+        wants_more: polled.is_pending() && taken == 0,
     };
     receive::put_back_unread(scope.w.table.mark_dirty(index).0, unread, progress);
     if polled.is_ready() {
@@ -250,7 +251,7 @@ fn conclude<T>(
     }
     match result? {
         Some(value) => Poll::Ready(Ok(value)),
-        None => await_more(scope, handle, cx, outcome.left).map(Err),
+        None => await_more(scope, handle, cx, outcome.taken > 0, outcome.left).map(Err),
     }
 }
 
@@ -292,11 +293,24 @@ fn await_more(
     scope: &mut Scope,
     handle: &AsyncWriter,
     cx: &mut Context,
+    has_taken: bool,
     left: usize,
 ) -> Poll<ConnError> {
+    if left > 0 && !has_taken {
+        let table = &*scope.w.table;
+        let max = table[handle.id().index()].limits(table.cx()).max_frame;
+        if left >= max {
+            return Poll::Ready(FrameTooLarge { max }.into());
+        }
+    }
     let waiters = handle.waiters(scope);
     let error = match left {
         0 if waiters.has(ConnFlags::EOF) => ConnError::Eof,
+        // After the end of the input, the worker offers the rest no more.
+        _ if waiters.has(ConnFlags::EOF) && has_taken => {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         _ if waiters.has(ConnFlags::EOF) => ConnError::Truncated,
         0 if waiters.has(ConnFlags::QUIET) && !waiters.has(ConnFlags::DELAYS_DRAIN) => {
             ConnError::Draining

@@ -6,7 +6,12 @@ use crate::conn::Stream;
 use std::io::{self, IoSlice};
 use std::task::{Context, Poll};
 #[cfg(any(feature = "futures-io", feature = "tokio"))]
-use {super::conn::AsyncConn, super::input, crate::conn::Input, std::task::ready};
+use {
+    super::conn::AsyncConn,
+    super::input,
+    crate::conn::{Input, timeouts},
+    crate::worker::scope,
+};
 
 /// The most that one write takes, so that a huge buffer is copied only as the peer takes it.
 const MAX_WRITE: usize = 64 << 10;
@@ -25,10 +30,20 @@ fn poll_read(
         let bytes = bytes.filter(|bytes| !bytes.is_empty() || room == 0);
         Ok(bytes.map(|bytes| (put(bytes), bytes.len()).1))
     };
-    Poll::Ready(match ready!(input::poll(conn, cx, take)) {
-        Err(ConnError::Eof) => Ok(0),
-        other => other.map_err(Into::into),
-    })
+    match input::poll(conn, cx, take) {
+        Poll::Ready(Err(ConnError::Eof)) => Poll::Ready(Ok(0)),
+        Poll::Ready(other) => Poll::Ready(other.map_err(Into::into)),
+        Poll::Pending => scope::with(|scope| {
+            let table = &*scope.w.table;
+            let is_timed = (table.find(conn.id()))
+                .is_some_and(|conn| timeouts::limits_silence(conn, table.cx()));
+            let executor = scope.executor(conn.executor());
+            if let Some(slot) = executor.slot_of(cx.waker()).filter(|_| is_timed) {
+                executor.polled_reads.note(slot, conn.key());
+            }
+            Poll::Pending
+        }),
+    }
 }
 
 #[inline]

@@ -53,8 +53,8 @@ fn for_own_conn(start: impl FnOnce(&mut Worker<super::service::AsyncService>)) {
 
 /// Runs `f` on the service `S` of the worker with this index, and waits for its result.
 ///
-/// This fails as [`Worker::service`] and [`Worker::post`] do, and if `f` panics. Panics if `index` is not
-/// below [`Worker::count`].
+/// This fails as [`Worker::service`] and [`Worker::post`] do, if `f` panics, and if `index` is not below
+/// [`Worker::count`].
 ///
 /// ```
 /// # use coreloop::{Result, Service, task};
@@ -68,6 +68,13 @@ pub async fn ask<S: Service, T: Send + 'static>(
     f: impl FnOnce(&mut S, &mut Worker<S>) -> T + Send + 'static,
 ) -> Result<T> {
     let answer = worker(|worker| -> Result<_> {
+        if index >= worker.count() {
+            return Err(format!(
+                "there is no worker {index}: the server has {}",
+                worker.count()
+            )
+            .into());
+        }
         let (answer, fill) = Answer::new();
         let promise = worker.promise(|_, _, result| fill(result));
         let question = |service: &mut S, worker: &mut Worker<S>| promise.send(f(service, worker));

@@ -5,6 +5,8 @@ use super::state::{WorkerContext, WorkerDriver, WorkerLoop};
 use crate::executor::host;
 use crate::sys::{Lendable, Scoped};
 use coreloop_loop::{NextTurn, Time};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 
 pub(super) struct HostedWorker<'a> {
     pub(super) lp: &'a mut WorkerLoop,
@@ -21,7 +23,13 @@ impl Lendable for HostedWorker<'static> {
     type Of<'a> = HostedWorker<'a>;
 }
 
+impl Lendable for WorkerContext<'static> {
+    type Of<'a> = WorkerContext<'a>;
+}
+
 thread_local! {
+    /// The worker while it is in `block_on`, before its first turn or after its last.
+    static BLOCKED: Scoped<WorkerContext<'static>> = const { Scoped::new() };
     static HOSTED: Scoped<HostedWorker<'static>> = const { Scoped::new() };
 }
 
@@ -38,6 +46,12 @@ pub(super) fn with<R>(f: impl FnOnce(&mut HostedWorker) -> R) -> Option<R> {
 
 /// Lets `f` change the worker, and has a turn follow that up.
 pub(super) fn with_worker<R>(f: impl FnOnce(&mut WorkerContext) -> R) -> Option<R> {
+    if Scoped::is_available(&BLOCKED) {
+        return Scoped::with(&BLOCKED, |w| {
+            w.lp.update_now();
+            f(w)
+        });
+    }
     with(|hosted| {
         host::wake();
         hosted.lp.update_now();
@@ -46,4 +60,18 @@ pub(super) fn with_worker<R>(f: impl FnOnce(&mut WorkerContext) -> R) -> Option<
         callback::end(w);
         result
     })
+}
+
+/// Has `run` drive `future`. Meanwhile tokio's other tasks can reach the worker. `future` itself cannot,
+/// since it would wait for ever for a turn.
+pub(super) fn lend_blocked<F: Future>(
+    w: &mut WorkerContext,
+    future: F,
+    run: impl FnOnce(Pin<&mut dyn Future<Output = F::Output>>) -> F::Output,
+) -> F::Output {
+    let mut future = pin!(future);
+    let without_worker = pin!(poll_fn(|cx| {
+        Scoped::with(&BLOCKED, |_| future.as_mut().poll(cx)).expect("the worker is lent")
+    }));
+    Scoped::lend(&BLOCKED, w, || run(without_worker))
 }

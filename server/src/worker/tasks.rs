@@ -189,6 +189,10 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
         Ok(false) => {
             let task = self::executor(w.state).task(slot);
             mem::forget(task.map(|task| task.job.replace(job))); // Its place is empty.
+            #[cfg(any(feature = "futures-io", feature = "tokio"))]
+            if !self::executor(w.state).polled_reads.is_empty() {
+                cancel_stale_reads(w, slot);
+            }
         }
         Ok(true) => end(&mut scope, slot, job, None),
         Err(panic) => {
@@ -197,6 +201,28 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
         }
     }
     self::executor(w.state).queue().set_running(None);
+}
+
+/// Pauses the connections that a task has read through `AsyncRead`, and has stopped polling.
+#[cfg(any(feature = "futures-io", feature = "tokio"))]
+#[inline(never)]
+fn cancel_stale_reads(w: &mut WorkerContext, slot: Slot) {
+    let executor = executor(w.state);
+    let waker = executor.waker(slot);
+    let (stale, needs_poll) = executor.polled_reads.after_poll(slot);
+    if needs_poll {
+        executor.queue().push(slot);
+    }
+    for key in stale {
+        let waiters = executor.conns.get_mut(key as usize);
+        let is_own = |reader: &Waker| reader.will_wake(&waker);
+        if let Some(waiters) = waiters.filter(|waiters| waiters.reader.as_ref().is_some_and(is_own))
+            && !waiters.has(ConnFlags::ENDED)
+        {
+            waiters.wake_reader(); // The task may have begun a read of another kind, which then resumes.
+            w.table.mark_dirty(waiters.id.index()).0.pause(Pause::TASK);
+        }
+    }
 }
 
 /// Drops a task's future, which can use the worker as it goes. `why` is for a task without a result.

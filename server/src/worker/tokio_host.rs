@@ -5,7 +5,7 @@
 
 use super::between_turns::{self, HostedWorker};
 use super::callback;
-use super::state::{CaughtPanic, WorkerDriver, WorkerLoop};
+use super::state::{CaughtPanic, WorkerContext, WorkerDriver, WorkerLoop};
 use crate::error::{Error, Result};
 use crate::executor::host;
 use crate::observe::metrics::Activity;
@@ -54,8 +54,13 @@ pub(super) fn with_runtime(max_threads: usize, work: impl FnOnce() -> Result) ->
 }
 
 /// Runs `future` on this thread's runtime. `None` if there is none, or if the loop is running.
-pub(crate) fn block_on<F: Future>(future: F) -> Option<F::Output> {
-    RUNTIME.with_borrow(|runtime| Some(runtime.as_ref()?.block_on(future)))
+pub(crate) fn block_on<F: Future>(w: &mut WorkerContext, future: F) -> Option<F::Output> {
+    RUNTIME.with_borrow(|runtime| {
+        let runtime = runtime.as_ref()?;
+        Some(between_turns::lend_blocked(w, future, |future| {
+            runtime.block_on(future)
+        }))
+    })
 }
 
 /// Like `Loop::run`, inside [`with_runtime`].

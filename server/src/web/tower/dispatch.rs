@@ -1,13 +1,13 @@
 //! Passing hyper's requests to the tower service, and its responses back.
 
 use super::expect::{WithheldBody, expects_continue};
-use super::request_body::{RequestBody, Source, Upload};
+use super::request_body::{Patience, RequestBody, Source, Upload};
 use super::response_body::ResponseBody;
 use super::traffic::{ActiveRequest, Traffic};
 use crate::conn::backlog;
 use crate::worker::scope;
 use http::header::{CONNECTION, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body;
 use hyper::body::Incoming;
 use pin_project_lite::pin_project;
@@ -17,7 +17,7 @@ use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 use tower_service::Service;
 
@@ -109,21 +109,23 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Dispatch<S> {
 
     #[inline]
     fn call(&self, request: Request<Incoming>) -> Self::Future {
-        let is_http1 = request.version() < Version::HTTP_2;
+        let is_http1 = !self.traffic.is_http2;
         if is_http1 {
             self.traffic
                 .link
                 .expect_body(request.body().size_hint().exact());
         }
-        let upload = (!request.body().is_end_stream()).then(|| {
-            let content_type = request.headers().get(CONTENT_TYPE).filter(|_| !is_http1);
-            let is_grpc =
-                content_type.is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"));
-            self.traffic.begin_upload(is_grpc)
-        });
+        let has_body = !request.body().is_end_stream();
+        let is_grpc = has_body && !is_http1 && is_grpc(request.headers());
+        let patience = if is_grpc {
+            Patience::Pauses
+        } else {
+            Patience::Frame
+        };
+        let upload = has_body.then(|| self.traffic.begin_upload(patience));
         Exchange {
             active: Some(ActiveRequest::begin(&self.traffic)),
-            is_http1,
+            grpc_upload: upload.as_ref().filter(|_| is_grpc).map(Arc::downgrade),
             is_connect: request.method() == Method::CONNECT,
             call: match upload.is_some() && expects_continue(&request) {
                 true => self.start_withheld(request, upload),
@@ -161,7 +163,7 @@ pin_project! {
         #[pin]
         call: Call<F, Response<B>, E>,
         active: Option<ActiveRequest>,
-        is_http1: bool,
+        grpc_upload: Option<Weak<Upload>>,
         is_connect: bool,
     }
 }
@@ -177,14 +179,22 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for Exchange<F, B,
             .active
             .take()
             .expect("hyper polls for a response only until it has one");
-        if *this.is_http1 {
+        if !active.traffic().is_http2 {
             finish_http1_head(&mut head, *this.is_connect, active.traffic());
+        } else if let Some(upload) = this.grpc_upload.as_ref().and_then(Weak::upgrade)
+            && is_grpc(&head.headers)
+        {
+            upload.stop_timing();
         }
         Poll::Ready(Ok(Response::from_parts(
             head,
             ResponseBody::new(body, active),
         )))
     }
+}
+
+fn is_grpc(headers: &HeaderMap) -> bool {
+    (headers.get(CONTENT_TYPE)).is_some_and(|name| name.as_bytes().starts_with(b"application/grpc"))
 }
 
 /// Notes a response that ends HTTP, and in a shutdown tells the client that the connection will close.

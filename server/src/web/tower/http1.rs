@@ -71,7 +71,7 @@ pub(super) async fn serve<S: App>(
                 return Poll::Ready(End::Gone);
             }
         }
-        watch.keep_ticking(cx, !is_active || status.has_input_ended);
+        watch.keep_ticking(cx, !is_active || !status.is_reading);
         Poll::Pending
     })
     .await;

@@ -18,11 +18,14 @@ const SMALL_PIECE: usize = 4096;
 const BYTES_PER_PIECE: usize = 128;
 /// What each byte adds to a body's time, as for a frame: a client that sends 1,000 bytes a second is safe.
 const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
+/// How many times `timeouts.frame` a gRPC stream may pause before its response has begun.
+const GRPC_PAUSE: u32 = 10;
 
 /// The body of a request. The client is read only as fast as this is polled.
 ///
 /// Its data counts toward `limits.max_buffered` until that is dropped. It fails if the client keeps a
-/// handler waiting for `timeouts.frame`, less a millisecond for each byte. A gRPC stream may wait for ever.
+/// handler waiting for `timeouts.frame`, less a millisecond for each byte. A gRPC stream may pause for ten
+/// times as long, and for ever once its response has begun.
 pub struct RequestBody {
     inner: Source,
     /// Absent if the request has no body.
@@ -60,6 +63,18 @@ pub(super) struct Upload {
     state: Mutex<UploadState>,
 }
 
+/// How long a client may keep a handler waiting.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Patience {
+    /// The body as a whole is timed, like a frame.
+    #[default]
+    Frame,
+    /// Only each pause is timed. This is for a body that calls itself gRPC, as any client's can.
+    Pauses,
+    /// The handler has answered with gRPC.
+    Unlimited,
+}
+
 #[derive(Default)]
 struct UploadState {
     /// Present while the handler waits for the client.
@@ -67,7 +82,7 @@ struct UploadState {
     /// The bytes that have come since the last tick.
     received: usize,
     waited: Duration,
-    is_patient: bool,
+    patience: Patience,
     has_begun: bool,
     has_ended: bool,
     is_too_slow: bool,
@@ -81,10 +96,9 @@ impl RequestBody {
 }
 
 impl Upload {
-    /// A patient upload has no time limit.
-    pub(super) fn new(accounts: [Account; 2], is_patient: bool) -> Arc<Self> {
+    pub(super) fn new(accounts: [Account; 2], patience: Patience) -> Arc<Self> {
         let state = Mutex::new(UploadState {
-            is_patient,
+            patience,
             ..UploadState::default()
         });
         Arc::new(Self { accounts, state })
@@ -95,8 +109,12 @@ impl Upload {
         Arc::strong_count(self) > 1 && !self.state().has_ended
     }
 
-    pub(super) fn is_patient(&self) -> bool {
-        self.state().is_patient
+    pub(super) fn patience(&self) -> Patience {
+        self.state().patience
+    }
+
+    pub(super) fn stop_timing(&self) {
+        self.state().patience = Patience::Unlimited;
     }
 
     /// Counts `time` against a client that the handler is waiting for, and fails the body at `limit`.
@@ -105,9 +123,16 @@ impl Upload {
         let mut state = self.state();
         let received = mem::take(&mut state.received);
         let spent = state.waiter.as_ref().map_or(Duration::ZERO, |_| time);
-        let credit = CREDIT_PER_BYTE * received.min(u32::MAX as usize) as u32;
+        let (credit, limit) = match state.patience {
+            Patience::Frame => (
+                CREDIT_PER_BYTE * received.min(u32::MAX as usize) as u32,
+                limit,
+            ),
+            Patience::Pauses if received == 0 => (Duration::ZERO, limit.saturating_mul(GRPC_PAUSE)),
+            Patience::Pauses | Patience::Unlimited => (Duration::MAX, limit),
+        };
         state.waited = (state.waited + spent).saturating_sub(credit);
-        state.is_too_slow |= state.waited > limit && !state.is_patient;
+        state.is_too_slow |= state.waited > limit;
         if state.is_too_slow
             && let Some(waiter) = state.waiter.take()
         {

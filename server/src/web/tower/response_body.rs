@@ -1,10 +1,12 @@
 //! A response's body, whose data is counted until hyper has written it.
 
 use super::traffic::{ActiveRequest, Traffic};
+use crate::conn::{CloseReason, failure};
 use crate::worker::scope;
 use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+use std::mem;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -40,9 +42,10 @@ impl<B: Body> Body for ResponseBody<B> {
         let to_piece = |mut data: B::Data| {
             Piece::new(data.copy_to_bytes(data.remaining()), this.request.traffic())
         };
-        this.inner
-            .poll_frame(cx)
-            .map_ok(|frame| frame.map_data(to_piece))
+        let guard = ResetOnPanic(this.request.traffic());
+        let polled = this.inner.poll_frame(cx);
+        mem::forget(guard);
+        polled.map_ok(|frame| frame.map_data(to_piece))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -51,6 +54,23 @@ impl<B: Body> Body for ResponseBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         self.inner.size_hint()
+    }
+}
+
+/// A response that breaks off must not look whole, as it would to a client of HTTP/1.0 after a close.
+struct ResetOnPanic<'a>(&'a Traffic);
+
+impl Drop for ResetOnPanic<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        scope::try_with(|scope| {
+            if let Ok(index) = self.0.link.conn.locate(scope)
+                && !self.0.is_http2
+            {
+                let (conn, context) = scope.w.table.mark_dirty(index);
+                failure::abort(conn, CloseReason::Panicked, context);
+            }
+        });
     }
 }
 

@@ -19,6 +19,9 @@ use http::{Request, Response};
 use std::fmt;
 use std::rc::Rc;
 
+/// How often a client may send only line ends before a request. Each time restarts `timeouts.idle`.
+const MAX_BLANKS: u8 = 4;
+
 /// Serves HTTP/1.1, HTTP/2 and gRPC with a tower service, such as an axum `Router` or tonic's `Routes`. This
 /// needs the cargo feature `http`.
 ///
@@ -60,16 +63,21 @@ pub struct HttpSession(Phase);
 
 #[derive(Debug)]
 enum Phase {
-    /// This many bytes of the next head have been searched for its end.
     Idle {
+        /// This many bytes of the next head have been searched for its end.
         searched: u32,
+        /// How often the client has sent nothing but line ends.
+        blanks: u8,
     },
     Served(Bridge),
 }
 
 impl Default for HttpSession {
     fn default() -> Self {
-        Self(Phase::Idle { searched: 0 })
+        Self(Phase::Idle {
+            searched: 0,
+            blanks: 0,
+        })
     }
 }
 
@@ -99,8 +107,8 @@ impl Service for HttpService {
         session: &mut HttpSession,
         input: &mut Input,
     ) -> Result {
-        if let Phase::Idle { searched } = session.0 {
-            session.0 = self.await_head(conn, searched, input);
+        if let Phase::Idle { searched, blanks } = session.0 {
+            session.0 = self.await_head(conn, (searched, blanks), input)?;
         }
         if let Phase::Served(bridge) = &session.0 {
             bridge.on_data(&mut conn.context().0, input);
@@ -152,16 +160,25 @@ impl Service for HttpService {
 
 impl HttpService {
     #[inline(never)]
-    fn await_head(&self, conn: &mut Conn<Self>, searched: u32, input: &mut Input) -> Phase {
+    fn await_head(
+        &self,
+        conn: &mut Conn<Self>,
+        (searched, mut blanks): (u32, u8),
+        input: &mut Input,
+    ) -> Result<Phase> {
         let mut feed = Feed::Head {
             searched: searched as usize,
         };
-        input.take(feed.skippable(input.peek()));
+        let line_ends = feed.skippable(input.peek());
+        input.take(line_ends);
+        blanks += u8::from(line_ends > 0 && input.peek().is_empty());
+        if blanks > MAX_BLANKS {
+            return Err("the client sends line ends in place of a request".into());
+        }
         feed.look(input.peek(), MAX_HEAD.min(input.max_frame()));
         if let Feed::Head { searched } = feed {
-            return Phase::Idle {
-                searched: searched as u32,
-            };
+            let searched = searched as u32;
+            return Ok(Phase::Idle { searched, blanks });
         }
         let has_agreed_on_http2 = conn.tls().is_some_and(|tls| tls.alpn() == Some(b"h2"));
         let is_http2 = has_agreed_on_http2 || input.peek().starts_with(HTTP2_HEAD);
@@ -170,7 +187,7 @@ impl HttpService {
         if let Some(slot) = (self.start)(w, handle, is_http2) {
             bridge.begin_serving(w, slot);
         }
-        Phase::Served(bridge)
+        Ok(Phase::Served(bridge))
     }
 }
 
@@ -183,7 +200,7 @@ impl fmt::Debug for HttpService {
 fn start<S: App>(app: S, w: &mut WorkerContext, conn: AsyncConn, is_http2: bool) -> Option<Slot> {
     let (index, account) = (conn.id().index(), w.table.cx().memory.account().clone());
     let max_head = MAX_HEAD.min(w.table[index].limits(w.table.cx()).max_frame);
-    let traffic = Traffic::new(Link::new(conn), account);
+    let traffic = Traffic::new(Link::new(conn), is_http2, account);
     let dispatch = Dispatch::new(app, traffic.clone());
     match is_http2 {
         true => bridge::add_handler::<S>(w, index, http2::serve(dispatch, traffic, max_head)),

@@ -2,7 +2,7 @@
 
 use super::handover::Handover;
 use super::io::Link;
-use super::request_body::Upload;
+use super::request_body::{Patience, Upload};
 use crate::conn::Account;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -11,6 +11,7 @@ use std::task::Waker;
 
 pub(super) struct Traffic {
     pub(super) link: Arc<Link>,
+    pub(super) is_http2: bool,
     pub(super) worker_account: Account,
     /// Counts the data of request bodies that handlers hold.
     pub(super) held: Account,
@@ -33,9 +34,10 @@ pub(super) struct Traffic {
 }
 
 impl Traffic {
-    pub(super) fn new(link: Arc<Link>, worker_account: Account) -> Rc<Self> {
+    pub(super) fn new(link: Arc<Link>, is_http2: bool, worker_account: Account) -> Rc<Self> {
         Rc::new(Self {
             link,
+            is_http2,
             worker_account,
             held: Account::default(),
             begun: Cell::new(0),
@@ -51,8 +53,8 @@ impl Traffic {
         })
     }
 
-    pub(super) fn begin_upload(&self, is_patient: bool) -> Arc<Upload> {
-        let upload = Upload::new([self.worker_account.clone(), self.held.clone()], is_patient);
+    pub(super) fn begin_upload(&self, patience: Patience) -> Arc<Upload> {
+        let upload = Upload::new([self.worker_account.clone(), self.held.clone()], patience);
         let uploads = &mut *self.uploads.borrow_mut();
         if uploads.len() == uploads.capacity() {
             // Finished uploads are removed only now and at a tick. Doubling the room keeps that rare.

@@ -1,6 +1,6 @@
 //! What a connection's task does beside polling hyper: timeouts, counting memory, and hearing of the end.
 
-use super::request_body::Upload;
+use super::request_body::{Patience, Upload};
 use super::traffic::Traffic;
 use crate::conn::{Charge, CloseReason, Elsewhere, Pause, backlog, failure, receive, timeouts};
 use crate::executor::ConnFlags;
@@ -25,8 +25,8 @@ const WORTH_NOTING: usize = 4096;
 pub(super) struct Watch {
     traffic: Rc<Traffic>,
     next_tick: Option<Time>,
-    /// The timeouts for input are suspended, because a request is active.
-    is_busy: bool,
+    /// The timeouts for input are suspended while a request is active, and always under HTTP/2.
+    is_suspended: bool,
     small_pieces: Option<Charge>,
     noted_memory: usize,
     /// The bytes of request bodies that handlers have taken.
@@ -42,6 +42,8 @@ pub(super) struct Watch {
 pub(super) struct Status {
     pub(super) is_draining: bool,
     pub(super) has_input_ended: bool,
+    /// If not, nothing wakes the task when the input ends.
+    pub(super) is_reading: bool,
 }
 
 impl Watch {
@@ -49,7 +51,7 @@ impl Watch {
         Self {
             traffic,
             next_tick: None,
-            is_busy: false,
+            is_suspended: false,
             small_pieces: None,
             noted_memory: 0,
             received: 0,
@@ -59,7 +61,7 @@ impl Watch {
         }
     }
 
-    /// For how long no response has made progress, counted in ticks.
+    /// For how long no request or response has made progress, counted in ticks.
     pub(super) fn silent_for(&self) -> Duration {
         self.silent_for
     }
@@ -84,22 +86,26 @@ impl Watch {
         }
         scope::with(|scope| {
             let index = self.traffic.link.conn.locate(scope)?;
-            if is_busy != mem::replace(&mut self.is_busy, is_busy) {
+            let suspends = is_busy || self.traffic.is_http2;
+            if suspends != mem::replace(&mut self.is_suspended, suspends) {
                 let (conn, context) = scope.w.table.mark_dirty(index);
-                match is_busy {
+                match suspends {
                     true => timeouts::suspend(conn),
                     false => timeouts::restore(conn, context, Some(KEEP_ALIVE)),
                 }
             }
             self.count_memory(scope, index, false);
             let conn = &self.traffic.link.conn;
+            let may_have_ended = receive::may_have_ended(&scope.w.table[index]);
             let waiters = conn.waiters(scope);
-            if waiters.reader.is_none() {
+            let is_reading = waiters.reader.is_some();
+            if !is_reading {
                 conn.await_change(waiters, cx.waker());
             }
             Ok(Status {
                 is_draining: waiters.has(ConnFlags::DRAINING),
-                has_input_ended: waiters.has(ConnFlags::EOF),
+                has_input_ended: waiters.has(ConnFlags::EOF) || may_have_ended && !is_reading,
+                is_reading,
             })
         })
     }
@@ -107,7 +113,9 @@ impl Watch {
     /// Has a tick come if the caller `wants` one, or if anything is being timed.
     #[inline]
     pub(super) fn keep_ticking(&mut self, cx: &mut Context, wants: bool) {
-        let is_timed = |upload: &Arc<Upload>| upload.is_under_way() && !upload.is_patient();
+        let is_timed = |upload: &Arc<Upload>| {
+            upload.is_under_way() && upload.patience() != Patience::Unlimited
+        };
         let is_wanted = || {
             wants
                 || self.noted_memory > 0
@@ -134,6 +142,7 @@ impl Watch {
         } else {
             TICK
         };
+        let received = self.received;
         self.traffic.uploads.borrow_mut().retain(|upload| {
             self.received += upload.tick(time, limits.frame) as u64;
             upload.is_under_way()
@@ -144,7 +153,8 @@ impl Watch {
         // When the socket is full, the connection's own clock decides.
         let is_stalled = !has_sent && self.traffic.unsent.get() > 0 && !conn.owes_output();
         let advance = |clock: Duration, runs| if runs { clock + TICK } else { Duration::ZERO };
-        self.silent_for = advance(self.silent_for, !has_sent && !conn.owes_output());
+        let is_silent = !has_sent && !conn.owes_output() && self.received == received;
+        self.silent_for = advance(self.silent_for, is_silent);
         self.stalled_for = advance(self.stalled_for, is_stalled && !time.is_zero());
         if self.stalled_for > limits.write {
             failure::abort(conn, CloseReason::WriteTimeout, context);
@@ -189,7 +199,7 @@ impl Watch {
             if let Ok(index) = self.traffic.link.conn.locate(scope) {
                 let (conn, context) = scope.w.table.mark_dirty(index);
                 backlog::note_elsewhere(conn, Elsewhere::default(), context);
-                if self.is_busy || keep_alive.is_none() {
+                if self.is_suspended || keep_alive.is_none() {
                     timeouts::restore(conn, context, keep_alive);
                 }
             }

@@ -86,7 +86,9 @@ impl Decoder {
     ) -> Decoded<'a> {
         loop {
             let start = self.next as usize;
-            let Some(header) = Header::parse(&bytes[start..], rules.is_masked)? else {
+            // A reload may have lowered `max_frame` below what has been checked.
+            let rest = bytes.get(start..).ok_or(Violation::BeyondMaxFrame)?;
+            let Some(header) = Header::parse(rest, rules.is_masked)? else {
                 return match bytes.len() < rules.max_frame {
                     true => Ok(None),
                     false => Err(Violation::BeyondMaxFrame),

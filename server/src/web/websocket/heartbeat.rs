@@ -18,6 +18,8 @@ use std::time::Duration;
 
 /// How long the peer has to answer a Close frame.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often that time begins again because this side is not reading, as in a pause.
+const MAX_CLOSE_EXTENSIONS: u8 = 30;
 /// The time that the peer is given for each byte that it must read before it can answer.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
 
@@ -108,7 +110,13 @@ fn expire(stream: &mut Stream, state: &mut State, now: Time) {
             state.wait_from(time_of_arrival(stream, now), true);
             send::frame(stream, state.is_client(), Opcode::Ping, &[]);
         }
+        Some(&Phase::Closing { extensions, .. }) if extensions == MAX_CLOSE_EXTENSIONS => {
+            stream.close()
+        }
         phase if is_held_up_here(stream, phase.is_none()) => {
+            if let Some(Phase::Closing { extensions, .. }) = state.phase_mut() {
+                *extensions += 1;
+            }
             state.wait_from(now, state.awaits_pong());
         }
         None => stream.abort_with("the peer did not answer a ping within pong_timeout"),

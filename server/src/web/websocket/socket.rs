@@ -28,7 +28,8 @@ impl<'w, H: Handler> Socket<'_, 'w, H> {
     /// reason is cut to 123 bytes.
     ///
     /// No more messages are delivered, unless the code is [`GOING_AWAY`](CloseCode::GOING_AWAY):
-    /// then the peer has done nothing wrong, and those that were on their way are not lost.
+    /// then the peer has done nothing wrong, and those that were on their way are not lost. A
+    /// [pause](Self::pause) then delays the end by up to a minute.
     pub fn close(&mut self, code: CloseCode, reason: &str) {
         let delivers = code == CloseCode::GOING_AWAY;
         if self.state.close(self.conn, (code, reason), delivers) {

@@ -22,6 +22,8 @@ pub(super) enum Phase {
         reason: String,
         /// Messages that were already on their way still reach the handler.
         delivers: bool,
+        /// How often the wait for the peer's Close frame has begun again.
+        extensions: u8,
     },
 }
 
@@ -110,6 +112,7 @@ impl State {
             code,
             reason: reason.into(),
             delivers,
+            extensions: 0,
         }));
         true
     }
