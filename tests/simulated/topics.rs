@@ -4,6 +4,8 @@ use crate::harness::*;
 use coreloop::TopicError;
 use coreloop::testing::{Peer, Status, TestServer};
 use coreloop_tests::Hub;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(crate) fn hub(seed: Option<u64>, toml: &str) -> (TestServer<Hub>, Hub) {
@@ -255,4 +257,26 @@ fn moving_frees_neither_a_publisher_from_its_pace_nor_a_subscriber_from_its_poli
         id = server.with(to, |_, worker| worker.connections()[0]);
     }
     assert!(metric(&server, "buffered_bytes", &[]) < 3 << 20);
+}
+
+#[test]
+fn what_is_kept_for_moving_subscribers_counts_toward_max_buffered() {
+    let (server, _) = hub(None, "threads = 2\nlimits.max_buffered = '4MiB'");
+    let members = Vec::from_iter((0..200).map(|_| client(&server, "sub a")));
+    let accepted = Arc::new(AtomicUsize::new(0));
+    let count = accepted.clone();
+    server.with(0, move |_, worker| {
+        // This post is ahead of the connections, so it runs while they are on their way.
+        let publish = move |_: &mut _, worker: &mut coreloop::Worker<_>| {
+            let sent = (0..5000).take_while(|_| worker.publish("a", "x").is_ok());
+            count.store(sent.count(), Relaxed);
+        };
+        assert!(worker.post(1, publish).is_ok());
+        for id in worker.connections() {
+            worker.with(id, |conn, _| conn.move_to(1)).unwrap().unwrap();
+        }
+    });
+    let accepted = accepted.load(Relaxed);
+    assert!((100..2000).contains(&accepted), "{accepted}");
+    assert!(members.iter().all(|one| one.read_bytes().len() == accepted));
 }

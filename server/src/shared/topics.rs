@@ -83,14 +83,21 @@ pub(crate) struct Readers {
     pub(crate) behind: u32,
 }
 
+/// A message, and whether its connection may miss it.
+type Kept = (Bytes, bool);
+
 /// The messages for a connection that is moving between two workers.
 pub(crate) struct InTransit {
-    pub(crate) conn: ConnId,
-    /// Each with whether the connection may miss it.
-    pub(crate) messages: Mutex<Vec<(Bytes, bool)>>,
+    conn: ConnId,
+    messages: Mutex<(Vec<Kept>, Option<Charge>)>,
 }
 
 impl InTransit {
+    pub(crate) fn new(conn: ConnId) -> Self {
+        let messages = Mutex::default();
+        Self { conn, messages }
+    }
+
     pub(crate) fn add(
         &self,
         message: &Message,
@@ -98,9 +105,20 @@ impl InTransit {
         registry: &SharingRegistry,
         account: &Account,
     ) {
-        if message.except != Some(self.conn) {
-            lock(&self.messages).push((registry.register(&message.bytes, account), may_drop));
+        if message.except == Some(self.conn) {
+            return;
         }
+        let (messages, charge) = &mut *lock(&self.messages);
+        let room = messages.capacity();
+        messages.push((registry.register(&message.bytes, account), may_drop));
+        // The bytes are shared, but each moving connection has a list of its own.
+        if messages.capacity() > room {
+            *charge = Some(account.charge(messages.capacity() * size_of::<Kept>()));
+        }
+    }
+
+    pub(crate) fn take(&self) -> Vec<Kept> {
+        mem::take(&mut *lock(&self.messages)).0
     }
 }
 

@@ -3,7 +3,7 @@
 use super::conn_timers::ConnTimers;
 use super::state::WorkerLoop;
 use super::state::{Carrier, Transfer, Work, WorkerContext, WorkerHandle};
-use super::{callback, drain, per_ip, topics, watch};
+use super::{callback, drain, fan_out, per_ip, topics, watch};
 use crate::conn::{ConnId, Connection, Flags, Pause, Table, relay};
 use std::sync::{Arc, mpsc};
 use tracing::debug;
@@ -115,6 +115,8 @@ fn is_untied(table: &Table, timers: &ConnTimers, lp: &mut WorkerLoop, id: ConnId
 /// Sends a connection that is to move on its way, if it is ready for that. True if it has gone.
 #[cold]
 pub(super) fn depart(w: &mut WorkerContext, index: usize) -> bool {
+    // Otherwise each subscriber that moves would take a list of the waiting messages along.
+    fan_out::deliver(w);
     // What the service has done since the last turn may rule out a move that it didn't ask for.
     let id = w.table[index].id();
     let is_wanted =
@@ -139,6 +141,7 @@ pub(super) fn depart(w: &mut WorkerContext, index: usize) -> bool {
 fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
     let subscriptions = topics::depart(w, index);
     let (mut conn, from) = (w.table.remove(index), w.state.index);
+    let buffers = w.table.cx().memory.account().charge(conn.holding().bytes);
     watch::unwatch(w, &conn);
     conn.resume(Pause::IN_FLIGHT | Pause::MEMORY);
     let origin = w.state.outboxes.causes.remove(conn.id());
@@ -154,6 +157,7 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
             w.state.shared.limiter.reassign(to, from);
         }
         let index = insert(w, conn);
+        drop(buffers);
         let (conn, _) = w.table.mark_dirty(index);
         if origin.is_some_and(|origin| w.state.outboxes.causes.adopt(conn.id(), origin)) {
             conn.pause(Pause::IN_FLIGHT);

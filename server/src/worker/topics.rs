@@ -6,8 +6,7 @@ use super::subscriptions::{Subscriber, WhenBehind};
 use crate::conn::{Flags, FollowUp};
 use crate::shared::topics::{InTransit, MAX_NAME, Message, Name, Shard, TopicError};
 use bytes::Bytes;
-use std::mem;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 /// Each connection can have subscriptions of this many bytes, however many the others have.
 const GUARANTEED_BYTES: usize = 1 << 10;
@@ -158,10 +157,7 @@ pub(super) fn depart(w: &mut WorkerContext, index: usize) -> Option<MovingSubscr
     }
     let (state, account) = (&mut *w.state, w.table.cx().memory.account());
     let (directory, subscriptions) = (state.shared.status.topics(), &mut state.subscriptions);
-    let mail = Arc::new(InTransit {
-        conn: w.table[index].id(),
-        messages: Default::default(),
-    });
+    let mail = Arc::new(InTransit::new(w.table[index].id()));
     let mut shards = directory.all_shards();
     let inbox = directory.inbox(state.index);
     for (delivery, number) in inbox.deliveries.iter().zip(inbox.first()..) {
@@ -207,14 +203,7 @@ pub(super) fn arrive(w: &mut WorkerContext, index: usize, moving: MovingSubscrip
     drop(shards);
     w.state.subscriptions.count_dropped(index, moving.dropped);
     publish_counts(w);
-    let mail = mem::take(
-        &mut *moving
-            .mail
-            .messages
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner),
-    );
-    for (message, may_drop) in mail {
+    for (message, may_drop) in moving.mail.take() {
         let when_behind = if may_drop {
             WhenBehind::Drop
         } else {
