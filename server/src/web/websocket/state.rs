@@ -24,6 +24,8 @@ pub(super) enum Phase {
         reason: String,
         /// Messages that were already on their way still reach the handler.
         delivers: bool,
+        /// How often the wait for the peer's Close frame has begun again.
+        extensions: u8,
     },
 }
 
@@ -112,6 +114,7 @@ impl State {
             code,
             reason: reason.into(),
             delivers,
+            extensions: 0,
         }));
         true
     }
