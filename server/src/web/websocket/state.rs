@@ -141,6 +141,7 @@ impl State {
                 code,
                 reason,
                 delivers,
+                ..
             } => saved::Phase::Closing {
                 code: (*code).into(),
                 reason: reason.clone(),
@@ -172,6 +173,7 @@ impl State {
                 code: CloseCode::restore(code),
                 reason,
                 delivers,
+                extensions: 0,
             }),
         };
         Ok(Self {
