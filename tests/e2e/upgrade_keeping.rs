@@ -220,3 +220,12 @@ fn udp_listeners_lose_no_datagram_and_an_outbound_socket_keeps_its_port() {
     }
     load.finish();
 }
+
+#[test]
+fn posts_that_never_end_call_the_upgrade_off() {
+    let server = journaling("timeouts.drain = '0s'");
+    let mut client = server.connect();
+    assert_eq!(client.ask("post-forever\ncount"), "1");
+    server.signal_and_await(Signal::USR2, "the workers never stop posting");
+    assert_eq!(client.ask("count"), "2");
+}

@@ -66,6 +66,10 @@ fn read_trap<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<(), D:
     <()>::deserialize(deserializer)
 }
 
+fn post_forever(_: &mut Ledger, worker: &mut Worker<Ledger>) {
+    let _ = worker.post(worker.index(), post_forever); // A stop ends the chain.
+}
+
 impl Ledger {
     /// The factory.
     pub fn new(worker: &mut Worker<Self>) -> Result<Self> {
@@ -140,6 +144,7 @@ impl Service for Ledger {
                 }
             }
             "file" => conn.write_file(File::open(text)?, 0..fs::metadata(text)?.len()),
+            "post-forever" => post_forever(self, &mut conn.worker()),
             "close" => conn.close(),
             "abort" => conn.abort(),
             "idle" => conn.set_idle_timeout(Some(seconds()?)),

@@ -13,7 +13,6 @@ use coreloop_loop::Time;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
-use tracing::warn;
 
 /// How long the workers run between two looks at whether they are quiet.
 const LOOK_EVERY: Duration = Duration::from_millis(1);
@@ -123,14 +122,15 @@ impl Giving {
             let waited = self.shared.env.clock.now() - start;
             if (has_no_posts && !quiet.contains(&false) || waited >= limit) && !status.has_jobs() {
                 status.pause();
-                let has_no_posts = self.deliver_posts(workers, ROUNDS.1)?;
+                if !self.deliver_posts(workers, ROUNDS.1)? {
+                    return Err(
+                        "the workers never stop posting, and a post cannot be handed over; \
+                        use a timer for work that never ends"
+                            .into(),
+                    );
+                }
                 // A job posts its result before it counts as done, so a last delivery must follow.
-                if !status.has_jobs() && (!has_no_posts || self.deliver_posts(workers, 1)?) {
-                    if !has_no_posts {
-                        warn!(
-                            "the workers never stop posting; the upgrade drops the posts under way"
-                        );
-                    }
+                if !status.has_jobs() && self.deliver_posts(workers, 1)? {
                     return Ok(());
                 }
                 status.resume();
