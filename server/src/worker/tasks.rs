@@ -187,12 +187,15 @@ fn poll(w: &mut WorkerContext, slot: Slot, input: Option<(ConnId, &mut Input)>) 
     }
     match polled {
         Ok(false) => {
-            let task = self::executor(w.state).task(slot);
+            let executor = self::executor(w.state);
+            executor.queue().set_running(None);
+            let task = executor.task(slot);
             mem::forget(task.map(|task| task.job.replace(job))); // Its place is empty.
             #[cfg(any(feature = "futures-io", feature = "tokio"))]
-            if !self::executor(w.state).polled_reads.is_empty() {
+            if !executor.polled_reads.is_empty() {
                 cancel_stale_reads(w, slot);
             }
+            return;
         }
         Ok(true) => end(&mut scope, slot, job, None),
         Err(panic) => {
