@@ -155,3 +155,76 @@ fn a_session_is_resumed_after_an_upgrade_unless_the_authorities_have_changed() {
     server.hand_over();
     assert!(!is_resumed(&server));
 }
+
+#[test]
+fn a_listeners_own_write_timeout_holds_in_the_relay() {
+    let (mut server, authority) = secured("", "[listen.timeouts]\nwrite = '1s'");
+    let config = authority.client();
+    let mut client = secure(
+        Client::with_small_buffers(server.address()),
+        config,
+        "localhost",
+    );
+    client.ask("name stalled");
+    server.hand_over();
+    client.say("fill 20000000");
+    server.await_log("WriteTimeout");
+}
+
+#[test]
+fn a_slow_client_gets_all_its_output_after_the_service_has_closed_and_stopped() {
+    for len in [100_000, 3_000_000] {
+        let (mut server, authority) = secured("limits.write_high_water = '8MiB'", "");
+        let config = authority.client();
+        let mut client = secure(
+            Client::with_small_buffers(server.address()),
+            config,
+            "localhost",
+        );
+        client.ping();
+        server.hand_over();
+        client.say(&format!("fill {len}\nclose"));
+        client.sock.peek(&mut [0]).unwrap();
+        server.hand_over();
+        server.signal(Signal::TERM);
+        std::thread::sleep(millis(2500));
+        let mut bytes = Vec::new();
+        client.read_to_end(&mut bytes).unwrap();
+        assert!(bytes == pattern(len), "the bytes differ");
+    }
+}
+
+#[test]
+fn an_upload_that_was_cut_off_still_reaches_a_slow_upstream() {
+    for is_reset in [false, true] {
+        let upstream = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        socket2::SockRef::from(&upstream)
+            .set_recv_buffer_size(4096)
+            .unwrap();
+        let (authority, address) = (Authority::new(), upstream.local_addr().unwrap());
+        let app = format!("[app]\nupstream = ['{address}']\ncheck_interval = '1h'");
+        let mut server = Program::new(env!("CARGO_BIN_EXE_tested-proxy"))
+            .config(&format!("threads = 1\n{}{app}", authority.listener("")))
+            .started();
+        let mut client = authority.connect(server.address());
+        client.write_all(&pattern(20_000)).unwrap();
+        client.flush().unwrap();
+        let is_no_check = |socket: &std::net::TcpStream| socket.peek(&mut [0]).unwrap() > 0;
+        let mut slow = upstream.incoming().flatten().find(is_no_check).unwrap();
+        std::thread::sleep(millis(200));
+        match is_reset {
+            true => socket2::SockRef::from(&client.sock).set_linger(Some(millis(0))),
+            false => client.sock.shutdown(Shutdown::Write),
+        }
+        .unwrap();
+        let _half_closed = (!is_reset).then_some(client);
+        std::thread::sleep(millis(200));
+        let first = server.hand_over();
+        server.hand_over();
+        let mut bytes = Vec::new();
+        let end = slow.read_to_end(&mut bytes);
+        assert!(bytes == pattern(20_000), "{} bytes have come", bytes.len());
+        assert_eq!(end.unwrap_err().kind(), ErrorKind::ConnectionReset);
+        assert_eq!(server.exit_code_of(first), Some(0));
+    }
+}

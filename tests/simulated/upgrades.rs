@@ -4,13 +4,15 @@ use crate::harness::*;
 use coreloop::testing::{Status, TestServer};
 use coreloop::web::websocket::{Handler, Message, Rejection, Request, Socket, WebSocket};
 use coreloop::{
-    Conn, Input, Missing, Persist, Refusal, Result, Saver, Server, Service, Stream, Upgrade, Worker,
+    CloseReason, Conn, ConnId, Endpoint, Input, Missing, Persist, Refusal, Result, Saver, Server,
+    Service, Stream, Upgrade, Worker,
 };
 use coreloop_tests::ledger::Ledger;
 use coreloop_tests::{Probe, pattern};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 fn ledgers(toml: &str) -> impl Iterator<Item = TestServer<Ledger>> {
     seeds().map(move |seed| start(seed, toml, Ledger::new))
@@ -279,5 +281,188 @@ fn a_websocket_goes_on_from_any_byte_of_its_request_and_its_frames() {
             "{}",
             output.escape_ascii()
         );
+    }
+}
+
+/// Pairs its clients as they come, and relays between the two. Each worker has one backend.
+#[derive(Default)]
+struct Pairs {
+    waiting: Option<ConnId>,
+    backend: Option<ConnId>,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+enum Party {
+    Client { partner: Option<ConnId> },
+    Backend(Endpoint),
+}
+
+impl Pairs {
+    fn new(worker: &mut Worker<Self>) -> Result<Self> {
+        let endpoint: Endpoint = "backend:1".parse()?;
+        worker.after(Duration::ZERO, move |this, worker| {
+            let connect = || {
+                worker
+                    .connect(&endpoint, Party::Backend(endpoint.clone()))
+                    .id()
+            };
+            this.backend.get_or_insert_with(connect);
+        });
+        Ok(Self::default())
+    }
+}
+
+impl Service for Pairs {
+    type Session = Party;
+    type Event = ();
+    const UPGRADE: Upgrade<Self> = Upgrade::ALL;
+
+    fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<Party> {
+        let (id, partner) = (conn.id(), self.waiting.take());
+        match partner {
+            Some(partner) => {
+                conn.relay_to(partner)?;
+                conn.worker().with(partner, |other, party| {
+                    *party = Party::Client { partner: Some(id) };
+                    other.relay_to(id)
+                })??;
+            }
+            None => self.waiting = Some(id),
+        }
+        Ok(Party::Client { partner })
+    }
+
+    fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Party, _: &mut Input) -> Result {
+        Ok(())
+    }
+
+    fn on_arrive(&mut self, conn: &mut Conn<Self>, party: &mut Party, _: ConnId) -> Result {
+        if matches!(party, Party::Backend(_)) && *self.backend.get_or_insert(conn.id()) != conn.id()
+        {
+            conn.close();
+        }
+        Ok(())
+    }
+
+    fn on_close(&mut self, worker: &mut Worker<Self>, _: ConnId, party: Party, _: CloseReason) {
+        if let Party::Client {
+            partner: Some(partner),
+        } = party
+        {
+            let _ = worker.stream(partner).map(|mut partner| partner.abort());
+        }
+    }
+}
+
+impl Persist for Pairs {
+    type Item<'a> = ConnId;
+
+    fn save(&mut self, _: &mut Worker<Self>, saver: &mut Saver<Self>) -> Result {
+        self.waiting.iter().try_for_each(|id| saver.save(id))
+    }
+
+    fn restore(&mut self, _: &mut Worker<Self>, id: ConnId) -> Result {
+        self.waiting = Some(id);
+        Ok(())
+    }
+}
+
+#[test]
+fn each_worker_has_one_backend_whatever_their_number() {
+    for seed in seeds() {
+        let server = start(seed, "threads = 2", Pairs::new);
+        let (listener, mut backends) = (server.listen("backend:1"), Vec::new());
+        for threads in [2, 1, 3] {
+            let config = format!("threads = {threads}").parse().unwrap();
+            server.upgrade(config, Pairs::new).unwrap();
+            server.advance(SECOND);
+            backends.extend(std::iter::from_fn(|| listener.accept()));
+            backends.retain(|backend| backend.status() == Status::Open);
+            assert_eq!(backends.len(), threads);
+        }
+    }
+}
+
+#[test]
+fn what_a_relay_has_read_before_a_reset_still_reaches_its_sink() {
+    for seed in seeds() {
+        let server = start(seed, "threads = 1", Pairs::new);
+        let upgrade = || server.upgrade("threads = 1".parse().unwrap(), Pairs::new);
+        let slow = server.connect();
+        upgrade().unwrap();
+        let failing = server.connect();
+        slow.stop_reading();
+        failing.send("last words");
+        server.advance(SECOND);
+        failing.reset();
+        server.advance(SECOND);
+        upgrade().unwrap();
+        upgrade().unwrap();
+        slow.resume_reading();
+        server.advance(SECOND);
+        assert_eq!(
+            (slow.read_text(), slow.status()),
+            ("last words".into(), Status::Reset)
+        );
+    }
+}
+
+#[test]
+fn an_endpoint_with_tls_does_not_come_back_without_it() {
+    let server = start(None, "threads = 1", Pairs::new);
+    let plain: Endpoint = "localhost:1".parse().unwrap();
+    let _listener = server.listen("localhost:1");
+    let secure = plain.clone().tls(&Default::default()).unwrap();
+    server.with(0, |_, worker| {
+        _ = worker.connect(&plain, Party::Backend(secure))
+    });
+    let failed = server.upgrade(Default::default(), Pairs::new);
+    assert!(failed.unwrap_err().to_string().contains("has TLS"));
+}
+
+/// Pauses a client while a task takes as many milliseconds as its line says.
+struct Sleeper;
+
+impl Service for Sleeper {
+    type Session = ();
+    type Event = ();
+    const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
+
+    fn on_open(&mut self, _: &mut Conn<Self>) -> Result {
+        Ok(())
+    }
+
+    fn on_data(&mut self, conn: &mut Conn<Self>, _: &mut (), input: &mut Input) -> Result {
+        let Some(line) = input.line(80)? else {
+            return Ok(());
+        };
+        let (id, time) = (
+            conn.id(),
+            Duration::from_millis(str::from_utf8(line)?.parse()?),
+        );
+        conn.pause();
+        let sleep = async move { coreloop::task::sleep(time).await };
+        Ok(conn.worker().spawn_then(sleep, move |_, worker, _| {
+            let _ = worker.stream(id).map(|mut stream| {
+                stream.write("done\n");
+                stream.resume();
+            });
+        })?)
+    }
+}
+
+#[test]
+fn a_connection_that_waits_for_a_task_is_answered_or_closed() {
+    for (request, outcome) in [
+        ("50\n", ("done\n", Status::Open)),
+        ("5000\n", ("", Status::Closed)),
+    ] {
+        let server = start(None, "", |_| Ok(Sleeper));
+        let client = server.connect();
+        client.send(request);
+        server.advance(MOMENT);
+        server.upgrade(Default::default(), |_| Ok(Sleeper)).unwrap();
+        server.advance(MINUTE);
+        assert_eq!((&*client.read_text(), client.status()), outcome);
     }
 }

@@ -103,6 +103,11 @@ impl Link {
         self.last_bytes.is_some()
     }
 
+    #[cfg(feature = "upgrade")]
+    pub(super) fn is_awaiting_sink(&self) -> bool {
+        self.last_bytes.is_some()
+    }
+
     pub(super) fn stop_awaiting_sink(&mut self) {
         self.last_bytes = None;
     }

@@ -65,13 +65,18 @@ pub(crate) fn can_be_kept(conn: &Connection) -> bool {
         let is_real = conn.transport.socket().kernel().is_some();
         !is_real || session.has_error() || conn.life.is_broken()
     });
-    !(conn.has_ended()
+    !(conn.has_ended() && !awaits_sink(conn)
         || conn.pending() > 0
         || conn.is_paused(Pause::HANDOVER)
         || matches!(conn.handshake(), Some(Handshake::Dial(_)))
         || conn.has_extra(|extras| extras.filters.owes_clear_text())
         || awaits_starttls
         || tls_cannot_go_on)
+}
+
+/// Whether the connection has failed, and its `on_close` waits until its sink has delivered its input.
+fn awaits_sink(conn: &Connection) -> bool {
+    conn.has_extra(|extras| extras.link.is_awaiting_sink())
 }
 
 /// Whether the connection's service has yet to hear of its end.
@@ -105,6 +110,11 @@ pub(crate) fn save(
     saved.input = conn.reader.bytes().to_vec().into();
     saved.input_side = save_side(conn.transport.input());
     saved.output_side = save_side(conn.transport.output());
+    if awaits_sink(conn) {
+        // It fails again in the new process, and goes on waiting there.
+        saved.ending = Some(Ending::Broken(libc::ECONNRESET));
+        saved.input_side = records::Side::Ended;
+    }
     for part in conn.writer.parts() {
         let segment = match (part, saved.output.last_mut()) {
             (Part::Own(bytes), Some(Segment::Bytes(last))) if last.len() < 1 << 20 => {

@@ -6,6 +6,7 @@ use super::connection::Connection;
 use super::context::ConnContext;
 use super::filters::Filters;
 use super::handshake::Handshake;
+use super::listener_config::ListenerIndex;
 use super::transport::{Side, Transport};
 use crate::net::address::{Address, Credentials, PackedAddress};
 use crate::net::relay::{RelayChannel, RelayedSocket};
@@ -61,6 +62,7 @@ pub(crate) fn describe(conn: &Connection, channel: u32) -> records::Relayed {
 /// The part of a connection that stays in this process.
 pub(crate) struct TlsEnd {
     number: u32,
+    listener: ListenerIndex,
     transport: Transport,
     filters: Filters,
     peer: PackedAddress,
@@ -71,6 +73,7 @@ impl TlsEnd {
     pub(crate) fn of(mut conn: Connection) -> Self {
         Self {
             number: conn.id().index() as u32,
+            listener: conn.listener(),
             handshake: conn.handshake().map(Handshake::deadline),
             filters: conn.extras().filters.take_tls_for_relay(),
             peer: conn.peer,
@@ -95,8 +98,8 @@ impl TlsEnd {
             ..Default::default()
         };
         let socket = Socket::Relayed(RelayedSocket::new(channel, self.number, stream));
-        let [mut encrypted, mut plain] =
-            [(); 2].map(|()| Connection::inbound((Socket::Absent, self.peer), 0, 0, cx, now));
+        let [mut encrypted, mut plain] = [(); 2]
+            .map(|()| Connection::inbound((Socket::Absent, self.peer), self.listener, 0, cx, now));
         plain.transport = Transport::new(socket, false);
         plain.transport.set_sides(output, input);
         encrypted.transport = self.transport;

@@ -172,9 +172,14 @@ impl FromStr for Endpoint {
     }
 }
 
-/// Writes the address alone, without TLS, a resolver or the backoff.
+/// Writes the address alone, without a resolver or the backoff. An endpoint with TLS is an error, as
+/// it would be read back as one that connects in the clear.
 impl serde::Serialize for Endpoint {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.setup().is_some() {
+            let why = format_args!("the endpoint {self} has TLS, which cannot be saved");
+            return Err(serde::ser::Error::custom(why));
+        }
         serializer.collect_str(self)
     }
 }

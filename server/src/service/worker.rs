@@ -99,8 +99,9 @@ impl<S: Service> Worker<'_, S> {
         self.w.table.cx().is_draining
     }
 
-    /// Whether the service is being built to take over from that of an old process. Its factory
-    /// should then not open the outbound connections that the [upgrade](crate::Upgrade) brings.
+    /// Whether the service is being built to take over from that of an old process. This is so on all
+    /// workers, also on one that the old process lacks, to which the [upgrade](crate::Upgrade) brings
+    /// no connection.
     #[cfg(feature = "upgrade")]
     pub fn is_taking_over(&self) -> bool {
         self.w.state.upgrade.taking_over.contains(&self.service)
@@ -713,6 +714,8 @@ impl<S: Service> Worker<'_, S> {
             self.task_info(TaskKind::Continued),
             self.count_job().1,
         );
+        #[cfg(feature = "upgrade")]
+        let cause = (cause, self.w.state.continued_tasks.clone());
         let complete = move |result| {
             drop(cause);
             let then = |service: &mut S, worker: &mut Worker<S>| then(service, worker, result);

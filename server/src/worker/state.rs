@@ -102,6 +102,9 @@ pub(crate) struct WorkerState {
     pub(crate) outboxes: Outboxes<WorkerDriver>,
     pub(crate) conn_timers: ConnTimers,
     pub(crate) continuations: Slab<Continuation>,
+    /// Each task that has a continuation holds a clone.
+    #[cfg(feature = "upgrade")]
+    pub(crate) continued_tasks: std::rc::Rc<()>,
     /// Absent until the first task.
     pub(crate) executor: Option<Box<Executor>>,
     pub(crate) datagrams: Datagrams,
@@ -158,6 +161,8 @@ impl WorkerState {
             ),
             conn_timers: ConnTimers::default(),
             continuations: Slab::new(),
+            #[cfg(feature = "upgrade")]
+            continued_tasks: Default::default(),
             executor: None,
             datagrams: Datagrams::new(udp),
             sources: SourceTable::new(),

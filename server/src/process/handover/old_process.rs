@@ -56,7 +56,8 @@ impl OldServer {
             Err(error) => return Err(give_up(new, error)),
         };
         (self.suspend_accepting)();
-        let timeouts = self.shared.status.config().timeouts;
+        let config = self.shared.status.config();
+        let timeouts = config.timeouts;
         let mut workers = Threads::serving(self.workers, timeouts.upgrade);
         let mut hand_over = || -> Result<_> {
             let commit = giving.save(&mut workers, Outlet::new(new.channel().try_clone()?))?;
@@ -76,7 +77,7 @@ impl OldServer {
         workers.lift_timeout();
         let mut relays = Vec::new();
         for (channel, ends) in giving.commit(&mut workers, forwarding.0.clone()) {
-            match TlsRelay::start(channel, ends, timeouts) {
+            match TlsRelay::start(channel, ends, &config) {
                 Ok(relay) => relays.push(relay),
                 Err(error) => error!(%error, "cannot keep the TLS connections of a worker"),
             }

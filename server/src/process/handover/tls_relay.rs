@@ -13,7 +13,7 @@ use crate::shared::messages::Report;
 use crate::worker::state::WorkerHandle;
 use crate::worker::thread;
 use crate::worker::upgrade::relaying;
-use coreloop_config::{Config, Timeouts};
+use coreloop_config::{Config, Listen};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -30,10 +30,23 @@ pub(crate) struct TlsRelay {
 }
 
 impl TlsRelay {
-    pub(super) fn start(channel: OwnedFd, ends: Vec<TlsEnd>, timeouts: Timeouts) -> Result<Self> {
+    pub(super) fn start(channel: OwnedFd, ends: Vec<TlsEnd>, server: &Config) -> Result<Self> {
         // All other limits are the business of the process that serves.
         let mut config = Config::default();
-        config.timeouts.write = timeouts.write;
+        let listener = |timeout| {
+            let mut listen = Listen::default();
+            listen.timeouts.write = Some(timeout);
+            listen
+        };
+        // Each connection keeps the position of its listener. The last is for outbound ones.
+        let inbound = server
+            .listen
+            .iter()
+            .map(|one| server.timeouts_of(one).write);
+        config.listen = inbound
+            .chain([server.timeouts.write])
+            .map(listener)
+            .collect();
         let (mut services, open) = (ServiceRegistry::new(), 2 * ends.len());
         services.add(Listeners::Others, move |_| Ok(Relay { open }));
         let routing = services.route(&config.listen)?;
@@ -80,7 +93,7 @@ impl TlsRelay {
         adopt.map_err(|refused| refused.why)?;
         (one.builders.remove(0)).spawn("tls-relay".into(), move |w, id| services.make(w, id))?;
         let this = Self { worker, alive };
-        timeouts.tls_relay.inspect(|&limit| this.stop_after(limit));
+        (server.timeouts.tls_relay).inspect(|&limit| this.stop_after(limit));
         Ok(this)
     }
 

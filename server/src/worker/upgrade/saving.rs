@@ -16,6 +16,7 @@ use std::fs::File;
 use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// The most chunks of posts that one step delivers.
@@ -106,7 +107,12 @@ pub(crate) fn is_quiet(w: &WorkerContext, agreement: &Agreement) -> bool {
             || awaits_first_request(conn, w.state) && saving::is_new_client(conn, w.lp.now())
             || agreement.number(conn.service()).is_some() && saving::is_unsettled(conn, w.lp.now())
     };
-    w.state.continuations.is_empty() && !w.table.iter().any(is_busy)
+    !has_continuations(w.state) && !w.table.iter().any(is_busy)
+}
+
+/// Whether a closure waits for a promise or a task.
+fn has_continuations(state: &WorkerState) -> bool {
+    !state.continuations.is_empty() || Rc::strong_count(&state.continued_tasks) > 1
 }
 
 /// Has the services save their state, and let go of their files.
@@ -217,7 +223,7 @@ fn save_connection(
     };
     let conn = &w.table[index];
     // The work behind such a pause may be done here, and must not be asked for again there.
-    let may_await_promise = conn.is_paused(Pause::SERVICE) && !w.state.continuations.is_empty();
+    let may_await_promise = conn.is_paused(Pause::SERVICE) && has_continuations(w.state);
     let has_listener = conn.is_outbound() || agreement.listeners[usize::from(conn.listener())];
     let has_session = saved.session.is_some() || conn.is_opening();
     if may_await_promise || !(has_listener && has_session && saving::can_be_kept(conn)) {
