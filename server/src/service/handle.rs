@@ -199,6 +199,10 @@ impl<S: Service> Handle<S> {
     where
         F: FnOnce(&mut S, &mut Worker<S>) + Send + 'static,
     {
+        #[cfg(feature = "upgrade")]
+        if let Err(why) = self.begin_call() {
+            return Err(Refused { value: f, why });
+        }
         with_small_id!(self.service, id => self.inner.after_with(when, f, move |worker, lp, f| {
             run(worker, lp, id(), Activity::Timer, f);
         }))
@@ -209,6 +213,10 @@ impl<S: Service> Handle<S> {
     where
         F: FnMut(&mut S, &mut Worker<S>) + Send + 'static,
     {
+        #[cfg(feature = "upgrade")]
+        if let Err(why) = self.begin_call() {
+            return Err(Refused { value: f, why });
+        }
         let id = self.service;
         self.inner.every_with(interval, f, move |worker, lp, f| {
             run(worker, lp, id, Activity::Timer, f);

@@ -136,7 +136,10 @@ impl Giving {
                 status.resume();
             }
             if waited >= limit.saturating_add(TIME_FOR_JOBS) {
-                return Err("the blocking jobs of a service with state have not ended".into());
+                return Err(
+                    "the blocking jobs or spawn_then tasks of a service with state have not ended"
+                        .into(),
+                );
             }
             workers.run_for(LOOK_EVERY);
         }

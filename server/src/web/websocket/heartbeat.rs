@@ -22,6 +22,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_CLOSE_EXTENSIONS: u8 = 30;
 /// The time that the peer is given for each byte that it must read before it can answer.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+/// The same for the output that the TLS relay of an earlier process holds, whose amount is not known here.
+const TIME_IN_RELAY: Duration = Duration::from_secs(300);
 
 /// Acts on a deadline that has passed, and makes sure that the connection is looked at again.
 pub(super) fn watch<H: Handler>(
@@ -107,7 +109,13 @@ fn deadline(stream: &mut Stream, state: &State, options: &Options) -> Time {
 fn expire(stream: &mut Stream, state: &mut State, now: Time) {
     match state.phase() {
         None if !state.awaits_pong() => {
-            state.wait_from(time_of_arrival(stream, now), true);
+            let is_relayed = stream.conn().transport().socket().is_relayed();
+            let unseen = if is_relayed {
+                TIME_IN_RELAY
+            } else {
+                Duration::ZERO
+            };
+            state.wait_from(time_of_arrival(stream, now) + unseen, true);
             send::frame(stream, state.is_client(), Opcode::Ping, &[]);
         }
         Some(&Phase::Closing { extensions, .. }) if extensions == MAX_CLOSE_EXTENSIONS => {
