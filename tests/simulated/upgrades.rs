@@ -218,6 +218,7 @@ fn a_service_that_has_handed_over_does_nothing_more_and_loses_no_post() {
             100
         );
         assert_eq!(old.send(1).unwrap_err().why, Refusal::Stopped);
+        assert_eq!(old.after(SECOND, |_, _| ()).unwrap_err().why, Refusal::Stopped);
         server.advance(10 * SECOND);
         assert_eq!(ticks.load(Relaxed), 10);
         draining.send("\n");
