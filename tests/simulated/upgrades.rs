@@ -218,7 +218,10 @@ fn a_service_that_has_handed_over_does_nothing_more_and_loses_no_post() {
             100
         );
         assert_eq!(old.send(1).unwrap_err().why, Refusal::Stopped);
-        assert_eq!(old.after(SECOND, |_, _| ()).unwrap_err().why, Refusal::Stopped);
+        assert_eq!(
+            old.after(SECOND, |_, _| ()).unwrap_err().why,
+            Refusal::Stopped
+        );
         server.advance(10 * SECOND);
         assert_eq!(ticks.load(Relaxed), 10);
         draining.send("\n");
@@ -465,5 +468,21 @@ fn a_connection_that_waits_for_a_task_is_answered_or_closed() {
         server.upgrade(Default::default(), |_| Ok(Sleeper)).unwrap();
         server.advance(MINUTE);
         assert_eq!((&*client.read_text(), client.status()), outcome);
+    }
+}
+
+#[test]
+fn the_time_of_an_unfinished_frame_goes_on_counting() {
+    let toml = "timeouts.frame = '5s'";
+    for server in ledgers(toml) {
+        let client = server.connect();
+        client.send("cou");
+        for _ in 0..2 {
+            server.advance(2 * SECOND);
+            upgrade(&server, toml);
+        }
+        assert_eq!(client.status(), Status::Open);
+        server.advance(2 * SECOND);
+        assert_eq!(client.status(), Status::Closed);
     }
 }

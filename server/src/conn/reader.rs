@@ -92,6 +92,17 @@ impl Reader {
         self.unread().map_or(&[], Unread::bytes)
     }
 
+    /// The time so far toward `timeouts.frame`.
+    #[cfg(feature = "upgrade")]
+    pub(super) fn frame_time(&self, now: Time) -> Duration {
+        (self.0.as_ref()).map_or(Duration::ZERO, |buffer| buffer.frame_clock.spent(now))
+    }
+
+    #[cfg(feature = "upgrade")]
+    pub(super) fn set_frame_time(&mut self, spent: Duration) {
+        (self.0.iter_mut()).for_each(|buffer| buffer.frame_clock.set_spent(spent));
+    }
+
     pub(super) fn waiting_since(&self) -> Option<Time> {
         self.0.as_ref()?.frame_clock.running_since()
     }

@@ -108,6 +108,7 @@ pub(crate) fn save(
         _ => None,
     };
     saved.input = conn.reader.bytes().to_vec().into();
+    saved.frame_for = nanos(conn.reader.frame_time(now));
     saved.input_side = save_side(conn.transport.input());
     saved.output_side = save_side(conn.transport.output());
     if awaits_sink(conn) {
@@ -250,6 +251,7 @@ pub(crate) fn restore(
     if !saved.input.is_empty() {
         conn.reader
             .append(&saved.input, (usize::MAX, true), &mut cx.input_pool, now);
+        conn.reader.set_frame_time(duration(saved.frame_for));
     }
     if saved.congested || !saved.output.is_empty() {
         conn.acquire_output(cx);

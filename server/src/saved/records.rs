@@ -127,6 +127,7 @@ pub(crate) struct Connection {
     pub(crate) reads_while_congested: Option<bool>,
     pub(crate) idle_for: u64,
     pub(crate) silent_for: u64,
+    pub(crate) frame_for: u64,
     pub(crate) idle_timeout: Option<u64>,
     pub(crate) read_timeout: Option<u64>,
     pub(crate) write_high_water: Option<u64>,

@@ -443,11 +443,12 @@ impl Dispatcher {
         if self.process.as_ref().is_some_and(Process::is_replaced) {
             self.admin.iter().for_each(Admin::close);
             self.listeners.leave_files();
+            info!(pid = std::process::id(), "shutting down the old process");
         } else {
             self.admin.iter().for_each(Admin::set_unready);
             self.listeners.refuse_new_clients();
+            info!("shutting down");
         }
-        info!("shutting down");
         for client in self.acceptor.stop(lp) {
             self.dispatch(client);
         }

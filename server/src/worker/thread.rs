@@ -238,7 +238,7 @@ impl WorkerBuilder {
             });
             w.state.upgrade.failure = built.unwrap_or_else(|panic| Err(panic.into_error())).err();
             if !parking::park(&mut driver, &mut lp, &orders) {
-                return Err("the upgrade was called off".into());
+                return Err("the upgrade was called off, so this new process ends".into());
             }
         }
         Ok((lp, driver))
