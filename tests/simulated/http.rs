@@ -503,3 +503,33 @@ fn only_a_stream_that_is_answered_with_grpc_may_be_silent_for_ever() {
         assert_eq!(metric(&server, "tasks", &[]), 2);
     }
 }
+
+#[test]
+fn a_large_body_waits_only_briefly_behind_many_that_have_stalled() {
+    let server = servers("threads = 1\nlimits.max_buffered = '6MiB'\nlimits.max_frame = '1536KiB'")
+        .next()
+        .unwrap();
+    let post = |len: usize, sent| {
+        [
+            format!("POST /whole HTTP/1.1\r\nContent-Length: {len}\r\n\r\n").as_bytes(),
+            &vec![b'x'; sent],
+        ]
+        .concat()
+    };
+    let stalled = Vec::from_iter((0..40).map(|_| server.connect()));
+    for piece in post(1_400_001, 1_400_000).chunks(50_000) {
+        stalled.iter().for_each(|c| c.send(piece));
+    }
+    let client = server.connect();
+    for _ in 0..12 {
+        let start = server.elapsed();
+        client.send(post(200_000, 200_000));
+        let mut got = 0;
+        while got < 200_000 && client.status() == Status::Open {
+            server.advance(SECOND / 20);
+            got += client.read_bytes().len();
+        }
+        assert!(got >= 200_000 && server.elapsed() - start < 3 * SECOND / 2);
+    }
+    assert!(closes(&server, "memory_limit") > 0);
+}

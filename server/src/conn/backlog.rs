@@ -85,7 +85,9 @@ pub(crate) fn stalled_for(conn: &Connection, now: Time) -> Duration {
 
 /// How long, at least, the service has waited for the next byte of a frame.
 pub(crate) fn silent_for(conn: &Connection, now: Time) -> Duration {
-    let since = conn.reader.waiting_since().filter(|_| !conn.can_receive());
+    // A service that gathers the frame itself leaves the reader empty, so the frame's clock doesn't run.
+    let last_input = Some(conn.idle.last()).filter(|_| elsewhere(conn).unfinished > 0);
+    let since = (conn.reader.waiting_since().or(last_input)).filter(|_| !conn.can_receive());
     since.map_or(Duration::ZERO, |since| now - since)
 }
 
