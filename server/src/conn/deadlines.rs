@@ -8,6 +8,12 @@ use std::time::Duration;
 /// What each byte of a frame adds to its time: a peer that keeps up 1,000 bytes a second is safe.
 const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
 
+/// The time that a peer has earned by sending this many bytes of a frame, or of a request's body.
+#[inline]
+pub(crate) fn credit_for(bytes: usize) -> Duration {
+    CREDIT_PER_BYTE * u32::try_from(bytes).unwrap_or(u32::MAX)
+}
+
 /// The time since the last byte in either direction.
 pub(super) struct IdleClock {
     /// `Time::NEVER` while the clock stands still.
@@ -78,7 +84,7 @@ impl InputClock {
     /// The credit never exceeds the time spent, so a burst cannot pay for silence after it.
     pub(super) fn credit(&mut self, bytes: usize, now: Time) {
         self.run(false, now);
-        self.spent = self.spent.saturating_sub(CREDIT_PER_BYTE * bytes as u32);
+        self.spent = self.spent.saturating_sub(credit_for(bytes));
     }
 
     #[inline]

@@ -52,6 +52,8 @@ pub(crate) use account::{Account, Charge};
 pub use close_reason::CloseReason;
 pub(crate) use connection::Connection;
 pub(crate) use context::ConnContext;
+#[cfg(feature = "http")]
+pub(crate) use deadlines::credit_for;
 pub(crate) use extras::Elsewhere;
 pub(crate) use flags::{Flags, FollowUp, Pause};
 pub(crate) use handshake::HandshakeEvent;

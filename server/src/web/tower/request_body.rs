@@ -1,7 +1,7 @@
 //! A request's body: counted for as long as a handler holds it, and failed if it comes too slowly.
 
 use super::expect::WithheldBody;
-use crate::conn::{Account, Charge};
+use crate::conn::{Account, Charge, credit_for};
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
@@ -16,8 +16,6 @@ use std::{fmt, io, mem};
 const SMALL_PIECE: usize = 4096;
 /// About what a piece takes beside its bytes.
 const BYTES_PER_PIECE: usize = 128;
-/// What each byte adds to a body's time, as for a frame: a client that sends 1,000 bytes a second is safe.
-const CREDIT_PER_BYTE: Duration = Duration::from_millis(1);
 /// How many times `timeouts.frame` a gRPC stream may pause before its response has begun.
 const GRPC_PAUSE: u32 = 10;
 
@@ -124,10 +122,7 @@ impl Upload {
         let received = mem::take(&mut state.received);
         let spent = state.waiter.as_ref().map_or(Duration::ZERO, |_| time);
         let (credit, limit) = match state.patience {
-            Patience::Frame => (
-                CREDIT_PER_BYTE * received.min(u32::MAX as usize) as u32,
-                limit,
-            ),
+            Patience::Frame => (credit_for(received), limit),
             Patience::Pauses if received == 0 => (Duration::ZERO, limit.saturating_mul(GRPC_PAUSE)),
             Patience::Pauses | Patience::Unlimited => (Duration::MAX, limit),
         };
