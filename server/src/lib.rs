@@ -48,7 +48,7 @@ pub mod testing;
 pub mod web;
 mod worker;
 
-pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, Stream};
+pub use conn::{CloseReason, ConnId, FrameTooLarge, Input, Missing, Reply, ReplyBuffer, Stream};
 pub use error::{Dropped, Error, Result};
 pub use net::address::{Address, Credentials};
 pub use net::endpoint::Endpoint;
@@ -61,7 +61,7 @@ pub use observe::log::{LogLayer, install_log};
 pub use observe::metrics;
 pub use server::builder::Server;
 pub use server::running::Running;
-pub use service::{Conn, Handle, Promise, Rebalance, Service, Worker};
+pub use service::{Conn, Handle, Merge, Promise, Rebalance, Service, Shard, Worker};
 #[cfg(feature = "upgrade")]
 pub use service::{Persist, Saver, Upgrade};
 pub use shared::cores::unpinned;

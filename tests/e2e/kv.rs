@@ -244,6 +244,41 @@ fn a_pipeline_takes_effect_in_order_across_shards() {
 }
 
 #[test]
+fn nobody_sees_half_of_an_mset() {
+    let server = store(3);
+    let (mut writer, mut reader) = (server.connect(), server.connect());
+    let mset = |n| format!("mset a {n} b {n} c {n} d {n} e {n} f {n}\n");
+    assert_eq!(writer.call(mset(0).trim()), "+OK");
+    writer.send(String::from_iter((1..=5000).map(mset)));
+    wait_until("the last one", || {
+        reader.send("mget a b c d e f\n");
+        assert_eq!(reader.line(), "*6\r");
+        let values = [(); 6].map(|()| reader.reply());
+        assert!(values.iter().all(|value| *value == values[0]), "{values:?}");
+        values[0] == "\"5000\""
+    });
+}
+
+#[test]
+fn large_values_of_any_size_are_stored_whole_and_so_is_what_follows_them() {
+    let server = store(2);
+    let mut client = server.connect();
+    let sizes = [4096, 40_000, 65_500, 65_536, 262_100, MIB, MIB + 1, 5 * MIB];
+    let set = |len: &usize| request(&[&b"set"[..], len.to_string().as_bytes(), &pattern(*len)]);
+    for pipeline in [&sizes[..1], &sizes[5..6], &sizes] {
+        client.send(Vec::from_iter(pipeline.iter().map(set)).join(&b"ping\n"[..]));
+        let replies = Vec::from_iter((1..2 * pipeline.len()).map(|_| client.reply()));
+        assert_eq!(replies.concat(), vec!["+OK"; pipeline.len()].join("+PONG"));
+    }
+    for len in sizes {
+        client.send(format!("get {len}\n"));
+        assert_eq!(client.line(), format!("${len}\r"));
+        client.expect_pattern(len);
+        assert_eq!(client.line(), "\r");
+    }
+}
+
+#[test]
 fn large_values_come_back_whole_and_wait_for_a_slow_reader() {
     let server = store(3);
     let mut client = server.connect();

@@ -13,6 +13,7 @@ mod moves;
 mod outbound;
 mod seeds;
 mod services;
+mod sharding;
 mod shutdown;
 mod streams;
 mod tasks;

@@ -51,6 +51,10 @@ impl<T: Reusable> BufferPool<T> {
         self.max_bytes = bytes.min(MAX_BYTES);
     }
 
+    pub(super) fn limit(&self) -> usize {
+        self.max_bytes
+    }
+
     #[inline]
     pub(super) fn has_surplus(&self) -> bool {
         self.bytes > KEPT_BYTES

@@ -2,11 +2,13 @@
 
 use super::buffer_pool::BufferPool;
 use super::flags::FollowUp;
+use super::frame_pool::FramePool;
 use super::listener_config::{ConnLimits, ListenerConfig, ListenerIndex};
 use super::memory::MemoryUse;
 use super::reader::InputBuffer;
 use super::reply::ReplyPath;
 use super::reply_window::RecentSize;
+use super::shared_input::SharedInput;
 use super::writer::OutputBuffer;
 use crate::net::endpoint::Network;
 use std::sync::Arc;
@@ -27,6 +29,8 @@ pub(crate) struct ConnContext {
     /// The slots to flush when the running callback returns.
     pub(super) to_flush: Vec<usize>,
     pub(crate) follow_up: FollowUp,
+    pub(crate) shared_input: SharedInput,
+    pub(super) frame_pool: FramePool,
     pub(super) input_pool: BufferPool<InputBuffer>,
     pub(super) output_pool: BufferPool<OutputBuffer>,
 }
@@ -51,6 +55,8 @@ impl ConnContext {
             recent_reply: RecentSize::default(),
             to_flush: Vec::new(),
             follow_up: FollowUp::empty(),
+            shared_input: SharedInput::default(),
+            frame_pool: FramePool::default(),
             input_pool: BufferPool::default(),
             output_pool: BufferPool::default(),
         }
@@ -73,17 +79,19 @@ impl ConnContext {
 
     /// Sets the most that the spare buffers may hold together.
     pub(crate) fn limit_spare_buffers(&mut self, bytes: usize) {
-        self.input_pool.set_limit(bytes / 2);
+        // The pool of large frames has the same limit as that of the input.
+        self.input_pool.set_limit(bytes / 4);
         self.output_pool.set_limit(bytes / 2);
     }
 
     #[inline]
     pub(crate) fn has_surplus_buffers(&self) -> bool {
-        self.input_pool.has_surplus() | self.output_pool.has_surplus()
+        self.input_pool.has_surplus() | self.output_pool.has_surplus() | self.frame_pool.is_open()
     }
 
     pub(crate) fn trim_buffers(&mut self) {
         self.input_pool.trim();
         self.output_pool.trim();
+        self.frame_pool.trim();
     }
 }

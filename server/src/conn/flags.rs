@@ -30,6 +30,10 @@ bitflags! {
         const TASK = 1 << 10;
         /// An upgrade is about to hand the connections over.
         const UPGRADE = 1 << 11;
+        /// Its service forwards requests, and the worker's budget for those is used up.
+        const FORWARDING = 1 << 12;
+        /// It waits until all its deferred and forwarded replies have come.
+        const REPLIES = 1 << 13;
         /// The reasons that end when the service is ready for more.
         const BY_SERVICE = Self::SERVICE.bits() | Self::TASK.bits();
     }
@@ -80,7 +84,7 @@ bitflags! {
     pub(crate) struct FollowUp: u8 {
         const PANIC = 1;
         const FLUSH = 1 << 1;
-/// The connection that is being read has published to itself.
-const MESSAGES = 1 << 2;
+        /// The connection that is being read has published to itself.
+        const MESSAGES = 1 << 2;
     }
 }

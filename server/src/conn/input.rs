@@ -28,6 +28,15 @@ pub(crate) struct Search {
     from: usize,
     /// The number of positions at which the needle does not start.
     ruled_out: usize,
+    /// How many bytes would have satisfied the last `take` that failed, counted in the same way.
+    wanted: usize,
+}
+
+impl Search {
+    /// The least size of the frame that has begun, or zero if that is unknown.
+    pub(super) fn wanted(self) -> usize {
+        self.wanted
+    }
 }
 
 impl<'a> Input<'a> {
@@ -58,7 +67,11 @@ impl<'a> Input<'a> {
     /// Takes `n` bytes, if that many are there.
     #[inline]
     pub fn take(&mut self, n: usize) -> Option<&'a [u8]> {
-        self.bytes.split_off(..n)
+        let taken = self.bytes.split_off(..n);
+        if taken.is_none() {
+            self.search.wanted = n.saturating_add(self.offered - self.bytes.len());
+        }
+        taken
     }
 
     /// Takes all that is there.
@@ -111,6 +124,7 @@ impl<'a> Input<'a> {
                 needle: key,
                 from,
                 ruled_out,
+                wanted: 0,
             };
         }
         found.map(|at| skip + at)

@@ -45,7 +45,7 @@ impl Chunk {
         }
     }
 
-    fn own(bytes: Bytes) -> Self {
+    pub(super) fn own(bytes: Bytes) -> Self {
         Self {
             own: bytes.len(),
             bytes,
@@ -73,6 +73,9 @@ enum Segment {
     },
     /// Kept for a deferred reply. Nothing behind it is sent until the reply has come.
     Place,
+    /// A reply in several chunks. They become segments of their own at the front of the queue,
+    /// where that changes the number of no place.
+    Chunks(Box<[Chunk]>),
 }
 
 impl Segment {
@@ -81,6 +84,7 @@ impl Segment {
             Self::Bytes(chunk) => chunk.len(),
             Self::File { len, .. } => *len,
             Self::Place => 0,
+            Self::Chunks(chunks) => chunks.iter().map(Chunk::len).sum(),
         }
     }
 
@@ -271,6 +275,7 @@ impl Output {
                 (self.files, self.file_bytes) = (self.files + 1, self.file_bytes + len);
             }
             Segment::Place => self.pending += 1,
+            Segment::Chunks(ref chunks) => self.own_bytes += own_bytes(chunks),
         }
     }
 
@@ -282,6 +287,7 @@ impl Output {
                 (self.files, self.file_bytes) = (self.files - 1, self.file_bytes - len);
             }
             Segment::Place => self.pending -= 1,
+            Segment::Chunks(chunks) => self.own_bytes -= own_bytes(&chunks),
         }
     }
 
@@ -331,6 +337,12 @@ impl Output {
                 Some(Segment::File { len, .. }) if *len > excess => {
                     (*len, self.file_bytes) = (*len - excess, self.file_bytes - excess);
                 }
+                Some(Segment::Chunks(chunks)) => {
+                    let chunks = mem::take(chunks).into_iter();
+                    self.segments.pop_back();
+                    self.segments.extend(chunks.map(Segment::Bytes));
+                    continue;
+                }
                 Some(_) => {
                     self.drop_last();
                     continue;
@@ -356,8 +368,55 @@ impl Output {
             self.pending += 1;
             return Ticket::AtTheEnd;
         }
-        self.push_segment(Segment::Place);
+        if self.tail.is_empty() && self.segments.len() < self.segments.capacity() {
+            self.segments.push_back(Segment::Place); // This takes no memory, and needs no check.
+            self.pending += 1;
+        } else {
+            self.push_segment(Segment::Place);
+        }
         Ticket::Place(self.first.wrapping_add(self.segments.len() as u32 - 1))
+    }
+
+    /// Whether the ticket's place is kept, and nothing has been queued behind it.
+    #[inline]
+    pub(super) fn ends_with(&self, ticket: Ticket) -> bool {
+        let Ticket::Place(number) = ticket else {
+            return true;
+        };
+        number.wrapping_sub(self.first) as usize + 1 == self.segments.len()
+            && self.tail.is_empty()
+            && matches!(self.segments.back(), Some(Segment::Place))
+    }
+
+    /// Gives up the place that the output [ends with](Self::ends_with), so that its reply can simply be added.
+    #[inline]
+    pub(super) fn cancel_last(&mut self, ticket: Ticket) {
+        match ticket {
+            Ticket::Place(_) => self.drop_last(),
+            Ticket::AtTheEnd => self.pending = self.pending.saturating_sub(1),
+        }
+    }
+
+    /// Puts a reply of several chunks in its place. Unless it `is_whole`, all output behind it is
+    /// dropped. False if a panic has taken the place back.
+    pub(super) fn fill_with(&mut self, number: u32, chunks: Box<[Chunk]>, is_whole: bool) -> bool {
+        let index = number.wrapping_sub(self.first) as usize;
+        if !matches!(self.segments.get(index), Some(Segment::Place)) {
+            return false;
+        }
+        if !is_whole {
+            self.drop_from(index + 1);
+        }
+        let reply = Segment::Chunks(chunks);
+        self.count_in(&reply);
+        (self.segments[index], self.pending) = (reply, self.pending - 1);
+        self.advance(0);
+        true
+    }
+
+    fn drop_from(&mut self, index: usize) {
+        self.seal_tail();
+        (index..self.segments.len()).for_each(|_| self.drop_last());
     }
 
     /// Drops all bytes and places, and goes on counting the replies that have yet to come.
@@ -386,10 +445,7 @@ impl Output {
                 self.own_bytes += reply.own;
                 *place = Segment::Bytes(reply);
             }
-            (Some(Segment::Place), None) => {
-                self.seal_tail();
-                (index..self.segments.len()).for_each(|_| self.drop_last());
-            }
+            (Some(Segment::Place), None) => self.drop_from(index),
             _ => return false,
         }
         self.advance(0); // Skips replies that are empty.
@@ -487,6 +543,14 @@ impl Output {
             let part = sent.min(first.len());
             match first {
                 Segment::Place => return,
+                Segment::Chunks(chunks) => {
+                    let chunks = mem::take(chunks);
+                    self.segments.pop_front();
+                    self.first = self.first.wrapping_add(1).wrapping_sub(chunks.len() as u32);
+                    let segments = chunks.into_iter().rev().map(Segment::Bytes);
+                    segments.for_each(|segment| self.segments.push_front(segment));
+                    continue;
+                }
                 Segment::Bytes(chunk) => chunk.bytes.advance(part),
                 Segment::File { offset, len, .. } => {
                     (*offset, *len) = (*offset + part as u64, *len - part);
@@ -520,14 +584,27 @@ impl Output {
     /// All that is queued. Call this between callbacks, and only if no reply is pending.
     pub(super) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
         let segments = self.segments.iter().filter(|segment| segment.len() > 0);
-        let parts = segments.filter_map(|segment| match segment {
-            Segment::Bytes(Chunk { bytes, own: 0 }) => Some(Part::Shared(bytes)),
-            Segment::Bytes(Chunk { bytes, .. }) => Some(Part::Own(bytes)),
-            Segment::File { file, offset, len } => Some(Part::File(&file.value, *offset, *len)),
-            Segment::Place => None,
+        let parts = segments.flat_map(|segment| {
+            let (chunks, file) = match segment {
+                Segment::Bytes(chunk) => (std::slice::from_ref(chunk), None),
+                Segment::Chunks(chunks) => (&chunks[..], None),
+                Segment::File { file, offset, len } => {
+                    (&[][..], Some(Part::File(&file.value, *offset, *len)))
+                }
+                Segment::Place => (&[][..], None),
+            };
+            let chunks = chunks.iter().map(|chunk| match chunk.own {
+                0 => Part::Shared(&chunk.bytes),
+                _ => Part::Own(&chunk.bytes),
+            });
+            chunks.chain(file)
         });
         parts.chain((!self.tail.is_empty()).then_some(Part::Own(&self.tail)))
     }
+}
+
+fn own_bytes(chunks: &[Chunk]) -> usize {
+    chunks.iter().map(|chunk| chunk.own).sum()
 }
 
 fn copied(bytes: &[u8]) -> Segment {

@@ -2,13 +2,21 @@
 
 use super::buffer_pool::{BufferPool, Reusable};
 use super::deadlines::InputClock;
+use super::frame_pool::{FramePool, PooledFrame};
 use super::input::Search;
+use super::shared_input::SharedInput;
+use bytes::Bytes;
 use coreloop_loop::Time;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// An input buffer may stay this large, however little it holds.
 const KEPT_CAPACITY: usize = 128 << 10;
+/// From this size on, the service can keep a frame without a copy.
+const LARGE_FRAME: usize = 64 << 10;
+/// A buffer gets this much beyond its frame, for a trailer, and so that the last read comes back short.
+const SLACK: usize = 512;
 
 /// How far the service got with the input that it was offered.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +44,35 @@ impl Unread {
         self.progress.search
     }
 
+    pub(crate) fn is_large(&self) -> bool {
+        self.bytes().len() >= LARGE_FRAME
+    }
+
+    /// Lets the service keep parts of the bytes without a copy.
+    pub(super) fn share(
+        self,
+        input: &mut SharedInput,
+        (pool, limit): (&mut FramePool, usize),
+    ) -> SharedUnread {
+        let buffer = SharedBuffer(Arc::new(pool.lend(self.bytes, limit)));
+        input.add(Bytes::from_owner(buffer.clone()), buffer.0.bytes.capacity());
+        SharedUnread(buffer, self.progress)
+    }
+
+    /// Makes room for at least `more` bytes. The capacity doubles unless memory is tight, but not
+    /// beyond what the largest frame needs. It may quadruple to reach a frame's known size.
+    fn grow(&mut self, more: usize, (max_frame, is_tight): (usize, bool)) {
+        let (len, capacity) = (self.bytes.len(), self.bytes.capacity());
+        let wanted = (self.progress.taken + SLACK).saturating_add(self.progress.search.wanted());
+        let grown = match is_tight {
+            true => capacity + capacity / 8,
+            false if wanted > len + more => wanted.clamp(capacity + capacity / 8, 4 * capacity),
+            false => 2 * capacity,
+        };
+        let grown = grown.min(max_frame.saturating_add(more));
+        (self.bytes).reserve_exact(more.max(grown.saturating_sub(len)));
+    }
+
     /// Bytes are moved to the front only when the service waits for more, and so at most once each.
     fn advance(&mut self, progress: Progress) {
         self.progress = Progress {
@@ -46,6 +83,46 @@ impl Unread {
             self.bytes.drain(..mem::take(&mut self.progress.taken));
             if self.bytes.capacity() > KEPT_CAPACITY.max(4 * self.bytes.len()) {
                 self.bytes.shrink_to_fit();
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+struct SharedBuffer(Arc<PooledFrame>);
+
+impl AsRef<[u8]> for SharedBuffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.0.bytes
+    }
+}
+
+/// Unread bytes of which the service may keep parts.
+pub(crate) struct SharedUnread(SharedBuffer, Progress);
+
+impl SharedUnread {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.0.0.bytes[self.1.taken..]
+    }
+
+    /// Ends the sharing. If the service has kept a part of the buffer, what it has left is copied
+    /// to a new one. A buffer with nothing left goes to its pool.
+    pub(crate) fn reclaim(self, progress: &mut Progress, input: &mut SharedInput) -> Unread {
+        input.clear();
+        let Self(SharedBuffer(mut frame), before) = self;
+        let end_of_taken = before.taken + progress.taken;
+        match Arc::get_mut(&mut frame) {
+            Some(PooledFrame { bytes, .. }) if end_of_taken < bytes.len() => Unread {
+                bytes: mem::take(bytes),
+                progress: before,
+            },
+            _ => {
+                // One byte that has been taken comes along, so that the frame still counts as progress.
+                progress.taken = progress.taken.min(1);
+                Unread {
+                    bytes: frame.bytes[end_of_taken - progress.taken..].to_vec(),
+                    progress: Progress::default(),
+                }
             }
         }
     }
@@ -151,22 +228,54 @@ impl Reader {
     pub(super) fn append(
         &mut self,
         bytes: &[u8],
-        (max_frame, is_tight): (usize, bool),
+        limits: (usize, bool),
         pool: &mut BufferPool<InputBuffer>,
         now: Time,
     ) {
-        let buffer = self.0.get_or_insert_with(|| pool.take());
-        let held = &mut buffer.unread.bytes;
-        if held.capacity() - held.len() < bytes.len() {
-            // The capacity doubles unless memory is tight, but not beyond what the largest frame needs.
-            let step = held.capacity() / if is_tight { 8 } else { 1 };
-            let grown = (held.capacity() + step).min(max_frame.saturating_add(bytes.len()));
-            held.reserve_exact(bytes.len().max(grown.saturating_sub(held.len())));
+        let unread = &mut self.0.get_or_insert_with(|| pool.take()).unread;
+        if unread.bytes.capacity() - unread.bytes.len() < bytes.len() {
+            unread.grow(bytes.len(), limits);
         }
-        held.extend_from_slice(bytes);
-        buffer.received = buffer.received.wrapping_add(bytes.len() as u64);
-        buffer.unread.progress.wants_more = false;
-        buffer.frame_clock.credit(bytes.len(), now);
+        unread.bytes.extend_from_slice(bytes);
+        self.note_added(bytes.len(), now);
+    }
+
+    /// The buffer of a frame that lacks so much that the socket should be read straight into it.
+    #[inline]
+    pub(super) fn large_frame(
+        &mut self,
+        max_frame: usize,
+        pool: &mut FramePool,
+    ) -> Option<&mut Vec<u8>> {
+        let unread = &mut self.0.as_mut()?.unread;
+        let lacks = (unread.progress.search.wanted()).saturating_sub(unread.bytes().len());
+        if lacks == 0 || unread.bytes.len() < LARGE_FRAME / 2 || !unread.progress.wants_more {
+            return None;
+        }
+        let least = lacks.min(LARGE_FRAME);
+        let spare = unread.bytes.capacity() - unread.bytes.len();
+        let whole = unread.bytes.len().saturating_add(lacks).min(max_frame) + SLACK;
+        if spare < lacks
+            && lacks > unread.bytes.len() / 8
+            && let Some(mut buffer) = pool
+                .take(whole)
+                .filter(|it| it.capacity() > unread.bytes.len() + least)
+        {
+            buffer.extend_from_slice(&unread.bytes);
+            unread.bytes = buffer;
+        } else if spare < least {
+            unread.grow(least, (max_frame, false));
+        }
+        Some(&mut unread.bytes)
+    }
+
+    /// Notes that `len` bytes have been added.
+    pub(super) fn note_added(&mut self, len: usize, now: Time) {
+        if let Some(buffer) = &mut self.0 {
+            buffer.received = buffer.received.wrapping_add(len as u64);
+            buffer.unread.progress.wants_more = false;
+            buffer.frame_clock.credit(len, now);
+        }
     }
 
     /// Has the waiting input offered again, even though nothing has been added.

@@ -1,5 +1,6 @@
 //! A connection's input: reading it, and keeping what the service leaves.
 
+use super::backlog;
 use super::close_reason::CloseReason;
 use super::connection::Connection;
 use super::context::ConnContext;
@@ -8,13 +9,16 @@ use super::flags::Flags;
 use super::life_cycle::Phase;
 use super::link::Link;
 use super::pipe::Pipe;
-use super::reader::{Progress, Unread};
+use super::reader::{Progress, SharedUnread, Unread};
 use super::timeouts;
 use super::tls_filter::Received;
 use super::transport::Side;
 use crate::net::tls::HEADROOM;
 use coreloop_loop::Time;
 use std::io::{self, ErrorKind};
+
+/// The most that one read adds to a large frame.
+const LARGE_READ: usize = 512 << 10;
 
 /// The part of the read buffer with which a read brings at most `most` bytes from the socket.
 #[inline]
@@ -33,15 +37,16 @@ pub(crate) fn read(
     cx: &mut ConnContext,
     now: Time,
 ) -> usize {
+    if conn.reader.has_buffer() && read_large_frame(conn, cx, now) {
+        return 0;
+    }
     let received = match conn.is_transparent() {
         true => conn.transport.receive(buffer).map(Received::unfiltered),
         false => read_filtered(conn, buffer, now),
     };
     match received {
         Ok(Received::Bytes { plain, .. }) if plain > 0 && conn.is_open() => {
-            conn.flags |= Flags::HAS_RECEIVED;
-            cx.received += plain as u64;
-            timeouts::note_input(conn, now);
+            note_received(conn, plain, cx, now);
             if conn.reader.is_empty() && !conn.is_opening() {
                 return plain;
             }
@@ -53,6 +58,37 @@ pub(crate) fn read(
         other => handle_other(conn, other, cx, now),
     }
     0
+}
+
+#[inline(always)]
+fn note_received(conn: &mut Connection, len: usize, cx: &mut ConnContext, now: Time) {
+    conn.flags |= Flags::HAS_RECEIVED;
+    cx.received += len as u64;
+    timeouts::note_input(conn, now);
+}
+
+/// Reads the rest of a large frame straight into the connection's own buffer, which saves a copy.
+/// False if there is no such frame, or the bytes cannot be taken as they come.
+#[inline(never)]
+fn read_large_frame(conn: &mut Connection, cx: &mut ConnContext, now: Time) -> bool {
+    let max_frame = conn.limits(cx).max_frame;
+    let is_plain = conn.is_transparent() && conn.is_open() && conn.transport.can_append();
+    let buffer = (is_plain && !cx.memory.is_tight())
+        .then(|| conn.reader.large_frame(max_frame, &mut cx.frame_pool));
+    let Some(Some(buffer)) = buffer else {
+        return false;
+    };
+    match conn.transport.append(buffer, LARGE_READ) {
+        Ok(Some(len @ 1..)) => {
+            note_received(conn, len, cx, now);
+            conn.reader.note_added(len, now);
+        }
+        other => {
+            backlog::recount(conn, cx);
+            handle_other(conn, other.map(Received::unfiltered), cx, now);
+        }
+    }
+    true
 }
 
 #[inline(never)]
@@ -110,6 +146,12 @@ pub(crate) fn keep_rest(
 
 pub(crate) fn take_unread(conn: &mut Connection) -> Unread {
     conn.reader.take()
+}
+
+/// Lets the running callback keep parts of a large input without a copy.
+pub(crate) fn share_unread(unread: Unread, cx: &mut ConnContext) -> SharedUnread {
+    let pool = (&mut cx.frame_pool, cx.input_pool.limit());
+    unread.share(&mut cx.shared_input, pool)
 }
 
 pub(crate) fn put_back_unread(conn: &mut Connection, unread: Unread, progress: Progress) {

@@ -405,6 +405,24 @@ impl Stream<'_> {
         self.reserve(false, None)
     }
 
+    /// If replies are out, deferred or [forwarded](crate::Conn::forward), this pauses the connection
+    /// until all have come, and returns true. Then leave the request in the input, and it is offered
+    /// again. This is for a request that must not take effect before the earlier ones.
+    ///
+    /// ```
+    /// # use coreloop::{Input, Result, Stream};
+    /// fn on_request(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     if input.peek().starts_with(b"COMMIT") && stream.pause_until_answered() {
+    ///         return Ok(());
+    ///     }
+    ///     // Take the request, and act on it.
+    /// #   Ok(())
+    /// }
+    /// ```
+    pub fn pause_until_answered(&mut self) -> bool {
+        deferring::pause_until_answered(self.mark_dirty().0)
+    }
+
     fn reserve(&mut self, in_order: bool, size: Option<usize>) -> Reply {
         let (conn, cx) = self.table.mark_dirty(self.index);
         deferring::defer(conn, in_order, size, cx, self.now)

@@ -190,9 +190,31 @@ impl Transport {
             false => unless_blocked(self.socket.receive(buffer, RecvFlags::empty()))?,
             true => self.receive_from_unix(buffer)?,
         };
+        self.note_read(received, buffer.len());
+        Ok(received)
+    }
+
+    #[inline(always)]
+    fn note_read(&mut self, received: Option<usize>, room: usize) {
         let needs_extra_read = self.state.contains(State::NEEDS_EXTRA_READ);
-        let may_have_more = received.is_some_and(|n| n == buffer.len() || needs_extra_read);
+        let may_have_more = received.is_some_and(|n| n == room || needs_extra_read);
         self.state.set(State::READABLE, may_have_more);
+    }
+
+    pub(super) fn can_append(&self) -> bool {
+        !self.is_unix() && self.socket.kernel().is_some()
+    }
+
+    /// Like `receive`, for at most `most` bytes, which go into the spare capacity of `buffer`.
+    pub(super) fn append(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        most: usize,
+    ) -> io::Result<Option<usize>> {
+        let socket = self.socket.kernel().ok_or(Errno::NOTSOCK)?;
+        let room = most.min(buffer.capacity() - buffer.len());
+        let received = unless_blocked(sys::receive_appending(socket, buffer, room))?;
+        self.note_read(received, room);
         Ok(received)
     }
 

@@ -338,6 +338,26 @@ impl Writer {
         buffer.queue.fill(ticket, reply)
     }
 
+    /// Counts the replies to forwarded requests, whose size the worker's budget covers.
+    #[inline]
+    pub(super) fn keep_place(&mut self, in_order: bool) -> Option<Ticket> {
+        let buffer = self.0.as_mut()?;
+        buffer.window.reserve(0);
+        Some(buffer.queue.reserve(in_order))
+    }
+
+    /// Has `fill` put `len` bytes in a place from [`keep_place`](Self::keep_place). Returns whether
+    /// the queue needs a check.
+    #[inline]
+    pub(super) fn fill_place(&mut self, len: usize, fill: impl FnOnce(&mut Output)) -> bool {
+        self.0.as_mut().is_some_and(|buffer| {
+            buffer.window.fill(Some(0), len);
+            buffer.exempt_bytes += len;
+            fill(&mut buffer.queue);
+            buffer.queue.needs_check()
+        })
+    }
+
     /// Tells those who work on the pending replies that these are no longer wanted.
     pub(super) fn cancel_replies(&mut self) {
         self.0.iter_mut().for_each(|buffer| buffer.route.close());

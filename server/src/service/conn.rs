@@ -3,7 +3,8 @@
 use super::callbacks::Service;
 use super::context::{Conn, Worker};
 use super::driver::{self, call_conn};
-use crate::conn::{Encoder, Stream};
+use super::shard::{Merge, Shard, forwarder};
+use crate::conn::{Encoder, ReplyBuffer, Stream};
 use crate::error::Result;
 use crate::observe::metrics::Activity;
 use crate::shared::topics::TopicError;
@@ -183,6 +184,43 @@ impl<S: Service> Conn<'_, S> {
     ) -> Result<usize, TopicError> {
         let (mut w, index) = self.context();
         topics::publish(&mut w, topic.as_ref(), message.into(), Some(index))
+    }
+}
+
+/// # Forwarding
+///
+/// Requests leave at the end of the turn, in one batch for each worker. They run even if the
+/// connection closes meanwhile, and a shutdown waits for them. While 8 MiB of requests and of room for
+/// their replies are under way, the service's connections on this worker wait their turn.
+impl<S: Shard> Conn<'_, S> {
+    /// Has [`on_request`](Shard::on_request) run on the worker that owns the first of `args`, which
+    /// may be this one. The reply takes the next place in the output. [`Shard`] has an example.
+    #[inline]
+    pub fn forward(&mut self, request: S::Request, args: &[impl AsRef<[u8]>]) {
+        let (mut w, index) = self.context();
+        forwarder::forward::<S>(&mut w, index, request, args);
+    }
+
+    /// Forwards several requests, each with its arguments, for one reply. Once all have run, `merge`
+    /// gets their outcomes in the same order, and writes that reply or its beginning.
+    ///
+    /// ```
+    /// # use coreloop::{Conn, Merge, Shard};
+    /// /// Each owner returns whether it has its key.
+    /// fn count<S: Shard<Request = (), Outcome = bool>>(conn: &mut Conn<S>, keys: &[&[u8]]) {
+    ///     conn.forward_all(keys.iter().map(|key| ((), [key])), |found, reply| {
+    ///         writeln!(reply, "{}", found.iter().filter(|&&is_found| is_found).count());
+    ///         Merge::DropReplies
+    ///     });
+    /// }
+    /// ```
+    pub fn forward_all<A: AsRef<[u8]>>(
+        &mut self,
+        requests: impl IntoIterator<Item = (S::Request, impl AsRef<[A]>)>,
+        merge: fn(&[S::Outcome], &mut ReplyBuffer) -> Merge,
+    ) {
+        let (mut w, index) = self.context();
+        forwarder::forward_all::<S, A>(&mut w, index, requests.into_iter(), merge);
     }
 }
 

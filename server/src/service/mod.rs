@@ -10,6 +10,7 @@ mod driver;
 mod handle;
 mod promise;
 mod registry;
+mod shard;
 mod sources;
 #[cfg(feature = "upgrade")]
 mod upgrade;
@@ -26,6 +27,7 @@ pub use handle::Handle;
 pub(crate) use handle::Publisher;
 pub use promise::Promise;
 pub(crate) use registry::{Listeners, ServiceRegistry};
+pub use shard::{Merge, Shard};
 #[cfg(feature = "upgrade")]
 pub use {
     context::Upgrade,

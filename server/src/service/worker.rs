@@ -62,6 +62,23 @@ impl<S: Service> Worker<'_, S> {
         }
     }
 
+    /// A part of the running callback's input as `Bytes`, to keep or to pass to another thread. A
+    /// frame of 64 KiB or more usually keeps the buffer that it arrived in, and so does a forwarded
+    /// argument of 4 KiB or more. Anything else is copied.
+    ///
+    /// ```
+    /// # use coreloop::{Bytes, Conn, Input, Result, Service, codec::LengthPrefix};
+    /// fn receive<S: Service>(conn: &mut Conn<S>, input: &mut Input, files: &mut Vec<Bytes>) -> Result {
+    ///     if let Some(file) = input.frame(LengthPrefix::new(4))? {
+    ///         files.push(conn.worker().to_bytes(file));
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn to_bytes(&self, part: &[u8]) -> Bytes {
+        self.w.table.cx().shared_input.to_bytes(part)
+    }
+
     /// The listeners of this name, or an error if the settings have none.
     pub fn listener(&self, name: &str) -> Result<ListenerId> {
         let found = ListenerId::find(&self.w.state.shared.config.listen, name);
@@ -109,7 +126,7 @@ impl<S: Service> Worker<'_, S> {
 
     /// Whether an upgrade has saved the service, so that a post to it would be lost.
     #[inline(always)]
-    fn is_handed_over(&self) -> bool {
+    pub(super) fn is_handed_over(&self) -> bool {
         #[cfg(feature = "upgrade")]
         if const { S::UPGRADE.hooks.are_any() } {
             return self.w.state.upgrade.handed_over.contains(&self.service);

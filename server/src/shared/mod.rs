@@ -7,6 +7,7 @@ pub(crate) mod cores;
 pub(crate) mod environment;
 mod job_queue;
 pub(crate) mod messages;
+pub(crate) mod ordered_queues;
 pub(crate) mod per_ip;
 pub(crate) mod resources;
 pub(crate) mod serial_queue;

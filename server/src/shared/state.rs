@@ -5,14 +5,17 @@ use super::budget::MemoryBudget;
 use super::cause::OriginGroup;
 use super::environment::Environment;
 use super::messages::{Command, Report};
+use super::ordered_queues::OrderedQueues;
 use super::per_ip::PerIpLimiter;
 use super::resources::Resources;
 use super::status::ServerStatus;
-use crate::conn::{Account, ConnId};
+use crate::conn::{Account, ConnId, ServiceId};
 use crate::listen::ConnLimiter;
 use coreloop_config::{Config, Dispatch, Target};
-use std::sync::Arc;
+use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// The most names that are resolved at once.
 const RESOLVERS: usize = 32;
@@ -38,6 +41,8 @@ pub(crate) struct ServerShared {
     pub(crate) busy_workers: AtomicUsize,
     /// How many sources wait for SIGUSR1. While there is one, that signal doesn't reopen the log.
     pub(crate) usr1_claims: AtomicUsize,
+    /// The queues of each service that has forwarded a request.
+    forwarding: Mutex<BTreeMap<ServiceId, Arc<dyn Any + Send + Sync>>>,
     commander: Commander,
 }
 
@@ -70,6 +75,7 @@ impl ServerShared {
             serving_workers: workers.into(),
             busy_workers: workers.into(),
             usr1_claims: 0.into(),
+            forwarding: Mutex::default(),
             config,
             env,
             status,
@@ -83,6 +89,17 @@ impl ServerShared {
 
     pub(crate) fn command(&self, worker: usize, command: Command) {
         (self.commander)(worker, command);
+    }
+
+    /// The queues for a service's forwarded requests. The first call makes them.
+    pub(crate) fn forwarding_queues<T: Send + 'static>(
+        &self,
+        service: ServiceId,
+    ) -> Arc<OrderedQueues<T>> {
+        let mut all = (self.forwarding.lock()).unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(OrderedQueues::<T>::new(self.workers())) as _;
+        let queues = all.entry(service).or_insert_with(new).clone();
+        queues.downcast().expect("a service keeps its type")
     }
 
     /// What a worker's connections share for their flow control.

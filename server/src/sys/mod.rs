@@ -33,4 +33,4 @@ pub(crate) use scheduling::SchedBatchGuard;
 pub(crate) use scoped::{Lendable, Scoped};
 pub(crate) use signals::{block_signals, without_sigpipe};
 pub(crate) use socket_options::{IntOption, accept_queue, peer_credentials};
-pub(crate) use streams::{receive_past_descriptors, send_queue_len};
+pub(crate) use streams::{receive_appending, receive_past_descriptors, send_queue_len};

@@ -30,6 +30,20 @@ pub(crate) fn receive_past_descriptors(
     Ok((len, flags & libc::MSG_CTRUNC != 0))
 }
 
+/// Receives at most `room` bytes into the spare capacity of `buffer`, which need not be cleared first.
+pub(crate) fn receive_appending(
+    socket: &impl AsFd,
+    buffer: &mut Vec<u8>,
+    room: usize,
+) -> Result<usize, Errno> {
+    let spare = &mut buffer.spare_capacity_mut()[..room];
+    let ((received, _), _) = rustix::net::recv(socket, spare, rustix::net::RecvFlags::empty())?;
+    let len = received.len();
+    // SAFETY: the kernel has written that many bytes at the start of the spare capacity.
+    unsafe { buffer.set_len(buffer.len() + len) };
+    Ok(len)
+}
+
 /// `SIOCOUTQ`: bytes that are unsent or unacknowledged.
 pub(crate) fn send_queue_len(socket: BorrowedFd) -> io::Result<usize> {
     let mut len: libc::c_int = 0;

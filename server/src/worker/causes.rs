@@ -21,6 +21,8 @@ pub(crate) struct Causes {
     origins: FxHashMap<ConnId, Arc<Origin>>,
     /// The connection whose frames are being delivered. Its cause is made when it is first needed.
     reading: Option<ConnId>,
+    /// The same for the connection, of any worker, whose forwarded requests are being run.
+    forwarder: Option<ConnId>,
     current: Option<Trace>,
     /// Names the present read or run of posts, and is zero outside of them.
     scope: u64,
@@ -38,6 +40,7 @@ impl Causes {
             group: group.into(),
             origins: FxHashMap::default(),
             reading: None,
+            forwarder: None,
             current: None,
             scope: 0,
             scopes: 0,
@@ -60,7 +63,7 @@ impl Causes {
 
     /// The cause of the running callback, if it has one.
     pub(super) fn trace(&mut self) -> Option<&Trace> {
-        if let (None, Some(conn)) = (&self.current, self.reading) {
+        if let (None, Some(conn)) = (&self.current, self.reading.or(self.forwarder)) {
             let new = || Origin::new(Some(conn), self.group.clone()).into();
             let origin = self.origins.entry(conn).or_insert_with(new).clone();
             self.current = Some(Trace {
@@ -141,6 +144,32 @@ impl Causes {
     }
 }
 
+/// # Forwarded requests
+impl Causes {
+    /// What happens next is caused by a request of this connection.
+    #[inline(always)]
+    pub(crate) fn begin_request(&mut self, conn: ConnId) {
+        if self.forwarder != Some(conn) {
+            self.end_requests();
+            self.forwarder = Some(conn);
+            self.begin_scope();
+        }
+    }
+
+    /// Ends a request that [has had effects](Self::has_effects). Returns its connection's origin on
+    /// this worker, if that must pause.
+    pub(crate) fn end_request(&mut self, bytes: usize, is_tight: bool) -> Option<Arc<Origin>> {
+        let must_pause = self.end_frame(bytes, is_tight) | self.settle(is_tight);
+        let trace = self.current.as_ref().filter(|_| must_pause)?;
+        Some(trace.cause.origin().clone())
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_requests(&mut self) {
+        (self.forwarder, self.current, self.scope) = (None, None, 0);
+    }
+}
+
 /// # Frames
 impl Causes {
     #[inline(always)]
@@ -151,7 +180,7 @@ impl Causes {
 
     /// Whether the present frame has caused anything.
     #[inline(always)]
-    pub(super) fn has_effects(&self) -> bool {
+    pub(crate) fn has_effects(&self) -> bool {
         self.frame.0 | self.frame.1 != 0
     }
 

@@ -55,6 +55,7 @@ pub(super) fn publish(w: &mut WorkerContext) {
     let (state, shared) = (&*w.state, w.state.shared.clone());
     let is_serving = w.table.inbound() > 0
         || !state.outboxes.are_delivered()
+        || !state.forward_budget.is_unused()
         || !state.continuations.is_empty()
         || (state.executor.as_ref()).is_some_and(|executor| executor.has_awaited_tasks())
         || state.datagrams.has_output();

@@ -14,6 +14,8 @@ mod datagrams;
 pub(crate) mod deadlines;
 pub(crate) mod drain;
 mod fan_out;
+mod forward_budget;
+pub(crate) mod forwarding;
 pub(crate) mod frames;
 pub(crate) mod handover;
 mod memory;

@@ -143,7 +143,7 @@ fn send(w: &mut WorkerContext, index: usize, to: usize, carrier: Carrier) {
     let (mut conn, from) = (w.table.remove(index), w.state.index);
     let buffers = w.table.cx().memory.account().charge(conn.holding().bytes);
     watch::unwatch(w, &conn);
-    conn.resume(Pause::IN_FLIGHT | Pause::MEMORY | Pause::UPGRADE);
+    conn.resume(Pause::IN_FLIGHT | Pause::MEMORY | Pause::FORWARDING | Pause::UPGRADE);
     let origin = w.state.outboxes.causes.remove(conn.id());
     w.state.conn_timers.cancel_all(w.lp, index);
     w.state.shared.limiter.reassign(from, to);

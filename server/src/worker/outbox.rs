@@ -29,6 +29,7 @@ struct Outbox<H: Handler> {
     scope: u64,
     /// The batch tells its worker to deliver published messages.
     announces_deliveries: bool,
+    is_dirty: bool,
 }
 
 pub(crate) struct Outboxes<H: Handler> {
@@ -37,8 +38,8 @@ pub(crate) struct Outboxes<H: Handler> {
     workers: Arc<[Handle<H>]>,
     to: Vec<Outbox<H>>,
     limit: usize,
-    /// Whether a flush may find something to send.
-    is_dirty: bool,
+    /// The workers for which a flush may find something to send.
+    dirty: Vec<usize>,
     /// The worker has published to its own subscribers.
     has_own_deliveries: bool,
     pub(crate) causes: Causes,
@@ -53,13 +54,14 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
             to_acknowledge: 0,
             scope: 0,
             announces_deliveries: false,
+            is_dirty: false,
         };
         Self {
             owner,
             to: workers.iter().map(empty).collect(),
             workers,
             limit: REFUSE_AT,
-            is_dirty: false,
+            dirty: Vec::new(),
             has_own_deliveries: false,
             causes,
         }
@@ -123,11 +125,29 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
         let outbox = &mut self.to[worker];
         outbox.posts.push(post);
         outbox.unacknowledged += 1;
-        self.is_dirty = true;
         if outbox.posts.len() >= BATCH {
             // A drain counts on nothing being acknowledged before the end of a turn.
             self.send(worker, 0);
+        } else {
+            self.mark_dirty(worker);
         }
+    }
+
+    #[inline(always)]
+    fn mark_dirty(&mut self, worker: usize) {
+        if !mem::replace(&mut self.to[worker].is_dirty, true) {
+            self.dirty.push(worker);
+        }
+    }
+
+    /// Sends a post without waiting for the end of the turn. Something else must bound their number.
+    pub(crate) fn push_at_once(
+        &mut self,
+        worker: usize,
+        post: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static,
+    ) {
+        self.push(worker, post);
+        self.send(worker, 0);
     }
 
     /// Has another worker deliver the published messages before it runs any later post. This worker
@@ -167,18 +187,21 @@ impl<H: Handler<Event = Command>> Outboxes<H> {
         outbox.unacknowledged -= receipt.acknowledges;
         outbox.in_flight -= receipt.acknowledges;
         outbox.to_acknowledge += receipt.posts;
-        self.is_dirty = true;
+        if outbox.to_acknowledge >= ACKNOWLEDGE_AT {
+            self.mark_dirty(receipt.from);
+        }
     }
 
     /// Sends the turn's posts. During a drain all posts are acknowledged, so that each worker can
     /// tell when it is done.
     #[inline]
     pub(super) fn flush(&mut self, is_draining: bool) {
-        if !mem::take(&mut self.is_dirty) && !is_draining {
-            return;
+        if is_draining {
+            (0..self.to.len()).for_each(|worker| self.mark_dirty(worker));
         }
         let acknowledge_at = if is_draining { 1 } else { ACKNOWLEDGE_AT };
-        for worker in 0..self.to.len() {
+        while let Some(worker) = self.dirty.pop() {
+            self.to[worker].is_dirty = false;
             let outbox = &self.to[worker];
             if !outbox.posts.is_empty() || outbox.to_acknowledge >= acknowledge_at {
                 self.send(worker, outbox.to_acknowledge);

@@ -2,7 +2,7 @@
 
 use super::frames::FrameLoop;
 use super::state::WorkerContext;
-use super::{admission, callback, fan_out};
+use super::{admission, callback, fan_out, forwarding};
 use crate::conn::{
     ConnId, Flags, FollowUp, Input, Pause, Progress, Search, Stream, backlog, receive, relay, send,
 };
@@ -89,7 +89,16 @@ fn deliver_direct(w: &mut WorkerContext, index: usize, bytes: &[u8], calls: &mut
 #[inline(never)]
 fn deliver_unread(w: &mut WorkerContext, index: usize, calls: &mut usize) {
     let unread = receive::take_unread(w.table.mark_dirty(index).0);
-    let progress = offer(w, index, unread.bytes(), unread.search(), calls);
+    let search = unread.search();
+    let (unread, progress) = if unread.is_large() {
+        let shared = receive::share_unread(unread, w.table.cx_mut());
+        let mut progress = offer(w, index, shared.bytes(), search, calls);
+        let input = &mut w.table.cx_mut().shared_input;
+        (shared.reclaim(&mut progress, input), progress)
+    } else {
+        let progress = offer(w, index, unread.bytes(), search, calls);
+        (unread, progress)
+    };
     let (conn, cx) = w.table.mark_dirty(index);
     receive::put_back_unread(conn, unread, progress);
     backlog::recount(conn, cx);
@@ -141,6 +150,9 @@ fn offer(
     search: Search,
     calls: &mut usize,
 ) -> Progress {
+    if forwarding::must_wait(w, index) {
+        return Progress::default();
+    }
     let (conn, cx) = w.table.mark_dirty(index);
     conn.set(Flags::WANTS_ON_DATA, false);
     if conn.relays() {

@@ -20,6 +20,8 @@ struct Slot<D> {
     service: Option<AnyBox>,
     /// A `Sessions` of the service's session type.
     sessions: AnyBox,
+    /// Absent until the service forwards a request, or is sent one.
+    forwarder: Option<AnyBox>,
     has_stopped: bool,
 }
 
@@ -33,6 +35,7 @@ impl<D: Copy> Services<D> {
             driver,
             service: None,
             sessions,
+            forwarder: None,
             has_stopped: false,
         };
         Self {
@@ -76,6 +79,16 @@ impl<D: Copy> Services<D> {
     pub(crate) fn put(&mut self, id: ServiceId, service: AnyBox) {
         // The place is empty, and forgetting that value saves the code which would drop a service.
         std::mem::forget(self.slots[usize::from(id)].service.replace(service));
+    }
+
+    /// Whether a callback of the service can run now.
+    pub(crate) fn is_present(&self, id: ServiceId) -> bool {
+        self.slots[usize::from(id)].service.is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn forwarder(&mut self, id: ServiceId) -> &mut Option<AnyBox> {
+        &mut self.slots[usize::from(id)].forwarder
     }
 
     /// Takes a service out for good.

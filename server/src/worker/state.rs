@@ -5,6 +5,7 @@ use super::causes::Causes;
 use super::conn_timers::ConnTimers;
 use super::datagrams::Datagrams;
 use super::deadlines::DeadlineTimers;
+use super::forward_budget::ForwardBudget;
 use super::frames::FrameLoop;
 use super::outbox::Outboxes;
 use super::paced::Paced;
@@ -100,6 +101,9 @@ pub(crate) struct WorkerState {
     pub(crate) home: Arc<WorkerHandle>,
     pub(crate) services: Services<&'static dyn Driver>,
     pub(crate) outboxes: Outboxes<WorkerDriver>,
+    pub(crate) forward_budget: ForwardBudget,
+    /// The services that have forwarded requests in this turn, each with the function that sends those.
+    pub(crate) open_rounds: Vec<(ServiceId, fn(&mut WorkerContext, ServiceId))>,
     pub(crate) conn_timers: ConnTimers,
     pub(crate) continuations: Slab<Continuation>,
     /// Each task that has a continuation holds a clone.
@@ -159,6 +163,8 @@ impl WorkerState {
                 workers.iter().map(Handle::unlimited).collect(),
                 Causes::new(shared.origin_group(index)),
             ),
+            forward_budget: ForwardBudget::default(),
+            open_rounds: Vec::new(),
             conn_timers: ConnTimers::default(),
             continuations: Slab::new(),
             #[cfg(feature = "upgrade")]

@@ -3,8 +3,8 @@
 use super::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use super::token::Token;
 use super::{
-    admission, callback, drain, fan_out, memory, moving, opening, reading, reload, review, sources,
-    tasks, trimming, udp, wall_clock,
+    admission, callback, drain, fan_out, forwarding, memory, moving, opening, reading, reload,
+    review, sources, tasks, trimming, udp, wall_clock,
 };
 use crate::conn::{Answer, ConnId, Pause, ReplyPath, deferring, timeouts};
 use crate::listen::{Accepted, Acceptor, Accepts};
@@ -67,8 +67,11 @@ impl Handler for WorkerDriver {
 
         // Replies leave next, as peers are waiting for them. These are the last steps that run
         // callbacks, so the steps after them see all that the turn has done.
+        // Forwarded requests come first, as this worker may have the replies to some at once.
+        forwarding::send_rounds(w, reading::read_and_flush);
         fan_out::deliver_own(w);
         process_connections(w);
+        forwarding::send_rounds(w, reading::read_and_flush);
         w.state.datagrams.flush(w.lp);
         // What those callbacks have published goes ahead of what they have posted.
         fan_out::deliver_own(w);

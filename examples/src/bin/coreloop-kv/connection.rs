@@ -12,13 +12,7 @@ const VERSION: &str = "7.0.0";
 const MAX_NAME: usize = 1024;
 const SETTINGS: [(&str, &str); 3] = [("save", ""), ("appendonly", "no"), ("databases", "1")];
 
-pub(crate) fn ping(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    client: &mut Client,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn ping(_: &mut Conn<Kv>, client: &mut Client, args: &[Arg], out: &mut Out) -> Outcome {
     match &args[1..] {
         [_, _, ..] => return Err(wrong_arity("ping")),
         text if client.is_restricted() => {
@@ -32,24 +26,12 @@ pub(crate) fn ping(
     Ok(())
 }
 
-pub(crate) fn echo(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    _: &mut Client,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn echo(_: &mut Conn<Kv>, _: &mut Client, args: &[Arg], out: &mut Out) -> Outcome {
     out.string(&args[1]);
     Ok(())
 }
 
-pub(crate) fn quit(
-    _: &mut Kv,
-    conn: &mut Conn<Kv>,
-    _: &mut Client,
-    _: &[Arg],
-    _: &mut Out,
-) -> Outcome {
+pub(crate) fn quit(conn: &mut Conn<Kv>, _: &mut Client, _: &[Arg], _: &mut Out) -> Outcome {
     conn.write("+OK\r\n");
     conn.close();
     Ok(())
@@ -57,20 +39,13 @@ pub(crate) fn quit(
 
 /// Closes a connection that speaks HTTP. A web page could otherwise make a browser send commands,
 /// in the body of a request.
-pub(crate) fn refuse_http(
-    _: &mut Kv,
-    conn: &mut Conn<Kv>,
-    _: &mut Client,
-    _: &[Arg],
-    _: &mut Out,
-) -> Outcome {
+pub(crate) fn refuse_http(conn: &mut Conn<Kv>, _: &mut Client, _: &[Arg], _: &mut Out) -> Outcome {
     conn.close();
     Ok(())
 }
 
 /// Chooses the protocol, and describes the server.
 pub(crate) fn hello(
-    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
@@ -115,13 +90,7 @@ pub(crate) fn hello(
     Ok(())
 }
 
-pub(crate) fn select(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    _: &mut Client,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn select(_: &mut Conn<Kv>, _: &mut Client, args: &[Arg], out: &mut Out) -> Outcome {
     let index = i32::try_from(strings::integer(&args[1])?)
         .map_err(|_| "value is out of range, value must between -2147483648 and 2147483647")?;
     if index != 0 {
@@ -132,7 +101,6 @@ pub(crate) fn select(
 }
 
 pub(crate) fn client(
-    _: &mut Kv,
     _: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
@@ -151,13 +119,7 @@ pub(crate) fn client(
     Ok(())
 }
 
-pub(crate) fn config(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    _: &mut Client,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn config(_: &mut Conn<Kv>, _: &mut Client, args: &[Arg], out: &mut Out) -> Outcome {
     if !args[1].eq_ignore_ascii_case(b"get") {
         return Err(unknown_subcommand(args));
     }
@@ -183,24 +145,12 @@ pub(crate) fn config(
 }
 
 /// `redis-cli` asks for the commands' documentation, and works with an empty list.
-pub(crate) fn command(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    _: &mut Client,
-    _: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn command(_: &mut Conn<Kv>, _: &mut Client, _: &[Arg], out: &mut Out) -> Outcome {
     out.array(0);
     Ok(())
 }
 
-pub(crate) fn info(
-    _: &mut Kv,
-    _: &mut Conn<Kv>,
-    _: &mut Client,
-    _: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn info(_: &mut Conn<Kv>, _: &mut Client, _: &[Arg], out: &mut Out) -> Outcome {
     out.verbatim(&format!("# Server\r\nredis_version:{VERSION}\r\nredis_mode:standalone\r\nloading:0\r\nrole:master\r\n"));
     Ok(())
 }

@@ -1,10 +1,9 @@
 //! A key with its value and its deadline.
 
-use crate::reply::{Out, Value};
 use coreloop::Bytes;
 use std::num::NonZeroI64;
 
-/// A key and value of this size or more have the value shared with replies, instead of copied.
+/// A value of this size or more is shared with its request and with replies, instead of copied.
 pub(crate) const SHARED: usize = 4 << 10;
 
 pub(crate) struct Entry {
@@ -27,28 +26,31 @@ enum Content {
 
 struct Large {
     key: Box<[u8]>,
-    /// The value as a whole bulk string, so that a reply needs no other bytes around it.
-    encoded: Bytes,
-    value_len: usize,
+    value: Bytes,
+}
+
+/// A value that is about to be stored.
+pub(crate) enum Value<'a> {
+    Small(&'a [u8]),
+    Large(Bytes),
 }
 
 impl Content {
     #[inline]
-    fn new(key: &[u8], value: &[u8]) -> Self {
-        if key.len() + value.len() < SHARED {
-            return Self::Small([key, value].concat().into());
+    fn new(key: &[u8], value: Value) -> Self {
+        match value {
+            Value::Small(value) => Self::Small([key, value].concat().into()),
+            Value::Large(value) => {
+                let key = key.into();
+                Self::Large(Box::new(Large { key, value }))
+            }
         }
-        Self::Large(Box::new(Large {
-            key: key.into(),
-            encoded: Out::encode_string(value),
-            value_len: value.len(),
-        }))
     }
 }
 
 impl Entry {
     #[inline]
-    pub(crate) fn new(hash: u64, key: &[u8], value: &[u8]) -> Self {
+    pub(crate) fn new(hash: u64, key: &[u8], value: Value) -> Self {
         Self {
             content: Content::new(key, value),
             key_len: key.len() as u32,
@@ -74,30 +76,29 @@ impl Entry {
     pub(crate) fn value(&self) -> &[u8] {
         match &self.content {
             Content::Small(bytes) => &bytes[self.key_len as usize..],
-            Content::Large(large) => {
-                let end = large.encoded.len() - "\r\n".len();
-                &large.encoded[end - large.value_len..end]
-            }
+            Content::Large(large) => &large.value,
         }
     }
 
-    /// The value in the form that a reply takes.
+    /// The value, if it is large.
     #[inline]
-    pub(crate) fn reply(&self) -> Value<&[u8]> {
+    pub(crate) fn shared(&self) -> Option<&Bytes> {
         match &self.content {
-            Content::Small(_) => Value::Copied(self.value()),
-            Content::Large(large) => Value::Shared(large.encoded.clone()),
+            Content::Small(_) => None,
+            Content::Large(large) => Some(&large.value),
         }
     }
 
     #[inline]
-    pub(crate) fn set_value(&mut self, value: &[u8]) {
+    pub(crate) fn set_value(&mut self, value: Value) {
         let key_len = self.key_len as usize;
-        match &mut self.content {
-            Content::Small(bytes) if bytes.len() == key_len + value.len() => {
+        match (&mut self.content, value) {
+            (Content::Small(bytes), Value::Small(value))
+                if bytes.len() == key_len + value.len() =>
+            {
                 bytes[key_len..].copy_from_slice(value)
             }
-            _ => self.content = Content::new(self.key(), value),
+            (_, value) => self.content = Content::new(self.key(), value),
         }
     }
 

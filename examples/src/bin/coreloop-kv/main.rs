@@ -3,13 +3,13 @@
 mod command;
 mod connection;
 mod entry;
-mod forward;
-mod forward_budget;
 mod garbage;
-mod mget;
+mod key;
+mod many_keys;
 mod pubsub;
 mod reply;
 mod request;
+mod shard;
 mod store;
 mod strings;
 mod table;
@@ -17,24 +17,15 @@ mod table;
 mod tests;
 mod upgrade;
 
-use command::{Command, Data, Place};
-use coreloop::{
-    Config, Conn, ConnId, FrameTooLarge, Input, Result, Server, Service, Upgrade, Worker,
-};
-use reply::{Out, Protocol};
-use request::Arg;
-use smallvec::SmallVec;
-use std::{iter, mem};
-
-/// How many pipelined commands are parsed at once, so that their keys can be prefetched together.
-const BATCH: usize = 16;
+use command::Command;
+use coreloop::{Config, Conn, FrameTooLarge, Input, Result, Server, Service, Upgrade, Worker};
+use key::Key;
+use reply::{Out, Outcome, Protocol};
+use shard::{Action, Request};
 
 /// One worker's share of the keys.
 struct Kv {
     store: store::Store,
-    budget: forward_budget::ForwardBudget,
-    /// The buffer for a reply. Empty between commands, and kept so that it needs no new allocation.
-    out: Out,
 }
 
 #[derive(Default, serde::Serialize, serde::Deserialize)]
@@ -43,11 +34,6 @@ struct Client {
     id: u64,
     #[serde(skip)]
     parser: request::Parser,
-    /// How many bytes of input were forwarded and run, and have yet to be taken.
-    done: usize,
-    /// The client has queued for the budget of forwarding, and so goes before those who have not.
-    #[serde(skip)]
-    has_waited: bool,
     /// How many channels it subscribes to.
     channels: usize,
     name: Vec<u8>,
@@ -73,16 +59,10 @@ impl Service for Kv {
         })
     }
 
-    /// A client that was waiting for the old process's budget asks this one's.
-    fn on_arrive(&mut self, conn: &mut Conn<Self>, _: &mut Client, _: ConnId) -> Result {
-        conn.resume();
-        Ok(())
-    }
-
+    #[inline]
     fn on_data(&mut self, conn: &mut Conn<Self>, client: &mut Client, input: &mut Input) -> Result {
-        input.take(mem::take(&mut client.done));
-        let mut rest = input.clone();
-        let request = rest.frame(&mut client.parser);
+        let before = input.clone();
+        let request = input.frame(&mut client.parser);
         let Some(args) =
             request.inspect_err(|why| write!(conn, "-ERR Protocol error: {why}\r\n"))?
         else {
@@ -93,62 +73,52 @@ impl Service for Kv {
             }
             return Ok(());
         };
-        let first = (args, input.peek().len() - rest.peek().len());
-        let batch: SmallVec<[_; BATCH]> = iter::once(first)
-            .chain(request::parse_ahead(rest.peek()))
-            .take(BATCH)
-            .collect();
-        self.store
-            .prefetch(batch.iter().filter_map(|(args, _)| Some(&args.get(1)?[..])));
-        let mut out = mem::take(&mut self.out);
-        for (args, len) in &batch {
-            if let Err(command) = self.run_here(conn, client, args, &mut out) {
-                let copied = command.most_copied(args);
-                forward::start(self, conn, client, input.peek(), *len, copied);
-                break;
+        let outcome = match Command::find(&args, client.is_restricted()) {
+            Ok(None) => Ok(()),
+            Ok(Some(Command::Key(run))) => {
+                let request = Request {
+                    hash: Key::new(&args[1]).hash,
+                    protocol: client.protocol,
+                    action: Action::Run(run),
+                };
+                conn.forward(request, &args[1..]);
+                Ok(())
             }
-            input.take(*len);
-            if conn.is_congested() {
-                break;
+            Ok(Some(Command::ManyKeys(forward))) => forward(conn, client.protocol, &args[1..]),
+            // Whoever hears a message must find the keys that its publisher has set before it.
+            Ok(Some(Command::Channel(_))) if conn.pause_until_answered() => {
+                *input = before;
+                Ok(())
             }
+            Ok(Some(Command::Channel(run) | Command::Connection(run))) => {
+                reply_here(conn, client, |conn, client, out| {
+                    run(conn, client, &args, out)
+                })
+            }
+            Err(why) => Err(why),
+        };
+        if let Err(why) = outcome {
+            Out::new(&mut **conn, client.protocol).error(&why);
         }
-        self.out = out;
         Ok(())
     }
 }
 
-impl Kv {
-    /// Runs a command on this worker. One that needs another worker is not run, and is the error.
-    fn run_here(
-        &mut self,
-        conn: &mut Conn<Self>,
-        client: &mut Client,
-        args: &[Arg],
-        out: &mut Out,
-    ) -> Result<(), Data> {
-        out.protocol = client.protocol;
-        match Command::find(args, client.is_restricted()) {
-            Ok(None) => {}
-            Ok(Some(Command::Connection(run))) => {
-                run(self, conn, client, args, out).unwrap_or_else(|why| out.error(&why))
-            }
-            Ok(Some(Command::Data(command))) => match command.place(&conn.worker(), args) {
-                Place::Here => command.run(self, &mut conn.worker(), args, out),
-                _ => return Err(command),
-            },
-            Err(why) => out.error(&why),
-        }
-        out.move_to(conn);
-        Ok(())
-    }
+/// Runs a command that needs its connection, and so cannot write its reply straight to that.
+fn reply_here(
+    conn: &mut Conn<Kv>,
+    client: &mut Client,
+    run: impl FnOnce(&mut Conn<Kv>, &mut Client, &mut Out) -> Outcome,
+) -> Outcome {
+    let mut out = Out::new(Vec::with_capacity(64), client.protocol);
+    let outcome = run(conn, client, &mut out);
+    conn.write(out.into_inner());
+    outcome
 }
 
 fn make(worker: &mut Worker<Kv>) -> Result<Kv> {
-    Ok(Kv {
-        store: store::Store::new(worker),
-        budget: Default::default(),
-        out: Default::default(),
-    })
+    let store = store::Store::new(worker);
+    Ok(Kv { store })
 }
 
 fn main() -> Result {

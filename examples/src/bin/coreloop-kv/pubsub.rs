@@ -3,7 +3,7 @@
 use crate::reply::{Out, Outcome, Protocol};
 use crate::request::Arg;
 use crate::{Client, Kv};
-use coreloop::{Conn, TopicError};
+use coreloop::{Bytes, Conn, TopicError};
 use smallvec::SmallVec;
 
 fn topic(channel: &[u8], protocol: Protocol) -> SmallVec<[u8; 64]> {
@@ -18,23 +18,17 @@ fn channels(conn: &Conn<Kv>) -> Vec<Vec<u8>> {
         .collect()
 }
 
-pub(crate) fn publish(
-    _: &mut Kv,
-    conn: &mut Conn<Kv>,
-    _: &mut Client,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
+pub(crate) fn publish(conn: &mut Conn<Kv>, _: &mut Client, args: &[Arg], out: &mut Out) -> Outcome {
     let mut receivers = 0;
     for protocol in [Protocol::Resp2, Protocol::Resp3] {
         let topic = topic(&args[1], protocol);
         if conn.worker().subscribers(&topic) > 0 {
-            let mut message = Out::new(protocol);
+            let mut message = Out::new(Vec::new(), protocol);
             message.push(3);
             [b"message", &args[1][..], &args[2]]
                 .iter()
                 .for_each(|part| message.string(part));
-            let message = message.into_bytes();
+            let message = Bytes::from(message.into_inner().into_boxed_slice());
             // As in Redis, a client gets its own message before the reply.
             if conn.is_subscribed(&topic) {
                 conn.write_shared(&message);
@@ -50,7 +44,6 @@ pub(crate) fn publish(
 }
 
 pub(crate) fn subscribe(
-    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
@@ -65,7 +58,6 @@ pub(crate) fn subscribe(
 }
 
 pub(crate) fn unsubscribe(
-    _: &mut Kv,
     conn: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],
@@ -100,7 +92,6 @@ pub(crate) fn change_protocol(
 
 /// There are no patterns to leave, but client libraries send this when they stop listening.
 pub(crate) fn punsubscribe(
-    _: &mut Kv,
     _: &mut Conn<Kv>,
     client: &mut Client,
     args: &[Arg],

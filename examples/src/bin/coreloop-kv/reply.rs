@@ -1,10 +1,7 @@
 //! Replies in RESP2 and RESP3.
 
-use coreloop::{Bytes, Stream};
-use std::mem;
-
-/// A reply of this size or more is moved to the connection, instead of being copied.
-const LARGE: usize = 64 << 10;
+use crate::entry::Entry;
+use coreloop::{ReplyBuffer, Stream};
 
 /// The text that follows `-ERR`. The text may quote a request, and so need not be UTF-8.
 pub(crate) struct Failure(pub(crate) Vec<u8>);
@@ -25,51 +22,58 @@ pub(crate) enum Protocol {
     Resp3 = 3,
 }
 
-/// A stored value on its way into a reply.
-pub(crate) enum Value<T> {
-    Copied(T),
-    /// A whole bulk string, from [`Out::encode_string`].
-    Shared(Bytes),
+/// Where replies go.
+pub(crate) trait Sink {
+    fn put(&mut self, bytes: &[u8]);
 }
 
-/// Encoded replies.
-#[derive(Default)]
-pub(crate) struct Out {
-    bytes: Vec<u8>,
-    /// Shared values, each with the offset in `bytes` at which it belongs.
-    shared: Vec<(usize, Bytes)>,
-    shared_len: usize,
+impl Sink for Vec<u8> {
+    fn put(&mut self, bytes: &[u8]) {
+        self.extend_from_slice(bytes);
+    }
+}
+
+impl Sink for &mut ReplyBuffer {
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        self.write(bytes);
+    }
+}
+
+impl Sink for &mut Stream<'_> {
+    fn put(&mut self, bytes: &[u8]) {
+        self.write(bytes);
+    }
+}
+
+/// Encodes replies.
+pub(crate) struct Out<S = Vec<u8>> {
+    sink: S,
     pub(crate) protocol: Protocol,
 }
 
-impl Out {
-    pub(crate) fn new(protocol: Protocol) -> Self {
-        Self {
-            protocol,
-            ..Self::default()
+impl Out<&mut ReplyBuffer> {
+    /// A large value is shared with the store, and not copied.
+    #[inline]
+    pub(crate) fn value_or_nil(&mut self, entry: Option<&Entry>) {
+        match entry.and_then(Entry::shared) {
+            Some(value) => {
+                self.header("$", value.len());
+                self.sink.write_shared(value);
+                self.raw("\r\n");
+            }
+            None => self.string_or_nil(entry.map(Entry::value)),
         }
     }
+}
 
-    /// A bulk string, which is the same in both protocols, in an allocation of its exact size.
-    pub(crate) fn encode_string(string: &[u8]) -> Bytes {
-        let mut digits = itoa::Buffer::new();
-        let len = digits.format(string.len()).as_bytes();
-        [b"$", len, b"\r\n", string, b"\r\n"].concat().into()
+impl<S: Sink> Out<S> {
+    pub(crate) fn new(sink: S, protocol: Protocol) -> Self {
+        Self { sink, protocol }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.bytes.len() + self.shared_len
-    }
-
-    /// The length without the shared values.
-    pub(crate) fn copied(&self) -> usize {
-        self.bytes.len()
-    }
-
-    /// The replies, which must have no shared value, without spare capacity.
-    pub(crate) fn into_bytes(self) -> Bytes {
-        debug_assert!(self.shared.is_empty());
-        self.bytes.into_boxed_slice().into()
+    pub(crate) fn into_inner(self) -> S {
+        self.sink
     }
 
     pub(crate) fn ok(&mut self) {
@@ -79,12 +83,11 @@ impl Out {
     pub(crate) fn error(&mut self, Failure(why): &Failure) {
         let is_break = |byte: &u8| b"\r\n".contains(byte);
         let len = why.len() - why.iter().rev().take_while(|byte| is_break(byte)).count();
+        let line = why[..len]
+            .iter()
+            .map(|&byte| if is_break(&byte) { b' ' } else { byte });
         self.raw("-ERR ");
-        self.bytes.extend(
-            why[..len]
-                .iter()
-                .map(|&byte| if is_break(&byte) { b' ' } else { byte }),
-        );
+        self.raw(Vec::from_iter(line));
         self.raw("\r\n");
     }
 
@@ -138,46 +141,8 @@ impl Out {
     }
 
     #[inline]
-    pub(crate) fn value_or_nil(&mut self, value: Option<Value<impl AsRef<[u8]>>>) {
-        match value {
-            Some(Value::Copied(string)) => self.string(string),
-            Some(Value::Shared(encoded)) => {
-                self.shared_len += encoded.len();
-                self.shared.push((self.bytes.len(), encoded));
-            }
-            None => self.string_or_nil(None::<&str>),
-        }
-    }
-
-    #[inline]
     pub(crate) fn raw(&mut self, bytes: impl AsRef<[u8]>) {
-        self.bytes.extend_from_slice(bytes.as_ref());
-    }
-
-    #[inline]
-    pub(crate) fn move_to(&mut self, stream: &mut Stream) {
-        if self.shared.is_empty() && self.bytes.len() < LARGE {
-            stream.write(&self.bytes);
-            self.bytes.clear();
-        } else {
-            self.move_large_to(stream);
-        }
-    }
-
-    /// Gives up the buffers, so that none stays large after a large reply.
-    #[inline(never)]
-    fn move_large_to(&mut self, stream: &mut Stream) {
-        let out = mem::replace(self, Self::new(self.protocol));
-        if out.shared.is_empty() {
-            return stream.write_bytes(out.into_bytes());
-        }
-        let mut written = 0;
-        for (offset, value) in &out.shared {
-            stream.write(&out.bytes[written..*offset]);
-            stream.write_shared(value);
-            written = *offset;
-        }
-        stream.write(&out.bytes[written..]);
+        self.sink.put(bytes.as_ref());
     }
 
     #[inline]

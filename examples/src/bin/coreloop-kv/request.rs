@@ -33,11 +33,12 @@ impl Decoder for Parser {
         }
         let arrived = input.peek().len();
         if let Some((whole, missing)) = self.partial.take() {
-            let mut new = input.clone();
-            new.take(whole);
-            if !self.take_strings(&mut new, missing, arrived, drop)? {
+            let start = input.clone();
+            input.take(whole);
+            if !self.take_strings(input, missing, arrived, drop)? {
                 return Ok(None);
             }
+            *input = start;
         }
         let count = match take_short_header(input, b'*') {
             Some(count) => count.into(),
@@ -51,28 +52,6 @@ impl Decoder for Parser {
             .take_strings(input, count, arrived, |arg| args.push(arg))?
             .then_some(args))
     }
-}
-
-/// The whole and valid requests at the start of `bytes`, with their lengths. Only the first
-/// 4 KiB are parsed.
-pub(crate) fn parse_ahead(bytes: &[u8]) -> impl Iterator<Item = (Args<'_>, usize)> {
-    let mut rest = &bytes[..bytes.len().min(4096)];
-    std::iter::from_fn(move || {
-        let (args, len) = parse_first(rest)?;
-        rest = &rest[len..];
-        Some((args, len))
-    })
-}
-
-/// The first request of `bytes` with its length, if that request is whole and valid.
-#[inline]
-pub(crate) fn parse_first(bytes: &[u8]) -> Option<(Args<'_>, usize)> {
-    if bytes.is_empty() {
-        return None;
-    }
-    let mut input = Input::new(bytes);
-    let args = input.frame(Parser::default()).ok()??;
-    Some((args, bytes.len() - input.peek().len()))
 }
 
 impl Parser {

@@ -1,13 +1,13 @@
 //! One worker's keys, and their expiry.
 
-use crate::entry::Entry;
+use crate::Kv;
+use crate::entry::{Entry, SHARED, Value};
 use crate::garbage::Garbage;
+use crate::key::Key;
 use crate::table::Table;
-use crate::{BATCH, Kv};
 use coreloop::{Idle, Time, TimerId, Worker};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, Hasher, RandomState};
 use std::ops::ControlFlow;
 use std::time::{Duration, UNIX_EPOCH};
 use std::{hint, mem};
@@ -28,7 +28,6 @@ pub(crate) struct Store {
     garbage: Garbage,
     /// Whether the idle work that frees `garbage` has been added.
     is_freeing: bool,
-    hasher: RandomState,
     /// When the store was made: on the loop's clock, and as the time since 1970.
     start: (Time, Duration),
 }
@@ -41,7 +40,6 @@ impl Store {
             timer: None,
             garbage: Garbage::default(),
             is_freeing: false,
-            hasher: RandomState::new(),
             start: (worker.now(), since_1970(worker)),
         }
     }
@@ -65,39 +63,37 @@ impl Store {
             .map(move |entry| (entry, entry.expires_at().map(|at| at.saturating_add(step))))
     }
 
-    /// Brings the entries of `keys` into the CPU's cache. A lookup has three cache misses in a row.
-    /// These loops are so short that the CPU overlaps the misses of all keys.
-    pub(crate) fn prefetch<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) {
-        let keys: SmallVec<[_; BATCH]> = keys.filter(|key| key.len() <= 256).collect();
-        if keys.len() > 1 {
-            let hashes: SmallVec<[_; BATCH]> =
-                keys.iter().map(|key| hash_of(&self.hasher, key)).collect();
-            let likely: SmallVec<[_; BATCH]> = hashes
+    /// Brings the entries with these hashes into the CPU's cache. A lookup has three cache misses in
+    /// a row. These loops are so short that the CPU overlaps the misses of all keys.
+    #[inline]
+    pub(crate) fn prefetch(&self, hashes: impl Iterator<Item = u64>) {
+        let mut likely = SmallVec::<[_; 32]>::new();
+        likely.extend(hashes.filter_map(|hash| self.entries.find(hash, |_| true)));
+        let ends = |entry: &&Entry| Some(entry.key().first()? ^ entry.value().last()?);
+        hint::black_box(
+            likely
                 .iter()
-                .filter_map(|&hash| self.entries.find(hash, |_| true))
-                .collect();
-            hint::black_box(
-                likely
-                    .iter()
-                    .filter_map(|entry| entry.key().first())
-                    .fold(0, |sum, byte| sum ^ byte),
-            );
-        }
+                .filter_map(ends)
+                .fold(0, |sum, byte| sum ^ byte),
+        );
     }
 
     /// An entry that has expired is absent, even if it has yet to be removed.
     #[inline]
-    pub(crate) fn get(&mut self, worker: &Worker<Kv>, key: &[u8]) -> Option<&mut Entry> {
+    pub(crate) fn get(&mut self, worker: &Worker<Kv>, key: Key) -> Option<&mut Entry> {
         let start = self.start;
-        let entry = self.entries.find_mut(hash_of(&self.hasher, key), key)?;
+        let entry = self.entries.find_mut(key.hash, key.name)?;
         is_alive(entry, start, worker).then_some(entry)
     }
 
     /// Sets the key's value, and removes its deadline.
     #[inline]
-    pub(crate) fn set(&mut self, key: &[u8], value: &[u8]) {
-        let hash = hash_of(&self.hasher, key);
-        match self.entries.set(hash, key, value) {
+    pub(crate) fn set(&mut self, worker: &Worker<Kv>, Key { hash, name }: Key, value: &[u8]) {
+        let value = match value.len() {
+            ..SHARED => Value::Small(value),
+            _ => Value::Large(worker.to_bytes(value)),
+        };
+        match self.entries.set(hash, name, value) {
             Some(entry) => {
                 if let Some(old) = entry.replace_deadline(None) {
                     self.deadlines.remove(&(old, hash));
@@ -109,12 +105,12 @@ impl Store {
     }
 
     /// `at` is in milliseconds since 1970. Returns false if there is no such key.
-    pub(crate) fn expire_at(&mut self, worker: &mut Worker<Kv>, key: &[u8], at: i64) -> bool {
-        let (hash, now) = (hash_of(&self.hasher, key), self.now(worker));
+    pub(crate) fn expire_at(&mut self, worker: &mut Worker<Kv>, key: Key, at: i64) -> bool {
+        let (hash, now) = (key.hash, self.now(worker));
         if at <= now {
             return self.remove(worker, key);
         }
-        let entry = self.entries.find_mut(hash, key);
+        let entry = self.entries.find_mut(hash, key.name);
         let Some(entry) = entry.filter(|entry| is_alive(entry, self.start, worker)) else {
             return false;
         };
@@ -128,9 +124,9 @@ impl Store {
     }
 
     /// False if there is no such key.
-    pub(crate) fn remove(&mut self, worker: &Worker<Kv>, key: &[u8]) -> bool {
-        let hash = hash_of(&self.hasher, key);
-        let Some(entry) = self.entries.remove(hash, |entry| entry.key() == key) else {
+    pub(crate) fn remove(&mut self, worker: &Worker<Kv>, key: Key) -> bool {
+        let Key { hash, name } = key;
+        let Some(entry) = self.entries.remove(hash, |entry| entry.key() == name) else {
             return false;
         };
         if let Some(at) = entry.expires_at() {
@@ -218,12 +214,4 @@ fn since_1970(worker: &Worker<Kv>) -> Duration {
 
 fn millis_since_1970(start: (Time, Duration), worker: &Worker<Kv>) -> i64 {
     (start.1 + (worker.now() - start.0)).as_millis() as i64
-}
-
-/// Hashes only the bytes. `Hash` for a slice would add the length, which costs a round of SipHash.
-#[inline]
-fn hash_of(seed: &RandomState, key: &[u8]) -> u64 {
-    let mut hasher = seed.build_hasher();
-    hasher.write(key);
-    hasher.finish()
 }

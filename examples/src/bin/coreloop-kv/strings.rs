@@ -1,21 +1,23 @@
-//! The commands on keys and their values. `args[0]` is the command's name.
+//! The commands on one key and its value.
 
-use crate::Kv;
-use crate::command::{Part, excerpt, wrong_arity};
-use crate::reply::{Failure, Out, Outcome};
-use crate::request::{self, Arg};
-use coreloop::Worker;
+use crate::command::excerpt;
+use crate::entry::Value;
+use crate::reply::{Failure, Outcome};
+use crate::request;
+use crate::shard::Call;
 
-const SYNTAX: &str = "syntax error";
+type Out<'a> = crate::reply::Out<&'a mut coreloop::ReplyBuffer>;
 
-pub(crate) fn get(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    out.value_or_nil(kv.store.get(worker, &args[1]).map(|entry| entry.reply()));
+pub(crate) const SYNTAX: &str = "syntax error";
+
+pub(crate) fn get(call: &mut Call, out: &mut Out) -> Outcome {
+    out.value_or_nil(call.entry().map(|entry| &*entry));
     Ok(())
 }
 
-pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
+pub(crate) fn set(call: &mut Call, out: &mut Out) -> Outcome {
     let (mut must_exist, mut lifetime) = (None, None);
-    let mut options = args[3..].iter();
+    let mut options = call.args[1..].iter();
     while let Some(option) = options.next() {
         let unit = lifetime.map(|(unit, _)| unit);
         match &option.to_ascii_lowercase()[..] {
@@ -26,104 +28,87 @@ pub(crate) fn set(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut 
             _ => return Err(SYNTAX.into()),
         }
     }
-    let expiry =
-        lifetime.map(|(unit, amount)| future_deadline(kv.store.now(worker), amount, unit, args));
-    let (key, expiry) = (&args[1], expiry.transpose()?);
-    if must_exist.is_some_and(|must| must != kv.store.get(worker, key).is_some()) {
+    let expiry = lifetime.map(|(unit, amount)| future_deadline(call.now(), amount, unit, "set"));
+    let expiry = expiry.transpose()?;
+    if must_exist.is_some_and(|must| must != call.entry().is_some()) {
         out.string_or_nil(None::<&str>);
         return Ok(());
     }
-    kv.store.set(key, &args[2]);
-    expiry.map(|at| kv.store.expire_at(worker, key, at));
+    call.set(call.args[0]);
+    expiry.map(|at| call.expire_at(at));
     out.ok();
     Ok(())
 }
 
 // Client libraries send these two for `SET` with `NX`, `EX` or `PX`.
 
-pub(crate) fn setnx(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    let is_new = kv.store.get(worker, &args[1]).is_none();
+pub(crate) fn setnx(call: &mut Call, out: &mut Out) -> Outcome {
+    let is_new = call.entry().is_none();
     if is_new {
-        kv.store.set(&args[1], &args[2]);
+        call.set(call.args[0]);
     }
     out.integer(u8::from(is_new));
     Ok(())
 }
 
 /// `UNIT` is in milliseconds.
-pub(crate) fn setex<const UNIT: i64>(
-    kv: &mut Kv,
-    worker: &mut Worker<Kv>,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
-    let at = future_deadline(kv.store.now(worker), &args[2], UNIT, args)?;
-    kv.store.set(&args[1], &args[3]);
-    kv.store.expire_at(worker, &args[1], at);
+pub(crate) fn setex<const UNIT: i64>(call: &mut Call, out: &mut Out) -> Outcome {
+    let name = if UNIT == 1 { "psetex" } else { "setex" };
+    let at = future_deadline(call.now(), call.args[0], UNIT, name)?;
+    call.set(call.args[1]);
+    call.expire_at(at);
     out.ok();
     Ok(())
 }
 
-pub(crate) fn incr(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    add(kv, worker, &args[1], 1).map(|sum| out.integer(sum))
+pub(crate) fn incr(call: &mut Call, out: &mut Out) -> Outcome {
+    add(call, 1).map(|sum| out.integer(sum))
 }
 
-pub(crate) fn decr(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    add(kv, worker, &args[1], -1).map(|sum| out.integer(sum))
+pub(crate) fn decr(call: &mut Call, out: &mut Out) -> Outcome {
+    add(call, -1).map(|sum| out.integer(sum))
 }
 
-pub(crate) fn incrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    add(kv, worker, &args[1], integer(&args[2])?).map(|sum| out.integer(sum))
+pub(crate) fn incrby(call: &mut Call, out: &mut Out) -> Outcome {
+    add(call, integer(call.args[0])?).map(|sum| out.integer(sum))
 }
 
-pub(crate) fn decrby(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg], out: &mut Out) -> Outcome {
-    let amount = integer(&args[2])?
-        .checked_neg()
-        .ok_or("decrement would overflow")?;
-    add(kv, worker, &args[1], amount).map(|sum| out.integer(sum))
+pub(crate) fn decrby(call: &mut Call, out: &mut Out) -> Outcome {
+    let amount = integer(call.args[0])?.checked_neg();
+    add(call, amount.ok_or("decrement would overflow")?).map(|sum| out.integer(sum))
 }
 
 /// Adds `amount` to the key's number, and returns the sum. The key keeps its expiry.
-fn add(kv: &mut Kv, worker: &mut Worker<Kv>, key: &[u8], amount: i64) -> Outcome<i64> {
+fn add(call: &mut Call, amount: i64) -> Outcome<i64> {
     let mut digits = itoa::Buffer::new();
-    let Some(entry) = kv.store.get(worker, key) else {
-        kv.store.set(key, digits.format(amount).as_bytes());
+    let Some(entry) = call.entry() else {
+        call.set(digits.format(amount).as_bytes());
         return Ok(amount);
     };
     let sum = integer(entry.value())?
         .checked_add(amount)
         .ok_or("increment or decrement would overflow")?;
-    entry.set_value(digits.format(sum).as_bytes());
+    entry.set_value(Value::Small(digits.format(sum).as_bytes()));
     Ok(sum)
 }
 
 /// `UNIT` is in milliseconds.
-pub(crate) fn expire<const UNIT: i64>(
-    kv: &mut Kv,
-    worker: &mut Worker<Kv>,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
-    let [nx, xx, gt, lt] = expire_options(&args[3..])?;
-    let at = deadline(kv.store.now(worker), integer(&args[2])?, UNIT, args)?;
+pub(crate) fn expire<const UNIT: i64>(call: &mut Call, out: &mut Out) -> Outcome {
+    let [nx, xx, gt, lt] = expire_options(&call.args[1..])?;
+    let name = if UNIT == 1 { "pexpire" } else { "expire" };
+    let at = deadline(call.now(), integer(call.args[0])?, UNIT, name)?;
     // A key without an expiry counts as one that expires later than any other.
-    let is_allowed = match kv
-        .store
-        .get(worker, &args[1])
-        .map(|entry| entry.expires_at())
-    {
+    let is_allowed = match call.entry().map(|entry| entry.expires_at()) {
         None => false,
         Some(None) => !xx && !gt,
         Some(Some(old)) => !nx && (!gt || at > old) && (!lt || at < old),
     };
-    out.integer(u8::from(
-        is_allowed && kv.store.expire_at(worker, &args[1], at),
-    ));
+    out.integer(u8::from(is_allowed && call.expire_at(at)));
     Ok(())
 }
 
 /// Whether `NX`, `XX`, `GT` and `LT` are among `options`.
-fn expire_options(options: &[Arg]) -> Outcome<[bool; 4]> {
+fn expire_options(options: &[&[u8]]) -> Outcome<[bool; 4]> {
     let mut given = [false; 4];
     for option in options {
         let option = excerpt(option, 128);
@@ -141,71 +126,14 @@ fn expire_options(options: &[Arg]) -> Outcome<[bool; 4]> {
     }
 }
 
-pub(crate) fn ttl<const UNIT: i64>(
-    kv: &mut Kv,
-    worker: &mut Worker<Kv>,
-    args: &[Arg],
-    out: &mut Out,
-) -> Outcome {
-    let now = kv.store.now(worker);
-    out.integer(
-        match kv
-            .store
-            .get(worker, &args[1])
-            .map(|entry| entry.expires_at())
-        {
-            None => -2,
-            Some(None) => -1,
-            Some(Some(at)) => (at - now + UNIT / 2) / UNIT,
-        },
-    );
+pub(crate) fn ttl<const UNIT: i64>(call: &mut Call, out: &mut Out) -> Outcome {
+    let now = call.now();
+    out.integer(match call.entry().map(|entry| entry.expires_at()) {
+        None => -2,
+        Some(None) => -1,
+        Some(Some(at)) => (at - now + UNIT / 2) / UNIT,
+    });
     Ok(())
-}
-
-// A worker has no other worker's keys, so these two commands can simply look up every key.
-
-pub(crate) fn del(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    Part::counting(
-        args[1..]
-            .iter()
-            .filter(|key| kv.store.remove(worker, key))
-            .count(),
-    )
-}
-
-pub(crate) fn exists(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    Part::counting(
-        args[1..]
-            .iter()
-            .filter(|key| kv.store.get(worker, key).is_some())
-            .count(),
-    )
-}
-
-pub(crate) fn mset(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    let (pairs, []) = args[1..].as_chunks() else {
-        return Err(wrong_arity("mset"));
-    };
-    for [key, value] in pairs {
-        if worker.shard(&key[..]) == worker.index() {
-            kv.store.set(key, value);
-        }
-    }
-    Ok(Part::default())
-}
-
-pub(crate) fn dbsize(kv: &mut Kv, _: &mut Worker<Kv>, _: &[Arg]) -> Outcome<Part> {
-    Part::counting(kv.store.len())
-}
-
-pub(crate) fn flushall(kv: &mut Kv, worker: &mut Worker<Kv>, args: &[Arg]) -> Outcome<Part> {
-    match &args[1..] {
-        [] => {}
-        [mode] if mode.eq_ignore_ascii_case(b"sync") || mode.eq_ignore_ascii_case(b"async") => {}
-        _ => return Err(SYNTAX.into()),
-    }
-    kv.store.clear(worker);
-    Ok(Part::default())
 }
 
 pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
@@ -213,26 +141,20 @@ pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
 }
 
 /// The deadline of a value that is being set, whose lifetime must be positive.
-fn future_deadline(now: i64, amount: &[u8], unit: i64, args: &[Arg]) -> Outcome<i64> {
+fn future_deadline(now: i64, amount: &[u8], unit: i64, command: &str) -> Outcome<i64> {
     match integer(amount)? {
-        ..=0 => Err(bad_expiry(args)),
-        amount => deadline(now, amount, unit, args),
+        ..=0 => Err(bad_expiry(command)),
+        amount => deadline(now, amount, unit, command),
     }
 }
 
-fn deadline(now: i64, amount: i64, unit: i64, args: &[Arg]) -> Outcome<i64> {
+fn deadline(now: i64, amount: i64, unit: i64, command: &str) -> Outcome<i64> {
     amount
         .checked_mul(unit)
         .and_then(|millis| millis.checked_add(now))
-        .ok_or_else(|| bad_expiry(args))
+        .ok_or_else(|| bad_expiry(command))
 }
 
-fn bad_expiry(args: &[Arg]) -> Failure {
-    [
-        b"invalid expire time in '",
-        &args[0].to_ascii_lowercase()[..],
-        b"' command",
-    ]
-    .concat()
-    .into()
+fn bad_expiry(command: &str) -> Failure {
+    format!("invalid expire time in '{command}' command").into()
 }

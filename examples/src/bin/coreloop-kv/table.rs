@@ -2,7 +2,7 @@
 //!
 //! The table consists of many segments, each an ordinary hash table that is resized by itself.
 
-use crate::entry::Entry;
+use crate::entry::{Entry, Value};
 use hashbrown::hash_table::{self, HashTable};
 use std::mem;
 
@@ -43,7 +43,7 @@ impl Table {
 
     /// Adds the key or changes its value. Returns the entry if the key was there before.
     #[inline]
-    pub(crate) fn set(&mut self, hash: u64, key: &[u8], value: &[u8]) -> Option<&mut Entry> {
+    pub(crate) fn set(&mut self, hash: u64, key: &[u8], value: Value) -> Option<&mut Entry> {
         let segment = &mut self.segments[segment_of(hash)];
         match segment.entry(widen(hash as u32), |entry| entry.key() == key, rehash) {
             hash_table::Entry::Occupied(place) => {
@@ -116,7 +116,7 @@ mod tests {
                 let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(n);
                 let before = table.segments[segment_of(hash)].num_buckets();
                 match is_growing {
-                    true => assert!(table.set(hash, &key, b"").is_none()),
+                    true => assert!(table.set(hash, &key, Value::Small(b"")).is_none()),
                     false => assert!(table.remove(hash, |entry| entry.key() == key).is_some()),
                 }
                 let segment = &table.segments[segment_of(hash)];

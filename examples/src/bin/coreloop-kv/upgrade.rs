@@ -1,6 +1,7 @@
 //! Passing the keys to the new process of an upgrade.
 
 use crate::Kv;
+use crate::key::{self, Key};
 use coreloop::{Persist, Result, Saver, Worker};
 use serde_bytes::Bytes;
 
@@ -17,7 +18,7 @@ impl Persist for Kv {
     }
 
     fn owner(worker: &Worker<Self>, (key, ..): &Self::Item<'_>) -> usize {
-        worker.shard(&key[..])
+        key::owner(worker, Key::new(key).hash)
     }
 
     fn restore(
@@ -25,7 +26,8 @@ impl Persist for Kv {
         worker: &mut Worker<Self>,
         (key, value, deadline): Self::Item<'_>,
     ) -> Result {
-        self.store.set(key, value);
+        let key = Key::new(key);
+        self.store.set(worker, key, value);
         if let Some(at) = deadline {
             self.store.expire_at(worker, key, at);
         }

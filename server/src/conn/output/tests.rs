@@ -41,7 +41,7 @@ proptest! {
     /// The model is one vector, and the offsets in it at which replies belong.
     #[test]
     fn bytes_leave_as_from_one_vector(
-        steps in prop::collection::vec((0..11, prop_oneof![0..3usize, 0..2000usize, 0..200_000usize]), 0..40),
+        steps in prop::collection::vec((0..13, prop_oneof![0..3usize, 0..2000usize, 0..200_000usize]), 0..40),
     ) {
         let (mut output, mut model) = (Output::default(), Vec::new());
         let mut places = Vec::<(usize, Ticket)>::new();
@@ -67,6 +67,20 @@ proptest! {
                     places[which..].iter_mut().for_each(|(at, _)| *at += n);
                     if step == 7 {
                         model.truncate(at);
+                        places.truncate(which);
+                    }
+                }
+                8 | 9 if !places.is_empty() => {
+                    let which = start % places.len();
+                    let (at, ticket @ Ticket::Place(number)) = places.remove(which) else { unreachable!() };
+                    prop_assert!(!output.ends_with(ticket) || at == model.len() && which == places.len());
+                    let cuts = [start, start + n / 3, start + n];
+                    let chunks = cuts.windows(2).filter(|cut| cut[0] < cut[1]).map(|cut| Chunk::own(SOURCE.slice(cut[0]..cut[1])));
+                    prop_assert!(output.fill_with(number, chunks.collect(), step == 8));
+                    model.splice(at..at, SOURCE[range.clone()].iter().copied());
+                    places[which..].iter_mut().for_each(|(at, _)| *at += n);
+                    if step == 9 {
+                        model.truncate(at + n);
                         places.truncate(which);
                     }
                 }

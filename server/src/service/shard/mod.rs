@@ -1,0 +1,11 @@
+//! Requests that run on the worker which owns their key.
+//!
+//! All requests of one turn form a `round`, with one `batch` for each owner. The `forwarder` puts
+//! those in the owners' queues in one step, runs the batches of its own queue, and joins the replies.
+
+mod batch;
+mod callbacks;
+pub(super) mod forwarder;
+mod round;
+
+pub use callbacks::{Merge, Shard};
