@@ -172,7 +172,7 @@ fn abort_on_a_unix_socket_drops_the_output_and_looks_like_an_end() {
     client.say("echo dropped;abort");
     client.expect_end();
     assert_eq!(server.close_reason(server.opened(0)), "Aborted");
-    let guide = include_str!("../../docs/guide.md");
+    let guide = include_str!("../../docs/guide/closing.md");
     assert_contains(guide, "A Unix socket cannot be reset");
 }
 
