@@ -79,5 +79,5 @@ pub use coreloop_config::{self as config, Config};
 pub use coreloop_loop::{
     Idle, IdleId, Interest, Interval, Ready, Refusal, Refused, Time, TimerId, When,
 };
-/// The numbers of signals, for [`Worker::on_signal`].
+/// The numbers of signals, for [`Worker::watch_signal`].
 pub use signal_hook::consts::signal;

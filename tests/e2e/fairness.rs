@@ -284,5 +284,7 @@ fn endless_requests_for_on_data_neither_stop_the_reading_nor_keep_a_dead_connect
     dead.end_output();
     dead.take(1);
     drop((client, dead));
-    wait_until("both to be gone", || server.workers()[0].connections() == 0);
+    wait_until("both to be gone", || {
+        server.workers()[0].connection_count() == 0
+    });
 }

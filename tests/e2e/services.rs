@@ -88,7 +88,7 @@ fn a_connection_keeps_its_tls_when_it_is_handed_over() {
     let running = server.start_services().unwrap();
     let mut client = authority.connect(running.address().socket_addr().unwrap());
     assert_eq!([client.ask("echo hi"), client.line()], ["sniffed", "hi"]);
-    assert_eq!(running.handles::<Probe>().unwrap()[0].connections(), 1);
+    assert_eq!(running.handles::<Probe>().unwrap()[0].connection_count(), 1);
 }
 
 #[test]

@@ -167,7 +167,7 @@ fn a_childs_exit_is_reported_whenever_it_comes_and_a_cancelled_one_leaves_no_zom
                         status: io::Result<std::process::ExitStatus>| {
                 probe.events.push(status.unwrap().code().unwrap() as u64)
             };
-            worker.on_exit(child, note).unwrap()
+            worker.watch_child(child, note).unwrap()
         });
         assert!(worker.cancel_source(ids[2]));
     });

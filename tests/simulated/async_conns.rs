@@ -4,7 +4,7 @@ use crate::harness::*;
 use coreloop::codec::LengthPrefix;
 use coreloop::task::{self, AsyncConn, AsyncService, ConnError};
 use coreloop::testing::{Status, TestServer};
-use coreloop::{Result, WhenBehind};
+use coreloop::{Result, TopicError, WhenBehind};
 use coreloop_tests::pattern;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -329,7 +329,7 @@ fn a_task_connects_to_a_backend_and_a_failure_there_is_no_ordinary_close() {
 #[test]
 fn tasks_subscribe_and_publish_across_workers() {
     let chat = async |mut conn: AsyncConn| {
-        conn.subscribe("room", WhenBehind::Close)?;
+        conn.subscribe("room")?;
         loop {
             let line = conn.line(80).await?;
             task::yield_now().await;
@@ -341,6 +341,57 @@ fn tasks_subscribe_and_publish_across_workers() {
         assert_eq!(ask(&speaker, "a\nb\nc"), "abc");
         assert_eq!(listener.read_text(), "abc");
     }
+}
+
+#[test]
+fn a_task_publishes_frames_to_all_but_its_own_connection() {
+    let chat = async |mut conn: AsyncConn| {
+        conn.subscribe("room")?;
+        loop {
+            let line = conn.line(80).await?;
+            let others = conn.publish_to_others("room", line).await?;
+            conn.write_frame(LengthPrefix::new(1), others.to_string().as_bytes())?;
+        }
+    };
+    for server in servers("", chat) {
+        let (speaker, listener) = (server.connect(), server.connect());
+        assert_eq!(listener.read_text(), "");
+        assert_eq!(ask(&speaker, "a\nb"), "\x011\x011");
+        assert_eq!(listener.read_text(), "ab");
+    }
+}
+
+#[test]
+fn a_task_counts_the_messages_that_its_connection_has_missed() {
+    let missed = Rc::new(RefCell::new(Vec::new()));
+    let log = missed.clone();
+    let subscriber = async move |mut conn: AsyncConn| {
+        conn.subscribe_with("room", WhenBehind::Drop)?;
+        task::sleep(20 * SECOND).await;
+        log.borrow_mut().push(conn.dropped_messages());
+        conn.closed().await;
+        assert_eq!(conn.subscribe("room"), Err(TopicError::Closed));
+        log.borrow_mut().push(conn.dropped_messages());
+        Ok(())
+    };
+    let settings = "limits.max_write_buffer = '1MiB'";
+    let server = start(None, settings, |_| {
+        Ok(AsyncService::new(subscriber.clone()))
+    });
+    let client = server.connect();
+    client.stop_reading();
+    for _ in 0..10 {
+        server.with(0, |_, worker| {
+            worker.publish("room", vec![0; 1 << 19]).unwrap()
+        });
+        server.advance(SECOND);
+    }
+    client.resume_reading();
+    let received = (client.read_bytes().len() >> 19) as u64;
+    server.advance(10 * SECOND);
+    client.reset();
+    assert!(received < 10);
+    assert_eq!(*missed.borrow(), [10 - received, 0]);
 }
 
 #[test]

@@ -239,7 +239,7 @@ fn a_test_server_simulates_signals_and_polls_real_descriptors() {
         let (reader, mut writer) = std::io::pipe().unwrap();
         server.with(0, |_, worker| {
             worker
-                .on_signal(signal::SIGWINCH, |probe, _| probe.events.push(1))
+                .watch_signal(signal::SIGWINCH, |probe, _| probe.events.push(1))
                 .unwrap();
             let read = |probe: &mut coreloop_tests::Probe,
                         _: &mut coreloop::Worker<_>,

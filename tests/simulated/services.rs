@@ -191,18 +191,17 @@ fn both_sessions_get_on_close_if_the_connection_fails_during_a_handover() {
 fn a_service_reaches_another_directly_and_by_post() {
     for server in servers("") {
         server.with_service(0, |_: &mut Login, worker| {
-            let mut lobby = worker.service::<Lobby>().unwrap();
-            let back = lobby.call(|lobby, worker| {
+            let back = worker.with_service(|lobby: &mut Lobby, worker| {
                 lobby.calls.push("direct".into());
-                worker.service::<Login>().unwrap().call(|_, _| ())
+                worker.with_service(|_: &mut Login, _| ())
             });
-            assert_eq!(back, Ok(Err(Missing::Busy)));
+            let why = |result: Result| result.unwrap_err().downcast_ref().copied();
+            assert_eq!(why(back.unwrap()), Some(Missing::Busy));
+            let mut lobby = worker.service::<Lobby>().unwrap();
             lobby.send(1, "posted".into()).unwrap();
             lobby.handle().broadcast(|| "to all".into()).unwrap();
-            assert_eq!(
-                lobby.call(|_, _| panic!("in a call")),
-                Err::<(), _>(Missing::Panicked)
-            );
+            let panicked = worker.with_service(|_: &mut Lobby, _| panic!("in a call"));
+            assert_eq!(why(panicked), Some(Missing::Panicked));
         });
         assert_eq!(lobby_calls(&server, 0), ["direct", "in a call", "to all"]);
         let mut calls = lobby_calls(&server, 1);
@@ -221,7 +220,7 @@ fn any_service_can_write_to_a_connection_but_only_its_own_gets_the_session() {
         let ids = server.with_service(0, |_: &mut Login, worker| worker.connections());
         server.with_service(0, |_: &mut Lobby, worker| {
             assert_eq!(
-                (worker.connections(), worker.handle().connections()),
+                (worker.connections(), worker.handle().connection_count()),
                 (vec![], 1)
             );
             assert_eq!(worker.with(ids[0], |_, _| ()), Err(Missing::OtherService));

@@ -1,7 +1,7 @@
 //! Tasks: spawning, time, limits, panics, the shutdown, and mixing them with callbacks.
 
 use crate::harness::*;
-use coreloop::task::{self, AsyncService, TooManyTasks};
+use coreloop::task::{self, AsyncService, SpawnError};
 use coreloop::testing::{Status, TestServer};
 use coreloop::{Conn, Dropped, Input, Result, SerialQueue, Server, Service, Worker};
 use futures_util::{FutureExt, StreamExt, future::join4, stream::FuturesUnordered};
@@ -62,7 +62,7 @@ fn spawn(server: &TestServer<Notes>, future: impl Future<Output = ()> + 'static)
 }
 
 fn note(text: impl ToString) {
-    task::with(|notes: &mut Notes, _| notes.0.push(text.to_string())).unwrap();
+    task::with_service(|notes: &mut Notes, _| notes.0.push(text.to_string())).unwrap();
 }
 
 fn notes(server: &TestServer<Notes>) -> Vec<String> {
@@ -279,7 +279,7 @@ fn spawn_fails_at_max_tasks_until_a_task_ends_or_a_reload_raises_it() {
     let server = server("threads = 1\nlimits.max_tasks = 2");
     let try_spawn = || server.with(0, |_, worker| worker.spawn_daemon(pending::<()>()));
     let (first, _second) = (try_spawn().unwrap(), try_spawn().unwrap());
-    assert_eq!(try_spawn().unwrap_err(), TooManyTasks::Count);
+    assert_eq!(try_spawn().unwrap_err(), SpawnError::TooManyTasks);
     first.abort();
     assert!(try_spawn().is_ok() && try_spawn().is_err());
     let raised = "threads = 1\nlimits.max_tasks = 3".parse().unwrap();
@@ -296,7 +296,7 @@ fn large_futures_count_toward_max_buffered_and_may_take_half() {
     };
     let try_spawn = || server.with(0, |_, worker| worker.spawn(large()));
     let handles = [(); 5].map(|()| try_spawn().unwrap());
-    assert_eq!(try_spawn().unwrap_err(), TooManyTasks::Memory);
+    assert_eq!(try_spawn().unwrap_err(), SpawnError::TooMuchMemory);
     assert_eq!(metric(&server, "buffered_bytes", &[]) >> 10, 500);
     handles.iter().for_each(|handle| handle.abort());
     assert_eq!(metric(&server, "buffered_bytes", &[]), 0);
@@ -339,7 +339,7 @@ fn the_end_of_the_drain_drops_tasks_and_tells_their_continuations() {
     assert_eq!(server.elapsed(), MINUTE);
     assert_eq!(
         outcomes.take(),
-        [(Err(Dropped::Abandoned), Err(TooManyTasks::Stopped))]
+        [(Err(Dropped::Abandoned), Err(SpawnError::Stopped))]
     );
 }
 

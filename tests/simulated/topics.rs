@@ -53,7 +53,7 @@ fn a_subscription_covers_exactly_what_is_published_while_it_lasts() {
         assert_eq!(witness.read_text(), "early\nduring\nafter\n");
         drop(witness);
         server.advance(Duration::ZERO);
-        assert_eq!(server.with(0, |_, worker| worker.subscribers("a")), 0);
+        assert_eq!(server.with(0, |_, worker| worker.subscriber_count("a")), 0);
         assert_eq!(metric(&server, "subscriptions", &[]), 0);
     }
 }

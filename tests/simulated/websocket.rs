@@ -469,7 +469,7 @@ impl Service for Sniffer {
             return Ok(());
         };
         conn.write("101\n");
-        conn.hand_to::<WebSocket<Obedient>>(Session::established("/x".into(), Some("v1".into())))
+        conn.hand_to::<WebSocket<Obedient>>(Session::established(Some("v1".into()), "/x".into()))
     }
 }
 

@@ -183,7 +183,7 @@ impl Probe {
                 let tell = move |_: &mut Self, worker: &mut Worker<Self>| {
                     _ = worker.stream(id).map(|mut stream| stream.write("signal\n"))
                 };
-                match conn.worker().on_signal(text.parse()?, tell) {
+                match conn.worker().watch_signal(text.parse()?, tell) {
                     Ok(_) => conn.write("waiting\n"),
                     Err(error) => writeln!(conn, "{error}"),
                 }

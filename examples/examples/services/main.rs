@@ -33,10 +33,10 @@ fn visit<S: Service>(
         return Ok(());
     }
     let key = [b"visits:", name].concat();
-    Ok(worker.service::<Redis>()?.call(|redis, worker| {
+    worker.with_service(|redis: &mut Redis, worker| {
         redis.request(worker, &[b"INCR", TODAY], drop);
         redis.request(worker, &[b"INCR", &key], then);
-    })?)
+    })
 }
 
 /// A name on a line gets its count on a line.

@@ -18,6 +18,7 @@ pub enum NextTurn {
 
 /// What a host knows when it gives a loop a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TurnCause {
     /// The loop's descriptor has become readable.
     Readable,

@@ -24,6 +24,6 @@ pub(crate) use join::JoinCell;
 pub use join::JoinHandle;
 pub(crate) use remote::{ExecutorId, Notice, Resource};
 pub(crate) use run_queue::Slot;
-pub use table::TooManyTasks;
+pub use table::SpawnError;
 pub(crate) use table::{Executor, TaskInfo, TaskKind};
 pub(crate) use waits::Awaited;

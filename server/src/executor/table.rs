@@ -22,13 +22,13 @@ const KEPT_SLOTS: usize = 1024;
 /// Why a task could not be spawned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum TooManyTasks {
+pub enum SpawnError {
     /// The worker has `limits.max_tasks` tasks, beside one for each of its connections.
     #[error("cannot spawn a task: the worker is at limits.max_tasks")]
-    Count,
+    TooManyTasks,
     /// The worker's large futures take half of its share of `limits.max_buffered`.
     #[error("cannot spawn a task: the worker's tasks take half of its limits.max_buffered")]
-    Memory,
+    TooMuchMemory,
     /// The drain is over, and the worker takes no more tasks.
     #[error("cannot spawn a task: the worker has stopped")]
     Stopped,
@@ -160,14 +160,14 @@ impl Executor {
         size: usize,
         connections: usize,
         max_bytes: impl FnOnce() -> usize,
-    ) -> Result<(), TooManyTasks> {
+    ) -> Result<(), SpawnError> {
         let max_tasks = self.max_tasks.saturating_add(connections);
         if self.is_stopped {
-            Err(TooManyTasks::Stopped)
+            Err(SpawnError::Stopped)
         } else if self.tasks.len() >= max_tasks.min(waker::MAX_SLOTS) {
-            Err(TooManyTasks::Count)
+            Err(SpawnError::TooManyTasks)
         } else if size >= LARGE_FUTURE && self.large_bytes + size > max_bytes() {
-            Err(TooManyTasks::Memory)
+            Err(SpawnError::TooMuchMemory)
         } else {
             Ok(())
         }

@@ -160,9 +160,8 @@ impl<S: Service> Conn<'_, S> {
     }
 
     /// Whether the connection subscribes to `topic`.
-    pub fn is_subscribed(&mut self, topic: impl AsRef<[u8]>) -> bool {
-        let (mut w, index) = self.context();
-        topics::is_subscribed(&mut w, index, topic.as_ref())
+    pub fn is_subscribed(&self, topic: impl AsRef<[u8]>) -> bool {
+        topics::is_subscribed(self.state, self.stream.conn(), topic.as_ref())
     }
 
     /// The topics that the connection subscribes to, in no particular order.

@@ -239,7 +239,7 @@ impl<S: Service> Handle<S> {
     }
 
     /// How many connections the worker has, of all its services and in both directions.
-    pub fn connections(&self) -> usize {
+    pub fn connection_count(&self) -> usize {
         let stats = &self.status.metrics().workers()[self.worker];
         (stats.inbound.get() + stats.outbound.get()) as usize
     }

@@ -8,7 +8,7 @@ use super::promise::{Gathering, Promise};
 use super::sources as typed;
 use crate::conn::{ConnId, Missing, Reply, Stream};
 use crate::error::{Dropped, Error, Result};
-use crate::executor::{JoinHandle, TaskInfo, TaskKind, Then, TooManyTasks};
+use crate::executor::{JoinHandle, SpawnError, TaskInfo, TaskKind, Then};
 use crate::net::endpoint::Endpoint;
 use crate::net::listener_id::ListenerId;
 use crate::net::udp::UdpPeer;
@@ -120,8 +120,8 @@ impl<S: Service> Worker<'_, S> {
 
 /// # Other services
 impl<S: Service> Worker<'_, S> {
-    /// This worker as the service `T` sees it. Through that, [`call`](Self::call) reaches `T` on
-    /// this worker, and [`post`](Self::post), [`send`](Self::send) and [`handle`](Self::handle) on any.
+    /// This worker as the service `T` sees it. Through the result, [`post`](Self::post),
+    /// [`send`](Self::send) and [`handle`](Self::handle) reach `T` on any worker.
     ///
     /// This fails, and names the type, if the server has no service `T`, or several.
     ///
@@ -136,12 +136,17 @@ impl<S: Service> Worker<'_, S> {
         Ok(Worker::new(&mut self.w, id))
     }
 
-    /// Runs `f` on the service at once. That is for one from [`service`](Self::service): a service
-    /// is [`Busy`](Missing::Busy) while one of its own callbacks runs, so to answer a caller, post.
+    /// Runs `f` at once on this worker's service `T`.
     ///
-    /// If `f` panics, that service gets [`on_panic`](Service::on_panic), and this returns an error.
-    pub fn call<R>(&mut self, f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R, Missing> {
-        driver::call_nested(&mut self.w, self.service, f)
+    /// This fails as [`service`](Self::service) does, or else with a [`Missing`]. A service is
+    /// [`Busy`](Missing::Busy) while one of its own callbacks runs, so `f` answers its caller with a
+    /// post. If `f` panics, `T` gets [`on_panic`](Service::on_panic), and this returns an error.
+    pub fn with_service<T: Service, R>(
+        &mut self,
+        f: impl FnOnce(&mut T, &mut Worker<T>) -> R,
+    ) -> Result<R> {
+        let id = driver::reach::<T>(&self.w, self.service)?;
+        Ok(driver::call_nested(&mut self.w, id, f)?)
     }
 }
 
@@ -384,7 +389,7 @@ impl<S: Service> Worker<'_, S> {
     ///
     /// This fails for a signal that cannot be caught, and under [`Server::run`](crate::Server::run)
     /// for those that the server acts on: SIGTERM, SIGINT, SIGHUP and SIGUSR2.
-    pub fn on_signal(
+    pub fn watch_signal(
         &mut self,
         signal: i32,
         mut f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
@@ -403,11 +408,11 @@ impl<S: Service> Worker<'_, S> {
     /// # use coreloop::{Result, Service, Worker};
     /// fn compress<S: Service>(worker: &mut Worker<S>) -> Result {
     ///     let child = coreloop::unpinned(|| std::process::Command::new("gzip").arg("old.log").spawn())?;
-    ///     worker.on_exit(child, |_, _, status| tracing::info!(?status, "gzip has ended"))?;
+    ///     worker.watch_child(child, |_, _, status| tracing::info!(?status, "gzip has ended"))?;
     ///     Ok(())
     /// }
     /// ```
-    pub fn on_exit(
+    pub fn watch_child(
         &mut self,
         child: Child,
         f: impl FnOnce(&mut S, &mut Worker<S>, io::Result<ExitStatus>) + 'static,
@@ -542,7 +547,7 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// How many subscribers `topic` has, on all workers.
-    pub fn subscribers(&self, topic: impl AsRef<[u8]>) -> usize {
+    pub fn subscriber_count(&self, topic: impl AsRef<[u8]>) -> usize {
         self.w
             .state
             .shared
@@ -688,7 +693,7 @@ impl<S: Service> Worker<'_, S> {
     pub fn spawn<F: Future + 'static>(
         &mut self,
         future: F,
-    ) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+    ) -> Result<JoinHandle<F::Output>, SpawnError> {
         let info = self.task_info(TaskKind::Plain);
         tasks::spawn(&mut self.w, future, info)
     }
@@ -697,7 +702,7 @@ impl<S: Service> Worker<'_, S> {
     pub fn spawn_daemon<F: Future + 'static>(
         &mut self,
         future: F,
-    ) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+    ) -> Result<JoinHandle<F::Output>, SpawnError> {
         let info = self.task_info(TaskKind::Daemon);
         tasks::spawn(&mut self.w, future, info)
     }
@@ -708,7 +713,7 @@ impl<S: Service> Worker<'_, S> {
         &mut self,
         future: F,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<F::Output, Dropped>) + 'static,
-    ) -> Result<(), TooManyTasks> {
+    ) -> Result<(), SpawnError> {
         let (id, info, cause) = (
             self.service,
             self.task_info(TaskKind::Continued),

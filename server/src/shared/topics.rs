@@ -36,6 +36,13 @@ pub enum TopicError {
     /// The publisher cannot be paused, and earlier messages have yet to be delivered.
     #[error("too many messages wait for their subscribers")]
     Full,
+    /// A task has tried to subscribe a connection that has ended.
+    #[error("cannot subscribe: the connection has ended")]
+    Closed,
+    /// A WebSocket that has dialed out has tried to subscribe. A client masks each frame with a key
+    /// of its own, so it cannot share a topic's frames.
+    #[error("a WebSocket that has dialed out cannot subscribe; use send")]
+    WebSocketClient,
 }
 
 pub(crate) struct Message {

@@ -2,14 +2,17 @@
 
 use super::conn_error::ConnError;
 use super::input::Read;
+use super::worker::publish_except;
 use super::writer::AsyncWriter;
 use crate::conn::{Decoder, Elsewhere, FrameTooLarge, Input, Stream, backlog};
 use crate::error::Result;
 use crate::executor::ConnFlags;
 use crate::service::{Service, hand_over};
+use crate::shared::topics::TopicError;
 use crate::worker::scope;
 use crate::worker::subscriptions::WhenBehind;
 use crate::worker::topics;
+use bytes::Bytes;
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::{Deref, DerefMut};
@@ -183,27 +186,6 @@ impl AsyncConn {
         poll_fn(|cx| self.poll_until(cx, is_established)).await
     }
 
-    /// Like [`Conn::subscribe_with`](crate::Conn::subscribe_with). A task [publishes](super::publish) in a call that can wait.
-    pub fn subscribe(&self, topic: impl AsRef<[u8]>, when_behind: WhenBehind) -> Result<bool> {
-        scope::with(|scope| {
-            let index = self.locate(scope)?;
-            Ok(topics::subscribe(
-                &mut scope.w,
-                index,
-                topic.as_ref(),
-                when_behind,
-            )?)
-        })
-    }
-
-    /// Like [`Conn::unsubscribe`](crate::Conn::unsubscribe).
-    pub fn unsubscribe(&self, topic: impl AsRef<[u8]>) -> bool {
-        scope::with(|scope| {
-            let index = self.locate(scope);
-            index.is_ok_and(|index| topics::unsubscribe(&mut scope.w, index, topic.as_ref()))
-        })
-    }
-
     /// Hands the connection to the service `T`, as [`Conn::hand_to`](crate::Conn::hand_to) does. So a client can log in with
     /// `await`, and then idle without a task. If this fails, the connection closes.
     ///
@@ -220,6 +202,56 @@ impl AsyncConn {
             let index = self.locate(scope)?;
             hand_over::<T>(&mut scope.w, index, session)
         })
+    }
+}
+
+/// # Topics
+///
+/// These calls are those of a [`Conn`](crate::Conn#topics). To publish to all subscribers, use
+/// [`task::publish`](super::publish).
+impl AsyncConn {
+    /// See [`Conn::subscribe`](crate::Conn::subscribe).
+    pub fn subscribe(&self, topic: impl AsRef<[u8]>) -> Result<bool, TopicError> {
+        self.subscribe_with(topic, WhenBehind::Close)
+    }
+
+    /// See [`Conn::subscribe_with`](crate::Conn::subscribe_with).
+    pub fn subscribe_with(
+        &self,
+        topic: impl AsRef<[u8]>,
+        when_behind: WhenBehind,
+    ) -> Result<bool, TopicError> {
+        scope::with(|scope| {
+            let index = self.locate(scope).map_err(|_| TopicError::Closed)?;
+            topics::subscribe(&mut scope.w, index, topic.as_ref(), when_behind)
+        })
+    }
+
+    /// See [`Conn::unsubscribe`](crate::Conn::unsubscribe).
+    pub fn unsubscribe(&self, topic: impl AsRef<[u8]>) -> bool {
+        scope::with(|scope| {
+            let index = self.locate(scope);
+            index.is_ok_and(|index| topics::unsubscribe(&mut scope.w, index, topic.as_ref()))
+        })
+    }
+
+    /// See [`Conn::dropped_messages`](crate::Conn::dropped_messages). This is zero once the
+    /// connection has ended.
+    pub fn dropped_messages(&self) -> u64 {
+        scope::with(|scope| {
+            let index = self.locate(scope);
+            index.map_or(0, |index| scope.w.state.subscriptions.dropped(index))
+        })
+    }
+
+    /// Like [`task::publish`](super::publish), but this connection doesn't get the message, and is
+    /// not counted.
+    pub async fn publish_to_others(
+        &self,
+        topic: impl AsRef<[u8]>,
+        message: impl Into<Bytes>,
+    ) -> Result<usize, TopicError> {
+        publish_except(Some(self.id()), topic, message).await
     }
 }
 

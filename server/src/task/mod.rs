@@ -36,12 +36,12 @@ mod wait;
 mod worker;
 mod writer;
 
-pub use crate::executor::{JoinHandle, TooManyTasks};
+pub use crate::executor::{JoinHandle, SpawnError};
 pub use conn::AsyncConn;
 pub use conn_error::ConnError;
 pub use other_threads::{ask, spawn_blocking, spawn_serial};
 pub use service::{AsyncService, AsyncSession, connect};
 pub use spawn::{spawn, spawn_daemon, yield_now};
 pub use time::{Ticker, TimedOut, draining, idle, interval, sleep, timeout};
-pub use worker::{publish, with, worker};
+pub use worker::{publish, with_service, worker};
 pub use writer::AsyncWriter;

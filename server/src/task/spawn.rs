@@ -1,6 +1,6 @@
 //! Starting a task from a task.
 
-use crate::executor::{JoinHandle, TaskInfo, TaskKind, TooManyTasks};
+use crate::executor::{JoinHandle, SpawnError, TaskInfo, TaskKind};
 use crate::worker::{scope, tasks};
 use std::future::poll_fn;
 use std::mem;
@@ -21,13 +21,13 @@ use std::task::Poll;
 /// ```
 #[inline]
 #[track_caller]
-pub fn spawn<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+pub fn spawn<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, SpawnError> {
     spawn_as(TaskKind::Plain, future)
 }
 
 /// Like [`spawn`], for a task that a shutdown should not wait for, such as an endless loop.
 #[track_caller]
-pub fn spawn_daemon<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+pub fn spawn_daemon<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, SpawnError> {
     spawn_as(TaskKind::Daemon, future)
 }
 
@@ -36,7 +36,7 @@ pub fn spawn_daemon<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Outp
 fn spawn_as<F: Future + 'static>(
     kind: TaskKind,
     future: F,
-) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+) -> Result<JoinHandle<F::Output>, SpawnError> {
     scope::with(|scope| {
         let info = TaskInfo::new(kind, scope.task.service, scope.task.conn());
         tasks::spawn(&mut scope.w, future, info)

@@ -2,7 +2,7 @@
 
 use super::service::AsyncService;
 use super::time::sleep;
-use crate::conn::Pause;
+use crate::conn::{ConnId, Pause};
 use crate::error::Result;
 use crate::service::{Service, Worker};
 use crate::shared::topics::TopicError;
@@ -29,17 +29,17 @@ pub fn worker<R>(f: impl FnOnce(&mut Worker<AsyncService>) -> R) -> R {
 }
 
 /// Runs `f` at once on this worker's service `S`, like one of its callbacks. This fails as
-/// [`Worker::service`] and [`Worker::call`] do.
+/// [`Worker::with_service`] does.
 ///
 /// ```
 /// # use coreloop::{Result, Service, task};
 /// async fn count_clients<Lobby: Service>() -> Result<usize> {
-///     task::with(|_: &mut Lobby, worker| worker.connections().len())
+///     task::with_service(|_: &mut Lobby, worker| worker.connections().len())
 /// }
 /// ```
 #[track_caller]
-pub fn with<S: Service, R>(f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R> {
-    worker(|worker| Ok(worker.service::<S>()?.call(f)?))
+pub fn with_service<S: Service, R>(f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R> {
+    worker(|worker| worker.with_service(f))
 }
 
 /// Like [`Worker::publish`]. A task that works for a connection waits here while that connection is
@@ -48,8 +48,19 @@ pub async fn publish(
     topic: impl AsRef<[u8]>,
     message: impl Into<Bytes>,
 ) -> Result<usize, TopicError> {
+    publish_except(None, topic, message).await
+}
+
+/// Publishes to all subscribers but `except`. That connection, or else the task's own, is the
+/// publisher whom the subscribers can slow down.
+pub(super) async fn publish_except(
+    except: Option<ConnId>,
+    topic: impl AsRef<[u8]>,
+    message: impl Into<Bytes>,
+) -> Result<usize, TopicError> {
+    let publisher = except.or_else(|| scope::with(|scope| scope.task.conn()));
     let is_ahead = |scope: &mut scope::Scope| {
-        let conn = scope.task.conn().and_then(|id| scope.w.table.find(id));
+        let conn = publisher.and_then(|id| scope.w.table.find(id));
         conn.is_some_and(|conn| conn.is_paused(Pause::IN_FLIGHT))
     };
     while scope::with(is_ahead) {
@@ -57,8 +68,9 @@ pub async fn publish(
     }
     let (topic, message) = (topic.as_ref(), message.into());
     scope::with(|scope| {
-        callback::caused_by(&mut scope.w, scope.task.conn(), |w| {
-            topics::publish(w, topic, message, None)
+        let except = except.and_then(|id| scope.w.table.locate(id).ok());
+        callback::caused_by(&mut scope.w, publisher, |w| {
+            topics::publish(w, topic, message, except)
         })
     })
 }

@@ -1,7 +1,8 @@
 //! A task's handle for writing to a connection and controlling it.
 
 use super::conn_error::ConnError;
-use crate::conn::{ConnId, Stream};
+use crate::conn::{ConnId, Encoder, Stream};
+use crate::error::Result;
 use crate::executor::{ConnFlags, ConnWaiters, ExecutorId, Resource};
 use crate::net::address::Address;
 use crate::worker::scope::{self, Scope};
@@ -174,6 +175,14 @@ impl AsyncWriter {
     pub fn write_bytes(&self, bytes: impl Into<Bytes>) {
         let bytes = bytes.into();
         self.write_with(|stream| stream.write_bytes(bytes));
+    }
+
+    /// See [`Stream::write_frame`].
+    #[inline]
+    pub fn write_frame<E: Encoder>(&self, encoder: E, frame: E::Frame<'_>) -> Result {
+        let mut result = Ok(());
+        self.write_with(|stream| result = stream.write_frame(encoder, frame));
+        result
     }
 
     /// Queues formatted text. This is what the `write!` macro calls.

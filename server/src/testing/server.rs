@@ -201,7 +201,7 @@ impl<S> TestServer<S> {
         self.settled().set_wall_clock(time);
     }
 
-    /// Runs the services' [sources for a signal](Worker::on_signal). No real signal is raised.
+    /// Runs the services' [sources for a signal](Worker::watch_signal). No real signal is raised.
     pub fn signal(&self, signal: i32) {
         self.settled().on_each_worker(|w| sources::raise(w, signal));
     }

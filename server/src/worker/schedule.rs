@@ -33,7 +33,8 @@ const MAX_SMALL_STEP: Duration = Duration::from_secs(3 * 60 * 60);
 /// A schedule is frequent if it matches every hour of the day, or if its minutes or seconds have a
 /// `*` or a step.
 ///
-/// As text, and so in `[app]`, the zone follows the expression:
+/// A schedule is parsed from text, also in `[app]`. The zone follows the expression, and its rules are
+/// read at once, from the system's database or else from a built-in copy.
 ///
 /// ```
 /// use coreloop::Schedule;
@@ -54,14 +55,8 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// The times that match `expression` in `zone`, which is a name such as `Europe/Berlin` or `UTC`.
-    ///
-    /// The zone's rules are read now, from the system's database or else from a built-in copy.
-    ///
-    /// # Errors
-    ///
-    /// If the expression is invalid or never matches, or the zone is unknown.
-    pub fn new(expression: &str, zone: &str) -> Result<Self, Error> {
+    /// Fails if the expression is invalid or never matches, or the zone is unknown.
+    fn new(expression: &str, zone: &str) -> Result<Self, Error> {
         let fields: Vec<_> = expression.split_whitespace().collect();
         let expression = fields.join(" ");
         let (cron, is_frequent) = parse(&fields).map_err(|why| {

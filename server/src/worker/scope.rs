@@ -10,7 +10,7 @@ const FRAMES_PER_POLL: usize = 1024;
 
 const OFF_WORKER: &str = "this call of coreloop::task works only while a task of a worker is polled. \
     Start one with Server::run_async, or from a callback or a factory with Worker::spawn. In the closure \
-    of task::with, task::worker or a connection's `stream`, use that closure's arguments. In \
+    of task::with_service, task::worker or a connection's `stream`, use that closure's arguments. In \
     Worker::block_on, use tokio's own calls. From another thread, use a Handle";
 const OTHER_WORKER: &str = "this connection or future belongs to another worker, and works only in \
     that worker's tasks. Reach that worker with task::ask, or send the data through a channel";

@@ -115,6 +115,10 @@ impl Subscriptions {
         Some(&mut self.topics[key as usize].subscribers[position as usize])
     }
 
+    pub(super) fn contains(&self, slot: usize, key: u32) -> bool {
+        (self.by_slot.get(&slot)).is_some_and(|own| own.positions.contains_key(&key))
+    }
+
     pub(crate) fn dropped(&self, slot: usize) -> u64 {
         self.by_slot.get(&slot).map_or(0, |own| own.dropped)
     }

@@ -6,7 +6,7 @@ use super::state::{CaughtPanic, WorkerContext, WorkerState};
 use crate::conn::{CloseReason, ConnId, Input, Pause, send};
 use crate::error::Dropped;
 use crate::executor::{Awaited, ConnFlags, ConnWaiters, Executor, ExecutorId, Notice, Resource};
-use crate::executor::{Job, JoinCell, JoinHandle, Slot, TaskInfo, TaskKind, Then, TooManyTasks};
+use crate::executor::{Job, JoinCell, JoinHandle, Slot, SpawnError, TaskInfo, TaskKind, Then};
 use crate::observe::metrics::Activity;
 use crate::observe::panics::{self, Panic};
 use crate::shared::messages::Command;
@@ -53,7 +53,7 @@ fn executor_and_shared(state: &mut WorkerState) -> (&ServerShared, &mut Executor
 
 /// Whether the worker has room for a task whose job takes `size` bytes.
 #[inline(always)]
-fn admit(w: &mut WorkerContext, size: usize) -> Result<(), TooManyTasks> {
+fn admit(w: &mut WorkerContext, size: usize) -> Result<(), SpawnError> {
     let connections = w.table.inbound() + w.table.outbound();
     let (shared, executor) = executor_and_shared(w.state);
     let max_bytes = || shared.budget.max() / 2 / shared.workers();
@@ -66,7 +66,7 @@ pub(crate) fn insert(
     w: &mut WorkerContext,
     job: impl Job + 'static,
     info: TaskInfo,
-) -> Result<Slot, TooManyTasks> {
+) -> Result<Slot, SpawnError> {
     admit(w, size_of_val(&job))?;
     Ok(executor(w.state).insert(Box::pin(job), info))
 }
@@ -77,7 +77,7 @@ pub(crate) fn spawn<F: Future + 'static>(
     w: &mut WorkerContext,
     future: F,
     info: TaskInfo,
-) -> Result<JoinHandle<F::Output>, TooManyTasks> {
+) -> Result<JoinHandle<F::Output>, SpawnError> {
     let cell = JoinCell::new();
     let slot = insert(w, Then::<F, _, _>::new(future, cell.clone()), info)?;
     let executor = executor(w.state);

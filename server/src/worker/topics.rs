@@ -1,9 +1,9 @@
 //! Subscribing and publishing, and taking a connection's subscriptions along when it moves.
 
 use super::fan_out;
-use super::state::WorkerContext;
+use super::state::{WorkerContext, WorkerState};
 use super::subscriptions::{Subscriber, WhenBehind};
-use crate::conn::{Flags, FollowUp};
+use crate::conn::{Connection, Flags, FollowUp};
 use crate::shared::topics::{InTransit, MAX_NAME, Message, Name, Shard, TopicError};
 use bytes::Bytes;
 use std::sync::Arc;
@@ -73,17 +73,10 @@ fn join(
     w.table.mark_dirty(index).0.set(Flags::SUBSCRIBED, true);
 }
 
-pub(crate) fn is_subscribed(w: &mut WorkerContext, index: usize, name: &[u8]) -> bool {
-    let key = || {
-        w.state
-            .shared
-            .status
-            .topics()
-            .shard(name)
-            .key(name, w.state.index)
-    };
-    let key = w.table[index].has(Flags::SUBSCRIBED).then(key).flatten();
-    key.is_some_and(|key| w.state.subscriptions.find(index, key).is_some())
+pub(crate) fn is_subscribed(state: &WorkerState, conn: &Connection, name: &[u8]) -> bool {
+    let key = || (state.shared.status.topics().shard(name)).key(name, state.index);
+    let key = conn.has(Flags::SUBSCRIBED).then(key).flatten();
+    key.is_some_and(|key| state.subscriptions.contains(conn.id().index(), key))
 }
 
 pub(crate) fn unsubscribe(w: &mut WorkerContext, index: usize, name: &[u8]) -> bool {
@@ -135,7 +128,7 @@ pub(crate) fn publish(
 ) -> Result<usize, TopicError> {
     check_name(name)?;
     let except = except
-        .filter(|&index| is_subscribed(w, index, name))
+        .filter(|&index| is_subscribed(w.state, &w.table[index], name))
         .map(|index| w.table[index].id());
     // A connection that publishes to itself gets the message before its next frame is served.
     let reading = w
@@ -144,7 +137,7 @@ pub(crate) fn publish(
         .causes
         .reading()
         .filter(|_| except.is_none());
-    if reading.is_some_and(|id| is_subscribed(w, id.index(), name)) {
+    if reading.is_some_and(|id| is_subscribed(w.state, &w.table[id.index()], name)) {
         w.table.cx_mut().follow_up |= FollowUp::MESSAGES;
     }
     let (state, memory) = (&mut *w.state, &mut w.table.cx_mut().memory);

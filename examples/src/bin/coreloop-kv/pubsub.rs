@@ -28,7 +28,7 @@ pub(crate) fn publish(
     let mut receivers = 0;
     for protocol in [Protocol::Resp2, Protocol::Resp3] {
         let topic = topic(&args[1], protocol);
-        if conn.worker().subscribers(&topic) > 0 {
+        if conn.worker().subscriber_count(&topic) > 0 {
             let mut message = Out::new(protocol);
             message.push(3);
             [b"message", &args[1][..], &args[2]]

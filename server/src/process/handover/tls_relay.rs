@@ -179,7 +179,7 @@ impl Service for Relay {
         self.open -= 1;
         if self.open == 0 {
             worker.every(LOOK_EVERY, |_, worker| {
-                if worker.handle().connections() == 0 {
+                if worker.handle().connection_count() == 0 {
                     worker.shutdown();
                 }
             });

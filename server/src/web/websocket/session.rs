@@ -48,7 +48,7 @@ impl<T> Session<T> {
     /// A session for [`hand_to`](crate::Conn::hand_to), from a service that has checked the request,
     /// taken it from the input, and written the response with status 101. The handler gets `on_open`
     /// with `protocol`, and then the messages that have come meanwhile.
-    pub fn established(session: T, protocol: Option<String>) -> Self {
+    pub fn established(protocol: Option<String>, session: T) -> Self {
         Self {
             state: State::new(Phase::HandedOver { protocol }),
             own: Some(session),

@@ -118,7 +118,7 @@ impl<'w, H: Handler> Socket<'_, 'w, H> {
 impl<H: Handler> Socket<'_, '_, H> {
     /// See [`Conn::subscribe`]. This fails for a socket that has dialed out, because a client must
     /// mask each frame with a key of its own.
-    pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> Result<bool> {
+    pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> Result<bool, TopicError> {
         self.subscribe_with(topic, WhenBehind::Close)
     }
 
@@ -127,11 +127,11 @@ impl<H: Handler> Socket<'_, '_, H> {
         &mut self,
         topic: impl AsRef<[u8]>,
         when_behind: WhenBehind,
-    ) -> Result<bool> {
+    ) -> Result<bool, TopicError> {
         if self.state.is_client() {
-            return Err("a WebSocket that has dialed out cannot subscribe; use send".into());
+            return Err(TopicError::WebSocketClient);
         }
-        Ok(self.conn.subscribe_with(topic, when_behind)?)
+        self.conn.subscribe_with(topic, when_behind)
     }
 
     /// See [`Conn::unsubscribe`].

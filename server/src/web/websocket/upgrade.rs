@@ -29,26 +29,27 @@ pub fn upgrade<H: Handler<Session: Send>>(
     request: &Parts,
     session: H::Session,
 ) -> Response<String> {
-    let judged = task::with(
-        |service: &mut WebSocket<H>, worker| match worker.is_draining() {
-            true => Err(Rejection::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the server is stopping",
-            )),
-            false => handshake::accept(
-                &request.method,
-                request.version,
-                &request.headers,
-                &service.options,
-            ),
-        },
-    );
+    let judged =
+        task::with_service(
+            |service: &mut WebSocket<H>, worker| match worker.is_draining() {
+                true => Err(Rejection::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the server is stopping",
+                )),
+                false => handshake::accept(
+                    &request.method,
+                    request.version,
+                    &request.headers,
+                    &service.options,
+                ),
+            },
+        );
     let accepted = judged.unwrap_or_else(|error| {
         tracing::error!(%error, "cannot upgrade to a WebSocket; add its service with Server::service");
         Err(StatusCode::INTERNAL_SERVER_ERROR.into())
     });
     accepted.map_or_else(Rejection::into_response, |accepted| {
-        let session = Session::established(session, accepted.protocol);
+        let session = Session::established(accepted.protocol, session);
         let handover = Handover::new(|w, index| hand_over::<WebSocket<H>>(w, index, session));
         let mut response = Response::new(String::new());
         *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;

@@ -67,7 +67,7 @@ impl Service for Counters {
 }
 
 pub(crate) async fn increment(key: &str) -> Result<i64> {
-    let redis = task::with(|counters: &mut Counters, _| counters.redis.clone())?;
+    let redis = task::with_service(|counters: &mut Counters, _| counters.redis.clone())?;
     let redis = redis.ok_or("the settings have no app.redis")?;
     // While Redis is down, a request fails at once, and the next one connects again.
     let options = || {
