@@ -168,6 +168,25 @@ pub(super) fn deliver_event<S: Service>(
     );
 }
 
+/// Runs `f` on a connection of the service `id` and on its session, from inside another callback.
+pub(super) fn with_session<S: Service, R>(
+    w: &mut WorkerContext,
+    id: ServiceId,
+    conn: ConnId,
+    f: impl FnOnce(&mut Conn<S>, &mut S::Session) -> R,
+) -> Result<R, Missing> {
+    let index = w.table.locate(conn)?;
+    let absent = match &w.table[index] {
+        conn if conn.service() != id => return Err(Missing::OtherService),
+        conn if conn.is_served() => Missing::Busy,
+        _ => Missing::Gone,
+    };
+    let mut session = sessions::<S>(w, id).take(index).ok_or(absent)?;
+    let result = enter(w, index, |conn| f(conn, &mut session));
+    sessions::<S>(w, id).put(index, session);
+    result
+}
+
 /// Runs `f` on a connection. If it panics, what it wrote is taken back and the connection closes.
 #[inline(always)]
 pub(super) fn enter<S, R>(

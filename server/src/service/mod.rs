@@ -8,6 +8,7 @@ mod conn;
 mod context;
 mod driver;
 mod handle;
+mod jobs;
 mod promise;
 mod registry;
 mod sources;

@@ -148,24 +148,34 @@ impl<C: FnOnce(&mut WorkerContext)> Source for Once<C> {
 }
 
 #[cfg(feature = "calendar")]
-pub(super) use calendar::scheduled;
+pub(super) use calendar::add_schedule;
 
 #[cfg(feature = "calendar")]
 mod calendar {
     use super::*;
     use crate::worker::schedule::Schedule;
+    use crate::worker::source_table::SourceId;
+    use crate::worker::wall_clock;
     use std::time::SystemTime;
 
-    pub(in crate::service) fn scheduled<S: Service>(
+    pub(in crate::service) fn add_schedule<S: Service>(
+        w: &mut WorkerContext,
         id: ServiceId,
-        schedule: Schedule,
+        schedule: &Schedule,
         mut f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
-    ) -> Box<dyn Source> {
-        Box::new(Scheduled {
-            schedule,
+    ) -> Result<SourceId, Error> {
+        let first = schedule
+            .next_after(w.state.shared.env.wall_clock())
+            .ok_or_else(|| {
+                let cause = io::Error::other("all its times have passed");
+                Error::cannot(format_args!("follow the schedule \"{schedule}\""))(cause)
+            })?;
+        let source = Scheduled {
+            schedule: schedule.clone(),
             last_run: None,
             callback: move |w: &mut WorkerContext| _ = call(w, id, Activity::Timer, &mut f),
-        })
+        };
+        wall_clock::add(w, first, Box::new(source))
     }
 
     struct Scheduled<C> {

@@ -4,21 +4,21 @@ use super::callbacks::Service;
 use super::context::{Conn, Worker};
 use super::driver::{self, deliver_event, run, with_small_id};
 use super::handle::Handle;
+use super::jobs;
 use super::promise::{Gathering, Promise};
 use super::sources as typed;
 use crate::conn::{ConnId, Missing, Reply, Stream};
 use crate::error::{Dropped, Error, Result};
-use crate::executor::{JoinHandle, SpawnError, TaskInfo, TaskKind, Then};
+use crate::executor::{JoinHandle, SpawnError, TaskKind};
 use crate::net::endpoint::Endpoint;
 use crate::net::listener_id::ListenerId;
 use crate::net::udp::UdpPeer;
 use crate::observe::metrics::{Activity, Registrar};
-use crate::shared::cause::Cause;
 use crate::shared::messages::Report;
 use crate::shared::serial_queue::SerialQueue;
 use crate::shared::topics::TopicError;
 use crate::worker::source_table::SourceId;
-use crate::worker::{opening, scope, signal, sources, tasks, topics, udp, wall_clock};
+use crate::worker::{opening, signal, sources, tasks, topics, udp, wall_clock};
 use bytes::Bytes;
 use coreloop_config::Config;
 use coreloop_loop::{
@@ -32,13 +32,6 @@ use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::SystemTime;
 use std::{fmt, io};
-
-/// What a blocking job keeps until it has run.
-struct JobGuard {
-    _cause: Option<Arc<Cause>>,
-    #[cfg(feature = "upgrade")]
-    _holds_up_upgrade: Option<Arc<()>>,
-}
 
 /// # The server
 impl<S: Service> Worker<'_, S> {
@@ -168,17 +161,7 @@ impl<S: Service> Worker<'_, S> {
         id: ConnId,
         f: impl FnOnce(&mut Conn<S>, &mut S::Session) -> R,
     ) -> Result<R, Missing> {
-        let index = self.w.table.locate(id)?;
-        let absent = match &self.w.table[index] {
-            conn if conn.service() != self.service => return Err(Missing::OtherService),
-            conn if conn.is_served() => Missing::Busy,
-            _ => Missing::Gone,
-        };
-        let session = driver::sessions::<S>(&mut self.w, self.service).take(index);
-        let mut session = session.ok_or(absent)?;
-        let result = driver::enter(&mut self.w, index, |conn| f(conn, &mut session));
-        driver::sessions::<S>(&mut self.w, self.service).put(index, session);
-        result
+        driver::with_session(&mut self.w, self.service, id, f)
     }
 
     /// The service's open connections on this worker, outbound ones included. This looks at all the
@@ -452,15 +435,7 @@ impl<S: Service> Worker<'_, S> {
         schedule: &crate::worker::schedule::Schedule,
         f: impl FnMut(&mut S, &mut Worker<S>) + 'static,
     ) -> Result<SourceId, Error> {
-        let first = schedule.next_after(self.wall_clock()).ok_or_else(|| {
-            let cause = io::Error::other("all its times have passed");
-            Error::cannot(format_args!("follow the schedule \"{schedule}\""))(cause)
-        })?;
-        wall_clock::add(
-            &mut self.w,
-            first,
-            typed::scheduled(self.service, schedule.clone(), f),
-        )
+        typed::add_schedule(&mut self.w, self.service, schedule, f)
     }
 
     /// Ends a source, also from its own callback. False if it is gone.
@@ -602,12 +577,8 @@ impl<S: Service> Worker<'_, S> {
         work: impl FnOnce() -> T + Send + 'static,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
     ) {
-        let (owner, cause) = self.count_job();
-        let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
-        let job = |(promise, _cause): (Promise<T>, _)| promise.send(work());
-        if let Err((mut promise, _)) = pool.run(owner, (promise, cause), job) {
-            promise.settle(Err(Dropped::Refused));
-        }
+        let promise = self.promise(then);
+        jobs::spawn_blocking::<S, T>(&mut self.w, work, promise);
     }
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), for a job whose only purpose is to send `reply`.
@@ -629,28 +600,7 @@ impl<S: Service> Worker<'_, S> {
         reply: Reply,
         work: impl FnOnce(Reply) + Send + 'static,
     ) -> Result<(), Reply> {
-        let (owner, cause) = (reply.conn().into(), self.count_job().1);
-        let job = |(reply, _cause): (Reply, _)| match reply.is_wanted() {
-            true => work(reply),
-            false => reply.send(Bytes::new()),
-        };
-        let pool = &self.w.state.shared.blocking;
-        pool.run(owner, (reply, cause), job)
-            .map_err(|(reply, _)| reply)
-    }
-
-    /// Counts a job toward the connection that has caused it. Returns whose turn in the pool the
-    /// job takes, and what it must keep until it has run.
-    fn count_job(&mut self) -> (u64, JobGuard) {
-        let cause = self.w.state.outboxes.causes.count_job();
-        let conn = cause.as_ref().and_then(|cause| cause.origin().conn());
-        let guard = JobGuard {
-            _cause: cause,
-            #[cfg(feature = "upgrade")]
-            _holds_up_upgrade: (S::UPGRADE.hooks.state)
-                .map(|_| self.w.state.shared.status.upgrade().job()),
-        };
-        (conn.map_or(0, u64::from), guard)
+        jobs::spawn_reply::<S>(&mut self.w, reply, work)
     }
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), but `work` begins only when the earlier jobs of
@@ -662,12 +612,8 @@ impl<S: Service> Worker<'_, S> {
         work: impl FnOnce(&mut V) -> T + Send + 'static,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<T, Dropped>) + 'static,
     ) {
-        let (_, cause) = self.count_job();
-        let (promise, pool) = (self.promise(then), &self.w.state.shared.blocking);
-        let job = |value: &mut V, (promise, _cause): (Promise<T>, _)| promise.send(work(value));
-        if let Err((mut promise, _)) = queue.push(pool, (promise, cause), job) {
-            promise.settle(Err(Dropped::Refused));
-        }
+        let promise = self.promise(then);
+        jobs::spawn_serial::<S, V, T>(&mut self.w, queue, work, promise);
     }
 }
 
@@ -694,7 +640,7 @@ impl<S: Service> Worker<'_, S> {
         &mut self,
         future: F,
     ) -> Result<JoinHandle<F::Output>, SpawnError> {
-        let info = self.task_info(TaskKind::Plain);
+        let info = jobs::task_info(&self.w, self.service, TaskKind::Plain);
         tasks::spawn(&mut self.w, future, info)
     }
 
@@ -703,7 +649,7 @@ impl<S: Service> Worker<'_, S> {
         &mut self,
         future: F,
     ) -> Result<JoinHandle<F::Output>, SpawnError> {
-        let info = self.task_info(TaskKind::Daemon);
+        let info = jobs::task_info(&self.w, self.service, TaskKind::Daemon);
         tasks::spawn(&mut self.w, future, info)
     }
 
@@ -714,26 +660,7 @@ impl<S: Service> Worker<'_, S> {
         future: F,
         then: impl FnOnce(&mut S, &mut Worker<S>, Result<F::Output, Dropped>) + 'static,
     ) -> Result<(), SpawnError> {
-        let (id, info, cause) = (
-            self.service,
-            self.task_info(TaskKind::Continued),
-            self.count_job().1,
-        );
-        #[cfg(feature = "upgrade")]
-        let cause = (cause, self.w.state.continued_tasks.clone());
-        let complete = move |result| {
-            drop(cause);
-            let then = |service: &mut S, worker: &mut Worker<S>| then(service, worker, result);
-            scope::with(|scope| driver::call(&mut scope.w, id, Activity::Continuation, then));
-        };
-        let slot = tasks::insert(&mut self.w, Then::<F, _, _>::new(future, complete), info)?;
-        tasks::executor(self.w.state).queue().push(slot);
-        Ok(())
-    }
-
-    /// A task works for the connection whose input is being served, if there is one.
-    fn task_info(&self, kind: TaskKind) -> TaskInfo {
-        TaskInfo::new(kind, self.service, self.w.state.outboxes.causes.reading())
+        jobs::spawn_then(&mut self.w, self.service, future, then)
     }
 
     /// Runs `future` on the worker's runtime, and blocks until it is done. This is for connecting to a
