@@ -26,6 +26,7 @@ mod log_delivery;
 mod log_format;
 mod log_overflow;
 mod log_sources;
+mod manual;
 mod memory_limits;
 mod metrics;
 mod moving;
