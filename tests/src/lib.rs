@@ -183,7 +183,7 @@ impl Probe {
                 let tell = move |_: &mut Self, worker: &mut Worker<Self>| {
                     _ = worker.stream(id).map(|mut stream| stream.write("signal\n"))
                 };
-                match conn.worker().on_signal(text.parse()?, tell) {
+                match conn.worker().watch_signal(text.parse()?, tell) {
                     Ok(_) => conn.write("waiting\n"),
                     Err(error) => writeln!(conn, "{error}"),
                 }
@@ -306,18 +306,76 @@ impl Service for Probe {
 mod manual {
     #[doc = include_str!("../../README.md")]
     mod readme {}
-    #[doc = include_str!("../../docs/guide.md")]
-    mod guide {}
-    #[doc = include_str!("../../docs/async.md")]
-    mod tasks {}
-    #[doc = include_str!("../../docs/http.md")]
-    mod http {}
-    #[doc = include_str!("../../docs/recipes.md")]
-    mod recipes {}
-    #[doc = include_str!("../../docs/operations.md")]
-    mod operations {}
+    #[doc = include_str!("../../docs/guide/async.md")]
+    mod guide_async {}
+    #[doc = include_str!("../../docs/guide/blocking.md")]
+    mod guide_blocking {}
+    #[doc = include_str!("../../docs/guide/closing.md")]
+    mod guide_closing {}
+    #[doc = include_str!("../../docs/guide/deferred-replies.md")]
+    mod guide_deferred_replies {}
+    #[doc = include_str!("../../docs/guide/http.md")]
+    mod guide_http {}
+    #[doc = include_str!("../../docs/guide/input.md")]
+    mod guide_input {}
+    #[doc = include_str!("../../docs/guide/logs.md")]
+    mod guide_logs {}
+    #[doc = include_str!("../../docs/guide/mixing.md")]
+    mod guide_mixing {}
+    #[doc = include_str!("../../docs/guide/output.md")]
+    mod guide_output {}
+    #[doc = include_str!("../../docs/guide/services.md")]
+    mod guide_services {}
+    #[doc = include_str!("../../docs/guide/several-services.md")]
+    mod guide_several_services {}
+    #[doc = include_str!("../../docs/guide/shutdown.md")]
+    mod guide_shutdown {}
+    #[doc = include_str!("../../docs/guide/sources.md")]
+    mod guide_sources {}
+    #[doc = include_str!("../../docs/guide/tasks.md")]
+    mod guide_tasks {}
+    #[doc = include_str!("../../docs/guide/testing.md")]
+    mod guide_testing {}
+    #[doc = include_str!("../../docs/guide/timers.md")]
+    mod guide_timers {}
+    #[doc = include_str!("../../docs/guide/tokio.md")]
+    mod guide_tokio {}
+    #[doc = include_str!("../../docs/guide/topics.md")]
+    mod guide_topics {}
+    #[doc = include_str!("../../docs/guide/upgrades.md")]
+    mod guide_upgrades {}
+    #[doc = include_str!("../../docs/guide/websocket.md")]
+    mod guide_websocket {}
+    #[doc = include_str!("../../docs/guide/workers.md")]
+    mod guide_workers {}
+    #[doc = include_str!("../../docs/operations/reload.md")]
+    mod operations_reload {}
+    #[doc = include_str!("../../docs/recipes/codecs.md")]
+    mod recipes_codecs {}
+    #[doc = include_str!("../../docs/recipes/database.md")]
+    mod recipes_database {}
+    #[doc = include_str!("../../docs/recipes/embedding.md")]
+    mod recipes_embedding {}
+    #[doc = include_str!("../../docs/recipes/files.md")]
+    mod recipes_files {}
+    #[doc = include_str!("../../docs/recipes/journal.md")]
+    mod recipes_journal {}
+    #[doc = include_str!("../../docs/recipes/outbound.md")]
+    mod recipes_outbound {}
+    #[doc = include_str!("../../docs/recipes/proxy.md")]
+    mod recipes_proxy {}
+    #[doc = include_str!("../../docs/recipes/tls.md")]
+    mod recipes_tls {}
+    #[doc = include_str!("../../docs/recipes/udp.md")]
+    mod recipes_udp {}
+    #[doc = include_str!("../../docs/recipes/unix-sockets.md")]
+    mod recipes_unix_sockets {}
+    #[doc = include_str!("../../docs/recipes/websocket-client.md")]
+    mod recipes_websocket_client {}
+    #[doc = include_str!("../../docs/recipes/websocket-login.md")]
+    mod recipes_websocket_login {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
-    #[doc = include_str!("../../docs/websocket.md")]
-    mod websocket {}
+    #[doc = include_str!("../../docs/tutorial.md")]
+    mod tutorial {}
 }
