@@ -7,6 +7,12 @@ use std::sync::Arc;
 /// A setting that cannot be used. The message names the place, the key and the fix.
 ///
 /// `Debug` prints the same as `Display`, so the error reads well when `main` returns it.
+///
+/// ```
+/// let error = "thraeds = 2".parse::<coreloop_config::Config>().unwrap_err();
+/// assert_eq!(error.to_string(), r#"line 1: unknown key "thraeds"; did you mean "threads"?"#);
+/// # Ok::<(), coreloop_config::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(String);
 

@@ -25,17 +25,19 @@ const CHECK: &str = "check";
 const LISTEN: &str = "listen";
 const THREADS: &str = "threads";
 
-/// `--config FILE`, `--listen ADDRESS`, `--threads N` and `--check`.
+/// `--config FILE`, `--listen ADDRESS`, `--threads N` and `--check`. This needs the cargo feature `clap`.
 ///
 /// A program with flags of its own adds these with `#[command(flatten)]` or
 /// [`Args::augment_args`]. For a program with no others, [`Config::from_args`] is shorter.
 ///
-/// ```no_run
+/// ```
 /// use clap::{Args, Command, FromArgMatches, arg};
-/// use coreloop_config::Flags;
+/// use coreloop_config::{Flags, Threads};
 ///
-/// let matches = Flags::augment_args(Command::new("kv").arg(arg!(--readonly))).get_matches();
+/// let command = Flags::augment_args(Command::new("kv").arg(arg!(--readonly)));
+/// let matches = command.get_matches_from(["kv", "--readonly", "--threads", "3"]);
 /// let config = Flags::from_arg_matches(&matches)?.load()?;
+/// assert_eq!(config.threads, Threads::Count(3));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -117,7 +119,8 @@ impl Flags {
 }
 
 impl Config {
-    /// Parses the process's arguments as [`Flags`], and loads the settings.
+    /// Parses the process's arguments as [`Flags`], and loads the settings. This needs the cargo
+    /// feature `clap`.
     ///
     /// **Exits the process** after `--help`, an unknown flag, or a `--check` that passes.
     ///
@@ -128,7 +131,8 @@ impl Config {
         Self::from_args_with().map(|(config, ())| config)
     }
 
-    /// Like [`Config::from_args`], and also deserializes the `[app]` table into your own type.
+    /// Like [`Config::from_args`], and also deserializes the `[app]` table into your own type. This
+    /// needs the cargo feature `clap`.
     ///
     /// # Errors
     ///
@@ -137,7 +141,7 @@ impl Config {
         Flags::from_process_args().load_with()
     }
 
-    /// Like [`Config::from_args_with`], with your own `check` of `[app]`.
+    /// Like [`Config::from_args_with`], with your own `check` of `[app]`. This needs the cargo feature `clap`.
     ///
     /// `check` runs now, so `--check` includes it, and again at each [reload](Config::reload).
     /// The function may read files, but should change nothing.

@@ -20,6 +20,8 @@
 #![doc = include_str!("../server.toml")]
 //! ```
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 // The file, each variable and each flag become a `tree` of values that know where they were written.
 // `layers` hands each value to its row in `keys`, and `load` hands `[app]` to the program's type.
 mod address;

@@ -31,14 +31,18 @@ impl Config {
     ///
     /// A missing table is an empty one. `CORELOOP_APP__KEY` sets its `key`.
     ///
-    /// ```no_run
+    /// ```
     /// #[derive(serde::Deserialize)]
     /// struct App {
     ///     greeting: String,
     /// }
     ///
-    /// let (config, app) = coreloop_config::Config::load_with::<App>("server.toml")?;
-    /// # Ok::<(), coreloop_config::Error>(())
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("server.toml");
+    /// std::fs::write(&path, "app.greeting = 'hi'")?;
+    /// let (config, app) = coreloop_config::Config::load_with::<App>(&path)?;
+    /// assert_eq!(app.greeting, "hi");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     ///
     /// # Errors
@@ -84,6 +88,17 @@ impl Config {
     /// Loads these settings again: from the same file, variables and flags, and with the same type
     /// and check for `[app]`. A key that the program has changed keeps that value. Settings that
     /// were not loaded come back as they are.
+    ///
+    /// ```
+    /// # use coreloop_config::*;
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("server.toml");
+    /// std::fs::write(&path, "limits.max_frame = 1000")?;
+    /// let config = Config::load(&path)?;
+    /// std::fs::write(&path, "limits.max_frame = 2000")?;
+    /// assert_eq!(config.reload()?.limits.max_frame, 2000);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     ///
     /// # Errors
     ///

@@ -11,6 +11,16 @@ const MIB: usize = 1 << 20;
 ///
 /// Load them with [`Config::load`], or start from [`Config::default`] and assign fields.
 /// `Display` prints them as TOML that loads back equal.
+///
+/// ```
+/// use coreloop_config::{Config, Threads};
+///
+/// let mut config = Config::default();
+/// config.threads = Threads::Count(4);
+/// config.validate()?;
+/// assert_eq!(config.to_string().parse::<Config>()?, config);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -105,6 +115,13 @@ impl PartialEq for Warnings {
 }
 
 /// The number of workers.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "threads = 4".parse()?;
+/// assert_eq!(config.threads, Threads::Count(4));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum Threads {
     /// One for each allowed core, capped by the cgroup's CPU quota.
@@ -115,6 +132,13 @@ pub enum Threads {
 }
 
 /// Whether each worker is tied to one core.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "pin = [2, 3]".parse()?;
+/// assert_eq!(config.pin, Pin::Cores(vec![2, 3]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub enum Pin {
     /// Pin to the allowed cores, unless the CPU quota is smaller than they are.
@@ -129,6 +153,13 @@ pub enum Pin {
 }
 
 /// Which worker gets a new connection.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "dispatch = 'ip-hash'".parse()?;
+/// assert_eq!(config.dispatch, Dispatch::IpHash);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Dispatch {
@@ -144,6 +175,13 @@ pub enum Dispatch {
 }
 
 /// One address to accept connections on.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let mut config = Config::default();
+/// config.listen.push(Listen::new("ops", "unix:/run/ops.sock"));
+/// assert!(config.validate().is_ok());
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Listen {
@@ -222,6 +260,13 @@ pub struct ListenLimits {
 /// A listener's own [`Timeouts`]. [`Config::timeouts_of`] gives the values in effect.
 ///
 /// `None` follows the server-wide value. `Some(None)` is an explicit `"off"`.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "[[listen]]\naddress = '127.0.0.1:7000'\ntimeouts.frame = 'off'".parse()?;
+/// assert_eq!(config.timeouts_of(&config.listen[0]).frame, None);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct ListenTimeouts {
@@ -238,6 +283,13 @@ pub struct ListenTimeouts {
 }
 
 /// How a listener speaks TLS. The files are PEM, and loading the settings opens none of them.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let mut config = Config::default();
+/// config.listen[0].tls = Some(Tls::new("/etc/tls/cert.pem", "/etc/tls/key.pem"));
+/// assert!(config.validate().is_ok());
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tls {
@@ -274,6 +326,15 @@ impl Tls {
 }
 
 /// A certificate chain and its private key, as PEM files.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let mut tls = Tls::new("example.com.pem", "example.com.key");
+/// tls.sni.push(Identity::new("example.org.pem", "example.org.key"));
+/// # let mut config = Config::default();
+/// config.listen[0].tls = Some(tls);
+/// assert!(config.validate().is_ok());
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Identity {
@@ -294,6 +355,11 @@ impl Identity {
 }
 
 /// Whether a client must show a certificate, on a listener with [`Tls::client_ca`].
+///
+/// ```
+/// # use coreloop_config::*;
+/// assert_eq!(Tls::new("cert.pem", "key.pem").client_cert, ClientCert::Required);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub enum ClientCert {
     /// The handshake fails without a certificate.
@@ -304,6 +370,13 @@ pub enum ClientCert {
 }
 
 /// Bounds on connections, memory, rates and threads. Sizes are in bytes, and all are above zero.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "limits.max_frame = '64KiB'".parse()?;
+/// assert_eq!(config.limits.max_frame, 65_536);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
@@ -353,6 +426,13 @@ impl Default for Limits {
 }
 
 /// How long to wait for each event. `None` waits forever; only `drain` may be zero.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "timeouts.idle = '5m'".parse()?;
+/// assert_eq!(config.timeouts.idle, Some(std::time::Duration::from_secs(300)));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timeouts {
@@ -400,6 +480,13 @@ impl Default for Timeouts {
 }
 
 /// How far the subscribers of a topic can slow its publishers.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "topics.max_pause = 'off'".parse()?;
+/// assert_eq!(config.topics.max_pause, None);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Topics {
@@ -420,6 +507,13 @@ impl Default for Topics {
 }
 
 /// The endpoint for health checks and metrics.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "admin.address = '127.0.0.1:9100'".parse()?;
+/// assert_eq!(config.admin.address.as_deref(), Some("127.0.0.1:9100"));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Admin {
@@ -428,6 +522,13 @@ pub struct Admin {
 }
 
 /// What is logged, and where.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "log.level = 'info,db=debug'".parse()?;
+/// assert_eq!(config.log.targets, [("db".to_string(), Level::Debug)]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Log {
@@ -460,6 +561,13 @@ impl Default for Log {
 }
 
 /// How much is logged. Each level includes those before it.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "log.level = 'warn'".parse()?;
+/// assert_eq!(config.log.level, Level::Warn);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub enum Level {
     /// Nothing.
@@ -478,6 +586,13 @@ pub enum Level {
 }
 
 /// The form of a log line.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "log.format = 'json'".parse()?;
+/// assert_eq!(config.log.format, Format::Json);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Format {
@@ -489,6 +604,13 @@ pub enum Format {
 }
 
 /// What happens to log lines while the sink is stuck and the queue is full.
+///
+/// ```
+/// # use coreloop_config::*;
+/// let config: Config = "log.overflow = 'wait'".parse()?;
+/// assert_eq!(config.log.overflow, Overflow::Wait);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Overflow {

@@ -7,10 +7,18 @@ use std::time::Duration;
 /// How an idle entry runs.
 ///
 /// ```
-/// # use coreloop_loop::Idle;
+/// # use coreloop_loop::*;
 /// # use std::time::Duration;
-/// let chunked_work = Idle::forever().pause(Duration::ZERO);
-/// let flush = Idle::times(1).max_delay(Duration::from_millis(100));
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// # let (mut lp, mut count) = (Loop::<Count>::with_mailbox(Mailbox::new(16, Clock::manual())?)?, Count(0));
+/// let in_steps = Idle::times(3).pause(Duration::ZERO);
+/// lp.idle(in_steps, |count, _| std::ops::ControlFlow::Continue(count.0 += 1));
+/// for _ in 0..10 {
+///     lp.turn(&mut count, Duration::ZERO)?;
+/// }
+/// assert_eq!(count.0, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Idle {
@@ -61,6 +69,18 @@ impl Idle {
 }
 
 /// Names an idle entry. A loop never gives out the same id twice.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let mut lp = Loop::<Count>::new()?;
+/// let id = lp.idle(Idle::forever(), |_, _| std::ops::ControlFlow::Continue(()));
+/// assert!(lp.cancel_idle(id));
+/// assert!(!lp.cancel_idle(id));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct IdleId(TimerId);
 

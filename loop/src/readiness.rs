@@ -4,6 +4,28 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLPRI, EPOLLRDHUP}
 use std::ops::BitOr;
 
 /// What to [`watch`](crate::Loop::watch) a descriptor for. Combine with `|`.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// struct Tokens(Vec<u64>);
+///
+/// impl Handler for Tokens {
+///     type Event = ();
+///
+///     fn on_ready(&mut self, _: &mut Loop<Self>, token: u64, _: Ready) {
+///         self.0.push(token);
+///     }
+/// }
+///
+/// let (socket, _peer) = std::os::unix::net::UnixStream::pair()?;
+/// let (mut lp, mut tokens) = (Loop::new()?, Tokens(Vec::new()));
+/// lp.watch(&socket, 7, Interest::WRITE | Interest::EDGE)?;
+/// lp.turn(&mut tokens, Duration::ZERO)?;
+/// lp.turn(&mut tokens, Duration::ZERO)?;
+/// assert_eq!(tokens.0, [7]); // Only once, because of `EDGE`.
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interest(pub(crate) u32);
 
@@ -27,6 +49,25 @@ impl BitOr for Interest {
 }
 
 /// What a descriptor is ready for.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # struct Watcher;
+/// # impl Handler for Watcher {
+/// # type Event = ();
+/// fn on_ready(&mut self, lp: &mut Loop<Self>, _token: u64, ready: Ready) {
+///     assert!(ready.is_readable() && ready.is_read_closed());
+///     lp.stop();
+/// }
+/// # }
+///
+/// let (socket, peer) = std::os::unix::net::UnixStream::pair()?;
+/// let mut lp = Loop::new()?;
+/// lp.watch(&socket, 0, Interest::READ)?;
+/// drop(peer);
+/// lp.run(&mut Watcher)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ready(pub(crate) u32);
 

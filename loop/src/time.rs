@@ -10,6 +10,14 @@ use std::time::{Duration, Instant};
 ///
 /// Unlike an [`Instant`], a `Time` takes 8 bytes, follows a manual clock in tests, and saturates:
 /// `time + Duration::MAX` is [`Time::NEVER`].
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// let now = Clock::system().now();
+/// assert_eq!((now + Duration::from_secs(5)) - now, Duration::from_secs(5));
+/// assert_eq!(now + Duration::MAX, Time::NEVER);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub(crate) u64);
 
@@ -64,6 +72,14 @@ impl Time {
 }
 
 /// When something is due. Functions take a [`Duration`], a [`Time`] or an [`Instant`] for it.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// let (clock, delay) = (Clock::manual(), Duration::from_secs(5));
+/// let time = clock.now() + delay;
+/// assert_eq!(clock.deadline(When::from(delay)), clock.deadline(When::from(time)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum When {
@@ -96,6 +112,20 @@ impl From<Instant> for When {
 }
 
 /// Where a loop's time comes from. Clones tell the same time.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let clock = Clock::manual();
+/// let (mut lp, mut count) = (Loop::<Count>::with_mailbox(Mailbox::new(16, clock.clone())?)?, Count(0));
+/// lp.after(Duration::from_secs(3600), |count, _| count.0 += 1);
+/// clock.advance(Duration::from_secs(3600));
+/// lp.turn(&mut count, Duration::ZERO)?;
+/// assert_eq!(count.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Clock {
     manual: Option<Arc<AtomicU64>>,

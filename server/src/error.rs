@@ -5,7 +5,15 @@ pub type Result<T = (), E = Box<dyn std::error::Error + Send + Sync>> = std::res
 
 /// Why a server could not start, or stopped other than on request.
 ///
-/// Returned from `main`, it prints as a message.
+/// Its `Debug` prints the same message as its `Display`, so it reads well when `main` returns it.
+///
+/// ```
+/// # use doctest::*;
+/// # let config = any_port();
+/// let error = Server::new(config).start::<App>(|_| Err("no database".into())).unwrap_err();
+/// assert!(matches!(error, Error::Worker { worker: 0, .. }));
+/// assert_eq!(error.to_string(), "worker-0 failed: no database");
+/// ```
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -56,6 +64,18 @@ impl fmt::Debug for Error {
 }
 
 /// Why work that ran elsewhere gave no value: a promise, a blocking job or a task.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// server.with(0, |_, worker| {
+///     let promise = worker.promise(|app, _, answer: Result<u64, Dropped>| {
+///         app.count += u64::from(answer == Err(Dropped::Abandoned));
+///     });
+///     drop(promise);
+/// });
+/// assert_eq!(server.with(0, |app, _| app.count), 1);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Dropped {

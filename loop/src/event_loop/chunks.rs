@@ -89,6 +89,21 @@ impl<H: Handler> ChunkWriter<H> {
 
 /// Posts that a sender gathers, to hand them over at once with
 /// [`Handle::post_batch`](super::Handle::post_batch). Adding one takes no lock.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let (mut lp, mut count) = (Loop::<Count>::new()?, Count(0));
+/// let mut batch = Batch::<Count>::default();
+/// batch.push(|count, _| count.0 += 1);
+/// batch.push(|count, _| count.0 += 1);
+/// lp.handle().post_batch(&mut batch)?;
+/// lp.turn(&mut count, Duration::ZERO)?;
+/// assert_eq!(count.0, 2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Batch<H: Handler>(Chunk<H>);
 
 impl<H: Handler> Batch<H> {

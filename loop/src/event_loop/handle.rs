@@ -17,6 +17,22 @@ use std::sync::Arc;
 ///
 /// What one thread posts arrives in order. A post to a full or stopped loop is handed back; one
 /// that is accepted is delivered before [`Loop::run`] returns.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let (mut lp, mut count) = (Loop::<Count>::new()?, Count(0));
+/// let handle = lp.handle();
+/// std::thread::spawn(move || {
+///     handle.post(|count, _| count.0 += 1).unwrap();
+///     handle.stop();
+/// });
+/// lp.run(&mut count)?;
+/// assert_eq!(count.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Handle<H: Handler> {
     shared: Arc<Shared<H>>,
     when_full: WhenFull,

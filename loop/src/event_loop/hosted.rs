@@ -6,6 +6,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::{io, mem};
 
 /// When a hosted loop needs its next turn. A readable descriptor calls for one in any case.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let mut lp = Loop::<Count>::new()?;
+/// lp.handle().post(|count, _| count.0 += 1)?;
+/// assert_eq!(lp.prepare_to_sleep()?, NextTurn::Now);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextTurn {
     /// Work is waiting, so the host must not sleep.
@@ -17,6 +28,18 @@ pub enum NextTurn {
 }
 
 /// What a host knows when it gives a loop a turn.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let (mut lp, mut count) = (Loop::<Count>::new()?, Count(0));
+/// lp.handle().post(|count, _| count.0 += 1)?;
+/// lp.turn_hosted(&mut count, TurnCause::Work)?;
+/// assert_eq!(count.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TurnCause {

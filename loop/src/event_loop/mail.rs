@@ -27,6 +27,23 @@ pub(super) struct Shared<H: Handler> {
 ///
 /// A mailbox is `Send`, so that handles can be shared out before the loop's own thread calls
 /// [`Loop::with_mailbox`]. Once the mailbox is dropped, all posts are refused.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let mailbox = Mailbox::<Count>::new(1024, Clock::system())?;
+/// let handle = mailbox.handle();
+/// let thread = std::thread::spawn(|| {
+///     let mut count = Count(0);
+///     Loop::with_mailbox(mailbox)?.run(&mut count).map(|()| count.0)
+/// });
+/// handle.post(|count, _| count.0 += 1)?;
+/// handle.stop();
+/// assert_eq!(thread.join().unwrap()?, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Mailbox<H: Handler> {
     pub(super) shared: Arc<Shared<H>>,
     channel: Receiver<Chunk<H>>,

@@ -21,6 +21,27 @@ pub use hosted::{NextTurn, TurnCause};
 pub use mail::Mailbox;
 
 /// The state that a [`Loop`] works on. Every callback, closures too, gets `&mut` to it.
+///
+/// ```
+/// use coreloop_loop::{Handler, Loop};
+/// use std::time::Duration;
+///
+/// struct Sum(u32);
+///
+/// impl Handler for Sum {
+///     type Event = u32;
+///
+///     fn on_event(&mut self, _: &mut Loop<Self>, number: u32) {
+///         self.0 += number;
+///     }
+/// }
+///
+/// let (mut lp, mut sum) = (Loop::new()?, Sum(0));
+/// lp.handle().send(42)?;
+/// lp.turn(&mut sum, Duration::ZERO)?;
+/// assert_eq!(sum.0, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[allow(unused_variables)]
 pub trait Handler: Sized + 'static {
     /// What other threads [`send`](Handle::send).
@@ -37,6 +58,21 @@ pub trait Handler: Sized + 'static {
 }
 
 /// One thread's event loop. A loop is not `Send`: other threads use its [`Handle`].
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let (mut lp, mut count) = (Loop::<Count>::new()?, Count(0));
+/// lp.after(Duration::from_millis(1), |count, lp| {
+///     count.0 += 1;
+///     lp.stop();
+/// });
+/// lp.run(&mut count)?;
+/// assert_eq!(count.0, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Loop<H: Handler> {
     poller: Poller,
     mailbox: Mailbox<H>,

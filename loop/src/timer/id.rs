@@ -2,6 +2,19 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Names a timer. A loop never gives out the same id twice, so a stale one is harmless.
+///
+/// ```
+/// # use coreloop_loop::*;
+/// # use std::time::Duration;
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// let mut lp = Loop::<Count>::new()?;
+/// let timer = lp.after(Duration::from_secs(5), |_, _| ());
+/// assert!(lp.reset(timer, Duration::from_secs(10)));
+/// assert!(lp.cancel(timer));
+/// assert!(!lp.cancel(timer));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TimerId(NonZeroU64);
 

@@ -7,9 +7,19 @@ use std::time::Duration;
 /// count toward [`times`](Self::times).
 ///
 /// ```
-/// # use coreloop_loop::Interval;
+/// # use coreloop_loop::*;
 /// # use std::time::Duration;
-/// let thrice_from_now = Interval::new(Duration::from_secs(1)).times(3).starting(Duration::ZERO);
+/// # struct Count(u32);
+/// # impl Handler for Count { type Event = u32; }
+/// # let (mut lp, mut count) = (Loop::<Count>::with_mailbox(Mailbox::new(16, Clock::manual())?)?, Count(0));
+/// let second = Duration::from_secs(1);
+/// lp.every(Interval::new(second).times(3).starting(Duration::ZERO), |count, _| count.0 += 1);
+/// for _ in 0..10 {
+///     lp.turn(&mut count, Duration::ZERO)?;
+///     lp.clock().advance(second);
+/// }
+/// assert_eq!(count.0, 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interval {

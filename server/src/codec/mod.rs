@@ -1,15 +1,20 @@
 //! Cutting input into frames, and writing frames.
 //!
 //! ```
+//! # use doctest::*;
 //! use coreloop::codec::LengthPrefix;
-//! use coreloop::{Input, Result, Stream};
 //!
-//! const FRAMES: LengthPrefix = LengthPrefix::new(4);
+//! const FRAMES: LengthPrefix = LengthPrefix::new(2);
 //!
 //! fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
 //!     let Some(request) = input.frame(FRAMES)? else { return Ok(()) };
 //!     stream.write_frame(FRAMES, &request.to_ascii_uppercase())
 //! }
+//!
+//! # let server = serve_stream(on_data);
+//! let client = server.connect();
+//! client.send(b"\0\x05hello");
+//! assert_eq!(client.read_bytes(), b"\0\x05HELLO");
 //! ```
 
 mod delimiter;

@@ -6,23 +6,28 @@ use bytes::BytesMut;
 use std::error::Error;
 use tokio_util::codec::{Decoder, Encoder};
 
-/// Runs a [`tokio_util::codec`] decoder and encoder, with no runtime. This needs the feature
-/// `tokio-codec`. Keep one in each connection's session, since such a codec has state.
+/// Runs a [`tokio_util::codec`] decoder and encoder, with no runtime. Keep one in each connection's
+/// session, since such a codec has state. This needs the cargo feature `tokio-codec`.
 ///
 /// An unfinished frame stays in the connection's input, so `limits.max_frame` and `timeouts.frame`
-/// apply to it. Bytes that the codec consumes without a frame, as a header or a heartbeat, count
-/// toward `max_frame` until the next frame, but do not start `timeouts.frame`. The codec works on a copy, which costs more than a [decoder](super::Decoder) of
-/// this crate does.
+/// apply to it. Bytes that the codec consumes without a frame, such as a header or a heartbeat, count
+/// toward `max_frame` until the next frame, but do not start `timeouts.frame`. The codec works on a
+/// copy, which costs more than a [decoder](super::Decoder) of this crate does.
 ///
 /// ```
+/// # use doctest::*;
 /// use coreloop::codec::TokioCodec;
-/// use coreloop::{Input, Result, Stream};
 /// use tokio_util::codec::LinesCodec;
 ///
 /// fn on_data(stream: &mut Stream, lines: &mut TokioCodec<LinesCodec>, input: &mut Input) -> Result {
 ///     let Some(line) = lines.decode(input)? else { return Ok(()) };
 ///     lines.encode(stream, line.to_uppercase())
 /// }
+///
+/// # let server = serve_stream(|stream, input| on_data(stream, &mut TokioCodec::new(LinesCodec::new()), input));
+/// let client = server.connect();
+/// client.send("hello\n");
+/// assert_eq!(client.read_text(), "HELLO\n");
 /// ```
 #[derive(Debug, Default)]
 pub struct TokioCodec<C> {

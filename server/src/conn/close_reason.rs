@@ -9,6 +9,17 @@ use std::io;
 ///
 /// With a reason marked *reset*, unsent output was dropped at once. With the other failures it is
 /// still sent, unless the peer fails to take it.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server_with("timeouts.idle = '5m'");
+/// let _silent = server.connect();
+/// server.advance(Duration::from_secs(300));
+/// server.with(0, |app, _| {
+///     let why = &app.closed[0]; // What `on_close` was given.
+///     assert!(matches!(why, CloseReason::IdleTimeout) && why.is_broken());
+/// });
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CloseReason {

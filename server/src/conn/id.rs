@@ -5,6 +5,18 @@ const WORKER_BITS: u32 = 10;
 const GENERATION: u64 = 1 << (INDEX_BITS + WORKER_BITS);
 
 /// Names a connection across the whole server. No id is used twice, so a stale one is harmless.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let client = server.connect();
+/// let id: ConnId = server.with(0, |_, worker| worker.connections()[0]);
+/// assert_eq!(id.worker(), 0);
+///
+/// drop(client);
+/// let _next = server.connect();
+/// assert!(server.with(0, |_, worker| worker.stream(id).is_err()));
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnId(u64);
 
@@ -123,6 +135,14 @@ impl fmt::Debug for ConnId {
 pub(crate) type ServiceId = u8;
 
 /// Why a connection or a service could not be reached.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let _client = server.connect();
+/// let id = server.with(0, |_, worker| worker.connections()[0]);
+/// assert_eq!(server.with(1, |_, worker| worker.stream(id).err()), Some(Missing::OtherWorker));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Missing {

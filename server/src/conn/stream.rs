@@ -35,19 +35,27 @@ const SMALL_FILE: u64 = 16 << 10;
 /// Far more bytes than any file has, and few enough that sums of them cannot overflow.
 const LARGEST_FILE: u64 = (usize::MAX >> 16) as u64;
 
-/// A connection's bytes and controls. It is not generic, so protocol code that takes one works
+/// A connection's output and controls. `Stream` is not generic, so protocol code that takes one works
 /// with any service. A [`Conn`](crate::Conn) dereferences to it.
 ///
 /// Writing never blocks or fails: bytes are queued, and a turn's writes leave together. Once the
-/// connection is closing, they are ignored. Trouble arrives as the reason in
+/// connection is closing, writes are ignored. A failure arrives as the reason in
 /// [`on_close`](crate::Service::on_close).
 ///
 /// ```
-/// fn turn_away(stream: &mut coreloop::Stream) {
+/// # use doctest::*;
+/// fn on_data(stream: &mut Stream, _: &mut Input) -> Result {
 ///     let peer = stream.peer();
 ///     writeln!(stream, "sorry, {peer}, we are closed");
 ///     stream.close();
+///     Ok(())
 /// }
+///
+/// # let server = serve_stream(on_data);
+/// let client = server.connect();
+/// client.send("hello");
+/// assert_eq!(client.read_text(), format!("sorry, {}, we are closed\n", client.address()));
+/// assert_eq!(client.status(), Status::Closed);
 /// ```
 pub struct Stream<'a> {
     table: &'a mut Table,
@@ -96,7 +104,7 @@ impl Stream<'_> {
         self.conn().peer_address()
     }
 
-    /// The address of this end. Like [`peer`](Self::peer), it follows a PROXY header.
+    /// The address of this end. Behind a PROXY header, this and [`peer`](Self::peer) are the header's addresses.
     pub fn local(&self) -> io::Result<Address> {
         self.conn().local_address()
     }
@@ -181,7 +189,7 @@ impl Stream<'_> {
         send::write(conn, cx, write);
     }
 
-    /// Queues one frame. It fails, and queues nothing, if `encoder` cannot express the frame.
+    /// Queues one frame. This fails, and queues nothing, if `encoder` cannot express the frame.
     #[inline]
     pub fn write_frame<E: Encoder>(&mut self, mut encoder: E, frame: E::Frame<'_>) -> Result {
         let mut result = Ok(());
@@ -206,17 +214,48 @@ impl Stream<'_> {
 
     /// Queues bytes that many connections get. Large ones are shared, and small ones copied, which
     /// costs less than a clone. Shared bytes count once toward `limits.max_buffered`.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server_with("threads = 1");
+    /// let clients = [server.connect(), server.connect()];
+    /// let picture = Bytes::from(vec![0; 100_000]);
+    /// server.with(0, |_, worker| -> Result {
+    ///     for id in worker.connections() {
+    ///         worker.stream(id)?.write_shared(&picture);
+    ///     }
+    ///     Ok(())
+    /// })?;
+    /// assert!(clients.iter().all(|client| client.read_bytes() == picture));
+    /// # Result::<()>::Ok(())
+    /// ```
     #[inline]
     pub fn write_shared(&mut self, bytes: &Bytes) {
         let (conn, cx) = self.mark_dirty();
         send::write_shared(conn, bytes, cx);
     }
 
-    /// Queues a range of a file. Up to 16 KiB are read at once, and more as it is sent: by
-    /// `sendfile`, or under TLS in pieces. If the file turns out shorter, the connection is reset.
+    /// Queues a range of a file. A range of up to 16 KiB is read at once. A larger one is read as it is
+    /// sent: by `sendfile`, or under TLS in pieces. If the file turns out shorter, the connection is reset.
     ///
     /// What is not in the page cache is read from the disk while the worker waits. A queued
     /// file counts toward the descriptors that `limits.max_connections` leaves.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     stream.write_file(std::fs::File::open("greeting.txt")?, 0..5);
+    ///     Ok(())
+    /// }
+    ///
+    /// # let (server, _folder) = (serve_stream(on_data), enter_folder());
+    /// std::fs::write("greeting.txt", "hello, world")?;
+    /// let client = server.connect();
+    /// client.send("get");
+    /// assert_eq!(client.read_text(), "hello");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn write_file(&mut self, file: impl Into<Arc<File>>, range: Range<u64>) {
         let (file, mut outcome) = (file.into(), Ok(()));
         match range.end.saturating_sub(range.start) {
@@ -250,9 +289,16 @@ impl Stream<'_> {
     /// The stream as an [`io::Write`], for libraries that write to one. Its calls never fail.
     ///
     /// ```
-    /// fn send(stream: &mut coreloop::Stream, mut report: &[u8]) -> std::io::Result<u64> {
-    ///     std::io::copy(&mut report, &mut stream.writer())
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     std::io::copy(input, &mut stream.writer())?;
+    ///     Ok(())
     /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.send("hello");
+    /// assert_eq!(client.read_text(), "hello");
     /// ```
     pub fn writer(&mut self) -> impl io::Write {
         struct Adapter<'a>(Stream<'a>);
@@ -293,24 +339,45 @@ impl Stream<'_> {
         self.conn().is_blocked()
     }
 
-    /// Whether queued output has passed the high-water mark, and not yet fallen to half of it.
-    /// Output past the mark is offered to the kernel when the running callback returns, so in the
-    /// next callback a peer that reads fast is not congested. The mark is lower while memory is tight.
+    /// Whether queued output has passed `limits.write_high_water`, and has not yet fallen to half of that.
+    /// Output past this mark is offered to the kernel when the running callback returns, so in the
+    /// next callback a peer that reads fast is not congested. The mark is lower while memory is short.
     ///
-    /// Meanwhile nothing is read from the connection, unless it is outbound or
-    /// [linked](Self::throttle_by). A producer should stop too, and go on in
-    /// [`on_writable`](crate::Service::on_writable). So that a producer stops in any case, this is
-    /// also true once the connection is no longer [open](Self::is_open).
+    /// Nothing is read from a congested connection, unless it is outbound or
+    /// [linked](Self::throttle_by). Code that produces output should stop too, and go on in
+    /// [`on_writable`](crate::Service::on_writable), which has an example. This is also true once the
+    /// connection is no longer [open](Self::is_open), so that such a loop always ends.
     #[inline]
     pub fn is_congested(&self) -> bool {
         self.conn().is_congested() && !self.conn().writer.is_relieved() || !self.is_open()
     }
 
-    /// Says whether input is delivered while the connection is congested.
+    /// Sets whether input is delivered while the connection is congested.
     ///
-    /// For a client it is not, so that a reply which `on_writable` keeps up is followed, and not
-    /// interrupted, by the next request or the end of input. An endless feed that takes commands
-    /// needs `true`. Then only `limits.max_write_buffer` bounds what those commands write.
+    /// For a client the default is `false`, so that its next request cannot interrupt a long reply that
+    /// `on_writable` is still producing. An endless feed that takes commands needs `true`. Then only
+    /// `limits.max_write_buffer` bounds what those commands write.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     match input.line(80)? {
+    ///         Some(b"play") => {
+    ///             stream.set_reads_while_congested(true);
+    ///             stream.write(vec![0; 8 << 20]);
+    ///         }
+    ///         Some(b"stop") => stream.abort(),
+    ///         _ => {}
+    ///     }
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.stop_reading();
+    /// client.send("play\nstop\n");
+    /// assert_eq!(client.status(), Status::Reset);
+    /// ```
     pub fn set_reads_while_congested(&mut self, reads: bool) {
         let (conn, _) = self.mark_dirty();
         conn.set(Flags::READS_WHILE_CONGESTED, reads);
@@ -356,6 +423,21 @@ impl Stream<'_> {
     ///
     /// This suits a protocol's keepalive: output doesn't restart the clock, and the clock stands
     /// still while the connection is not being read, whoever has paused it.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     let Some(seconds) = input.line(8)? else { return Ok(()) };
+    ///     stream.set_read_timeout(Some(Duration::from_secs(str::from_utf8(seconds)?.parse()?)));
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.send("90\n");
+    /// server.advance(Duration::from_secs(90));
+    /// assert_eq!(client.status(), Status::Closed);
+    /// ```
     pub fn set_read_timeout(&mut self, timeout: Option<Duration>) {
         let (conn, _) = self.mark_dirty();
         timeouts::set_read(conn, timeout.unwrap_or(Duration::MAX));
@@ -364,6 +446,24 @@ impl Stream<'_> {
     /// Stops delivering input, and its end, until [`resume`](Self::resume).
     ///
     /// A paused connection counts as busy: it doesn't time out, and a shutdown waits for it.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let Some(_password) = input.line(80)? else { return Ok(()) };
+    ///     conn.write("wrong\n");
+    ///     conn.pause(); // One guess a second.
+    ///     conn.after(Duration::from_secs(1), |_, conn, _| Ok(conn.resume()));
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("123456\nqwerty\n");
+    /// assert_eq!(client.read_text(), "wrong\n");
+    /// server.advance(Duration::from_secs(1));
+    /// assert_eq!(client.read_text(), "wrong\n");
+    /// ```
     pub fn pause(&mut self) {
         self.mark_dirty().0.pause(Pause::SERVICE);
     }
@@ -376,6 +476,18 @@ impl Stream<'_> {
     /// Has [`on_data`](crate::Service::on_data) called again soon, even if no input arrives and
     /// none is waiting. This is for a decoder that holds frames of its own, or for long work that
     /// is done in steps. Like input, the call waits while the connection is paused or congested.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = serve_stream(|stream, _| Ok(stream.write("on_data was called")));
+    /// let client = server.connect();
+    /// server.with(0, |_, worker| {
+    ///     let id = worker.connections()[0];
+    ///     worker.stream(id).map(|mut stream| stream.request_on_data())
+    /// })?;
+    /// assert_eq!(client.read_text(), "on_data was called");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn request_on_data(&mut self) {
         self.mark_dirty().0.set(Flags::WANTS_ON_DATA, true);
     }
@@ -383,12 +495,29 @@ impl Stream<'_> {
 
 /// # Deferred replies
 ///
-/// While a reply is out, the connection is not idle, and closing waits for it. With
-/// `limits.max_pending` of them out, reading pauses. It also pauses when they are likely to bring
+/// While a reply is pending, the connection is not idle, and closing waits for it. With
+/// `limits.max_pending` replies pending, reading pauses. Reading also pauses when they are likely to bring
 /// half of `limits.max_write_buffer`, going by the sizes of recent replies.
 impl Stream<'_> {
     /// Keeps the next place in the output for a reply. Later writes and replies wait behind it, so
     /// pipelined requests are answered in order, wherever and whenever each is done.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     let (first, second) = (stream.defer(), stream.defer());
+    ///     stream.write("three");
+    ///     second.send("two ");
+    ///     first.send("one ");
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.send("count");
+    /// assert_eq!(client.read_text(), "one two three");
+    /// ```
     pub fn defer(&mut self) -> Reply {
         self.reserve(true, None)
     }
@@ -401,6 +530,22 @@ impl Stream<'_> {
 
     /// Like [`defer`](Self::defer), for protocols whose replies name their request: this one
     /// goes to the end of the output when it comes, and holds nothing up.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     let slow = stream.defer_unordered();
+    ///     stream.write("2: done\n");
+    ///     slow.send("1: done\n");
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.send("1: slow\n2: fast\n");
+    /// assert_eq!(client.read_text(), "2: done\n1: done\n");
+    /// ```
     pub fn defer_unordered(&mut self) -> Reply {
         self.reserve(false, None)
     }
@@ -413,20 +558,61 @@ impl Stream<'_> {
 
 /// # Linked connections
 ///
-/// Both must be on this worker, as an outbound one is that the callback has just made.
+/// Both connections must be on this worker. An outbound connection that a callback opens always is.
 impl Stream<'_> {
     /// Reads from this connection only while `sink` is not congested, whatever its own output
-    /// does. `None`, or the end of `sink`, undoes this and [`relay_to`](Self::relay_to).
+    /// does. Use this where `on_data` writes to another connection: the sink is checked after each of
+    /// this connection's callbacks. `None`, or the end of `sink`, undoes this and [`relay_to`](Self::relay_to).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// /// Copies the first client's input to the second client.
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let sink = conn.worker().connections()[1];
+    ///     conn.throttle_by(Some(sink))?;
+    ///     Ok(conn.worker().stream(sink)?.write(input.take_all()))
+    /// }
+    ///
+    /// # let server = serve(on_data);
+    /// # let (source, _on_worker_1, sink) = (server.connect(), server.connect(), server.connect());
+    /// sink.stop_reading();
+    /// source.send(vec![0; 8 << 20]);
+    /// let queued = server.with(0, |_, worker| {
+    ///     let sink = worker.connections()[1];
+    ///     worker.stream(sink).map(|sink| sink.queued())
+    /// })?;
+    /// assert!(0 < queued && queued < 2 << 20); // The rest waits in the source's socket.
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn throttle_by(&mut self, sink: Option<ConnId>) -> Result<(), Missing> {
         self.link(sink, false)
     }
 
-    /// Writes all further input to `sink`, as fast as that takes it, in place of calling
-    /// `on_data`. Bulk goes through `splice` unless either side has TLS or a rate.
+    /// Writes all further input to `sink`, as fast as `sink` takes it, in place of calling
+    /// `on_data`. Large amounts go through `splice`, unless either side has TLS or a rate limit.
     ///
     /// [`on_eof`](crate::Service::on_eof) still runs, and decides how to pass the end on. If this
     /// connection breaks, its `on_close` runs once the sink's peer has all that came before. Input
     /// for a sink that has been closed closes this connection. A shutdown counts a relay as busy.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, _: &mut Input) -> Result {
+    ///     let (client, mut worker) = (conn.id(), conn.worker());
+    ///     let mut backend = worker.connect(&"backend:80".parse()?, ());
+    ///     backend.relay_to(client)?;
+    ///     let backend = backend.id();
+    ///     Ok(conn.relay_to(backend)?)
+    /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let (backend, client) = (server.listen("backend:80"), server.connect());
+    /// client.send("question");
+    /// let backend = backend.accept().unwrap();
+    /// assert_eq!(backend.read_text(), "question");
+    /// backend.send("answer");
+    /// assert_eq!(client.read_text(), "answer");
+    /// ```
     pub fn relay_to(&mut self, sink: ConnId) -> Result<(), Missing> {
         self.link(Some(sink), true)
     }
@@ -458,8 +644,27 @@ impl Stream<'_> {
     /// clear, what follows is encrypted, and [`on_ready`](crate::Service::on_ready) runs after the
     /// handshake. Input that was sent behind the command closes the connection.
     ///
-    /// It fails unless the listener has `tls.starttls = true` or the
+    /// This fails unless the listener has `tls.starttls = true` or the
     /// [`Endpoint`](crate::Endpoint) was made for it, and while a reply is deferred.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     if input.line(80)? == Some(b"STARTTLS") && stream.can_start_tls() {
+    ///         stream.write("220 go ahead\r\n");
+    ///         stream.start_tls()?;
+    ///     }
+    ///     Ok(())
+    /// }
+    ///
+    /// # let _folder = enter_folder();
+    /// # let mut config = any_tls_port();
+    /// # config.listen[0].tls.as_mut().unwrap().starttls = true;
+    /// # let server = start_stream(config, on_data);
+    /// # let endpoint = server.address().to_string().parse()?;
+    /// assert_eq!(ask(&endpoint, "STARTTLS\r\n"), "220 go ahead");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn start_tls(&mut self) -> Result {
         let (conn, cx) = self.table.mark_dirty(self.index);
         opening::start_tls(conn, cx, self.now)
@@ -482,6 +687,24 @@ impl Stream<'_> {
 
     /// Goes on serving, and closes as soon as the connection is not paused and has no unread
     /// input, partial frame or unsent output. A peer that has sent nothing yet is given a second.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     stream.close_when_quiet();
+    ///     if let Some(line) = input.line(80)? {
+    ///         stream.write(line);
+    ///     }
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_stream(on_data);
+    /// let client = server.connect();
+    /// client.send("half a ");
+    /// assert_eq!(client.status(), Status::Open);
+    /// client.send("line\n");
+    /// assert_eq!((client.read_text(), client.status()), ("half a line".into(), Status::Closed));
+    /// ```
     pub fn close_when_quiet(&mut self) {
         let (conn, _) = self.table.mark_dirty(self.index);
         closing::when_quiet(conn, self.now);
@@ -504,9 +727,15 @@ impl Stream<'_> {
     /// `on_close`. Use this for a peer that has stopped answering, which would not take its output.
     ///
     /// ```
-    /// fn on_missed_keepalive(stream: &mut coreloop::Stream) {
-    ///     stream.abort_with("no keepalive for 90 s");
-    /// }
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let client = server.connect();
+    /// server.with(0, |_, worker| {
+    ///     let id = worker.connections()[0];
+    ///     worker.stream(id).map(|mut stream| stream.abort_with("no keepalive for 90 s"))
+    /// })?;
+    /// assert_eq!(client.status(), Status::Reset);
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn abort_with(&mut self, error: impl Into<Box<dyn Error + Send + Sync>>) {
         let reason = CloseReason::from_error(error.into());

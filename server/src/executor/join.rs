@@ -45,14 +45,13 @@ impl<T> Completion<T> for Rc<JoinCell<T>> {
 /// drop it to let the task run on by itself.
 ///
 /// ```
-/// use coreloop::{Dropped, Result, task};
-///
-/// async fn start_and_abort() -> Result {
-///     let endless = task::spawn(std::future::pending::<()>())?;
-///     endless.abort();
-///     assert_eq!(endless.await, Err(Dropped::Aborted));
-///     Ok(())
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// let endless = task::spawn(std::future::pending::<()>())?;
+/// endless.abort();
+/// assert_eq!(endless.await, Err(Dropped::Aborted));
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
 /// ```
 pub struct JoinHandle<T> {
     cell: Rc<JoinCell<T>>,

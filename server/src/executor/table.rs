@@ -20,6 +20,14 @@ const LARGE_FUTURE: usize = 1024;
 const KEPT_SLOTS: usize = 1024;
 
 /// Why a task could not be spawned.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server_with("limits.max_tasks = 1");
+/// let spawn = || server.with(0, |_, worker| worker.spawn(std::future::pending::<()>()));
+/// assert!(spawn().is_ok());
+/// assert_eq!(spawn().err(), Some(task::SpawnError::TooManyTasks));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SpawnError {

@@ -8,6 +8,15 @@ use std::path::PathBuf;
 use std::{fmt, io, option};
 
 /// Where a listener or a peer is. An address with a port can be passed to `TcpStream::connect`.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = Server::new(any_port()).start(|_| Ok(App::default()))?;
+/// let address: &Address = server.address();
+/// assert!(address.socket_addr().is_some_and(|address| address.ip().is_loopback()));
+/// std::net::TcpStream::connect(address)?;
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Address {
@@ -72,7 +81,23 @@ impl ToSocketAddrs for Address {
     }
 }
 
-/// The process at the other end of a Unix socket, as it was when it connected.
+/// The process at the other end of a Unix socket, as it was when it connected. See
+/// [`Stream::peer_credentials`](crate::Stream::peer_credentials).
+///
+/// ```
+/// # use doctest::*;
+/// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+///     input.take_all();
+///     let peer = stream.peer_credentials().ok_or("not a Unix socket")?;
+///     writeln!(stream, "{}", peer.pid);
+///     Ok(())
+/// }
+///
+/// # let _folder = enter_folder();
+/// # let _server = start_stream(Config::load("server.toml")?, on_data);
+/// assert_eq!(ask(&"unix:server.sock".parse()?, "who am I?"), std::process::id().to_string());
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Credentials {

@@ -30,8 +30,12 @@ type Resolver = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 /// Make an endpoint once and keep it. Clones are cheap, and share the cache of TLS sessions.
 ///
 /// ```
-/// let database: coreloop::Endpoint = "db.internal:5432".parse()?;
-/// # coreloop::Result::<()>::Ok(())
+/// # use doctest::*;
+/// let database = "db.internal:5432".parse::<Endpoint>()?;
+/// let database = database.backoff(Duration::from_millis(50), Duration::from_secs(5));
+/// assert_eq!(database.to_string(), "db.internal:5432");
+/// assert!("db.internal".parse::<Endpoint>().is_err());
+/// # Result::<()>::Ok(())
 /// ```
 #[derive(Clone)]
 pub struct Endpoint(Arc<Settings>);
@@ -58,6 +62,15 @@ impl Endpoint {
 
     /// Replaces the system's resolver. `resolve` gets `HOST:PORT` for each connection, on a thread
     /// where it may block, and returns the addresses to try, in order.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = Server::new(any_port()).start(|_| Ok(App::default()))?;
+    /// let address = server.address().socket_addr().unwrap();
+    /// let echo = "echo.service:7".parse::<Endpoint>()?.resolver(move |_| Ok(vec![address]));
+    /// assert_eq!(ask(&echo, "hello\n"), "hello");
+    /// # Result::<()>::Ok(())
+    /// ```
     #[must_use]
     pub fn resolver(
         mut self,
@@ -68,13 +81,14 @@ impl Endpoint {
     }
 
     /// Speaks TLS from the start, and verifies that the server is the host that was asked for.
-    /// This reads the files that `tls` names.
+    /// This reads the files that `tls` names. This needs the cargo feature `tls`.
     #[cfg(feature = "tls")]
     pub fn tls(self, tls: &crate::ClientTls) -> Result<Self, Error> {
         self.with_tls(tls, false)
     }
 
-    /// Like [`tls`](Self::tls), but only from [`start_tls`](crate::Stream::start_tls) on.
+    /// Like [`tls`](Self::tls), but only from [`start_tls`](crate::Stream::start_tls) on. This needs the
+    /// cargo feature `tls`.
     #[cfg(feature = "tls")]
     pub fn starttls(self, tls: &crate::ClientTls) -> Result<Self, Error> {
         self.with_tls(tls, true)

@@ -1,6 +1,19 @@
 use coreloop_config::Listen;
 
-/// Stands for the listeners of one name.
+/// Stands for the listeners of one name. Compare the id from
+/// [`Worker::listener`](crate::Worker::listener) with a connection's, to tell where a client came in.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server_with("listen = [{ address = '127.0.0.1:1' }, { name = 'ops', address = '127.0.0.1:2' }]");
+/// let _operator = server.connect_to("ops", None);
+/// server.with(0, |_, worker| -> Result {
+///     let (ops, id) = (worker.listener("ops")?, worker.connections()[0]);
+///     assert_eq!(worker.stream(id)?.listener(), Some(ops));
+///     Ok(())
+/// })?;
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ListenerId(u16);
 

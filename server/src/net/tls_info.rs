@@ -6,6 +6,22 @@ use crate::saved::records;
 use std::fmt;
 
 /// What a TLS handshake agreed on, from [`Stream::tls`](crate::Stream::tls).
+///
+/// ```
+/// # use doctest::*;
+/// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+///     input.take_all();
+///     let host = stream.tls().and_then(TlsInfo::server_name).unwrap_or("nobody").to_owned();
+///     writeln!(stream, "this is {host}");
+///     Ok(())
+/// }
+///
+/// # let _folder = enter_folder();
+/// # let server = start_stream(any_tls_port(), on_data);
+/// # let localhost = tls_endpoint(&server);
+/// assert_eq!(ask(&localhost, "who is there?"), "this is localhost");
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct TlsInfo<'a>(Source<'a>);
 

@@ -18,6 +18,26 @@ const MAX_SEGMENT_LEN: usize = 1200;
 const MAX_SEGMENTS: usize = 48;
 
 /// Where a datagram came from, and so where an answer goes. Any worker can send to a `UdpPeer`.
+///
+/// ```
+/// # use doctest::*;
+/// # struct Echo;
+/// # impl Service for Echo {
+/// # type Session = ();
+/// # type Event = ();
+/// # fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+/// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+/// fn on_datagram(&mut self, worker: &mut Worker<Self>, from: UdpPeer, datagram: &[u8]) -> Result {
+///     Ok(worker.send_to(&from, datagram)?)
+/// }
+/// # }
+///
+/// let server = TestServer::new("[[listen]]\naddress = 'udp:127.0.0.1:7000'".parse()?, |_| Ok(Echo))?;
+/// let client = server.udp_client("main");
+/// client.send("hello");
+/// assert_eq!(client.receive(), Some(b"hello".to_vec()));
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UdpPeer {
     pub(crate) ends: Ends,

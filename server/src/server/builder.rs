@@ -20,20 +20,21 @@ use std::{fmt, io};
 
 /// A server that has not started yet.
 ///
-/// Each function `make` that it is given runs once on each worker's thread, and builds that
-/// worker's [`Service`]. No connection is accepted until all have returned, and if one fails, none is.
+/// Each function `make` that you pass runs once on each worker's thread, and builds that worker's
+/// [`Service`]. No connection is accepted until all have returned, and if one fails, the server
+/// doesn't start.
 ///
 /// A server can have several services, each with its own session and event types. A worker builds
 /// them in the order in which they were added.
 ///
-/// ```no_run
-/// # use coreloop::{Config, Result, Server, Service};
-/// # fn main_with<Backend, Broker, Console>(config: Config) -> Result
-/// # where Backend: Service + Default, Broker: Service + Default, Console: Service + Default {
-/// Server::new(config)
-///     .service(|_| Ok(Backend::default())) // It has only outbound connections.
-///     .on("mqtt", |_| Ok(Broker::default())) // The listeners of this name.
-///     .run(|_| Ok(Console::default()))?; // All other listeners.
+/// ```
+/// # use coreloop::{Config, Result, Server};
+/// # use doctest::{App, Lobby, expect_answer};
+/// # fn main() -> Result {
+/// # let _client = expect_answer("hello\n", "hello\n");
+/// Server::new(Config::load("server.toml")?)
+///     .service(|_| Ok(Lobby::default())) // A service without a listener.
+///     .run(|_| Ok(App::default()))?; // The service for all listeners.
 /// # Ok(()) }
 /// ```
 pub struct Server {
@@ -51,6 +52,22 @@ impl Server {
     }
 
     /// Adds a service for the listeners of this name. Start-up fails if the settings have none.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// let config = "
+    ///     listen = [{ name = 'echo', address = '127.0.0.1:7000' }, { name = 'lobby', address = '127.0.0.1:7001' }]
+    /// ";
+    /// let server = Server::new(config.parse()?)
+    ///     .on("echo", |_| Ok(App::default()))
+    ///     .on("lobby", |_| Ok(Lobby::default())); // A program would now call `run_services`.
+    ///
+    /// let server = TestServer::from_server(server, None)?;
+    /// let client = server.connect_to("lobby", None);
+    /// client.send("hello\n");
+    /// assert_eq!(client.read_text(), "guest: hello\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     #[must_use]
     pub fn on<S: Service>(
         mut self,
@@ -61,7 +78,7 @@ impl Server {
         self
     }
 
-    /// Adds a service without a listener, such as a client for a backend. It has the connections
+    /// Adds a service without a listener, such as a client for a backend. The service has the connections
     /// that it [opens](Worker::connect) or is [handed](crate::Conn::hand_to), and other services
     /// reach it through [`Worker::service`].
     #[must_use]
@@ -73,19 +90,19 @@ impl Server {
         self
     }
 
-    /// Has each worker host a current-thread runtime of tokio, on its own thread. Libraries that call
-    /// `tokio::spawn`, `tokio::net` and `tokio::time` then work in factories, callbacks and tasks. This
-    /// needs the feature `tokio`, which by itself changes nothing.
+    /// Has each worker host a current-thread runtime of tokio, on the worker's own thread. Libraries that
+    /// call `tokio::spawn`, `tokio::net` and `tokio::time` then work in callbacks, in tasks and where a
+    /// service is built. This needs the cargo feature `tokio`, which by itself changes nothing.
     ///
-    /// ```no_run
-    /// use coreloop::{Config, Server};
-    ///
-    /// Server::new(Config::default()).with_tokio().run_async(async |conn| {
-    ///     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    ///     conn.write("a second has passed\n");
+    /// ```
+    /// # use doctest::*;
+    /// # let _client = expect_answer("", "tokio's timer has fired\n");
+    /// Server::new(Config::load("server.toml")?).with_tokio().run_async(async |conn| {
+    ///     tokio::time::sleep(Duration::from_millis(1)).await;
+    ///     conn.write("tokio's timer has fired\n");
     ///     Ok(())
     /// })?;
-    /// # coreloop::Result::<()>::Ok(())
+    /// # Result::<()>::Ok(())
     /// ```
     #[cfg(feature = "tokio")]
     #[must_use]
@@ -115,6 +132,18 @@ impl Server {
 
     /// Like [`run`](Self::run), with a [task](crate::task) for each client, which runs `handler`. See
     /// [`AsyncService::new`].
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let _client = expect_answer("hello\n", "5 bytes\n");
+    /// Server::new(Config::load("server.toml")?).run_async(async |mut conn| {
+    ///     loop {
+    ///         let line = conn.line(1024).await?;
+    ///         writeln!(conn, "{} bytes", line.len());
+    ///     }
+    /// })?;
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn run_async<F>(self, handler: F) -> Result<(), Error>
     where
         F: AsyncFn(AsyncConn) -> Result + Send + Sync + 'static,
@@ -162,14 +191,16 @@ impl Server {
     /// Like [`run`](Self::run), for a protocol without state: `on_data` is
     /// [that callback](Service::on_data).
     ///
-    /// ```no_run
-    /// coreloop::Server::new(Default::default()).serve(|stream, input| {
+    /// ```
+    /// # use doctest::*;
+    /// # let _client = expect_answer("hello\n", "5 bytes\n");
+    /// Server::new(Config::load("server.toml")?).serve(|stream, input| {
     ///     if let Some(line) = input.line(1024)? {
     ///         writeln!(stream, "{} bytes", line.len());
     ///     }
     ///     Ok(())
     /// })?;
-    /// # coreloop::Result::<()>::Ok(())
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn serve(
         self,

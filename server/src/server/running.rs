@@ -18,18 +18,26 @@ use std::thread::{self, JoinHandle};
 use std::{fmt, panic};
 
 /// A server on threads of its own, from [`Server::start`](crate::Server::start). `S` is the
-/// service that was passed to that.
+/// service that was passed to `start`.
 ///
-/// Dropping it shuts the server down, and waits for that.
+/// Dropping a `Running` shuts the server down, and waits until it has stopped.
 ///
 /// ```
-/// # use coreloop::{Result, Running, Service};
-/// # use std::{io::Write, net::TcpStream};
-/// fn greet_and_stop<S: Service>(server: Running<S>) -> Result {
-///     TcpStream::connect(server.address())?.write_all(b"hello\n")?;
-///     server.shutdown();
-///     Ok(server.join()?)
-/// }
+/// # use doctest::*;
+/// use std::io::{Read, Write};
+///
+/// let config = "[[listen]]\naddress = '127.0.0.1:0'".parse()?;
+/// let server = Server::new(config).start(|_| Ok(App::default()))?;
+///
+/// let (mut client, mut echo) = (std::net::TcpStream::connect(server.address())?, [0; 5]);
+/// client.write_all(b"hello")?;
+/// client.read_exact(&mut echo)?;
+/// assert_eq!(&echo, b"hello");
+/// # drop(client);
+///
+/// server.shutdown();
+/// server.join()?;
+/// # Result::<()>::Ok(())
 /// ```
 #[must_use = "dropping it shuts the server down"]
 pub struct Running<S = ()> {
@@ -106,6 +114,16 @@ impl<S> Running<S> {
     }
 
     /// A handle to the service `T` for each worker. This fails as [`Worker::service`](crate::Worker::service) does.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let config = any_port();
+    /// let server = Server::new(config).on("main", |_| Ok(Lobby::default())).start_services()?;
+    /// let (sender, news) = std::sync::mpsc::channel();
+    /// server.handles::<Lobby>()?[0].post(move |lobby, _| _ = sender.send(lobby.news.len()))?;
+    /// assert_eq!(news.recv()?, 0);
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn handles<T: Service>(&self) -> Result<Vec<Handle<T>>> {
         Ok(self.handles_of(find_service::<T>(self.routing.drivers.iter().copied())?))
     }

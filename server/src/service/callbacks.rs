@@ -8,14 +8,14 @@ use crate::shared::messages::DrainReason;
 use coreloop_config::Config;
 use std::sync::Arc;
 
-/// A protocol. Each worker has its own value, built on its thread, so it need not be `Send`.
+/// A protocol. Each worker has its own value, built on its thread, so a service need not be `Send`.
 ///
 /// A service's callbacks never nest, and must not block: the worker's other connections wait meanwhile.
 /// When a connection's callback returns `Err`, what it wrote is sent and the connection closes.
-/// When one panics, what that call wrote is taken back, and only that connection closes.
+/// When a callback panics, what that call wrote is taken back, and only that connection closes.
 ///
 /// ```
-/// use coreloop::{Conn, Input, Result, Service};
+/// use coreloop::{Config, Conn, Input, Result, Service, testing::TestServer};
 ///
 /// /// Sends each line back with its number.
 /// struct Numbering;
@@ -35,6 +35,12 @@ use std::sync::Arc;
 ///         Ok(())
 ///     }
 /// }
+///
+/// let server = TestServer::new(Config::default(), |_| Ok(Numbering))?;
+/// let client = server.connect();
+/// client.send("a\nb\n");
+/// assert_eq!(client.read_text(), "1: a\n2: b\n");
+/// # coreloop::Result::<()>::Ok(())
 /// ```
 #[allow(unused_variables)]
 pub trait Service: Sized + 'static {
@@ -43,7 +49,7 @@ pub trait Service: Sized + 'static {
     /// What other workers and threads send to [`on_event`](Self::on_event).
     type Event: Send + 'static;
 
-    /// Set it to [`Rebalance::ON`] to have connections moved off a worker that is overloaded.
+    /// Set this to [`Rebalance::ON`] to have connections moved off a worker that is overloaded.
     const REBALANCE: Rebalance<Self> = Rebalance::OFF;
 
     /// What an upgrade keeps of the service: its connections, its state or both. This needs the cargo
@@ -76,7 +82,31 @@ pub trait Service: Sized + 'static {
 
     /// The peer will send no more. This is the last chance to take `rest`, which `on_data` left.
     ///
-    /// The default closes once the output and the deferred replies are sent. Otherwise the connection stays open for writing.
+    /// The default closes once the output and the deferred replies are sent. If your own version does not
+    /// close, the connection stays open for writing.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # struct Length;
+    /// # impl Service for Length {
+    /// # type Session = ();
+    /// # type Event = ();
+    /// # fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+    /// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+    /// fn on_eof(&mut self, conn: &mut Conn<Self>, _: &mut (), rest: &mut Input) -> Result {
+    ///     writeln!(conn, "{} bytes", rest.take_all().len());
+    ///     conn.close();
+    ///     Ok(())
+    /// }
+    /// # }
+    ///
+    /// # let server = TestServer::new(Config::default(), |_| Ok(Length))?;
+    /// let client = server.connect();
+    /// client.send("hello");
+    /// client.shutdown_write();
+    /// assert_eq!(client.read_text(), "5 bytes\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     fn on_eof(
         &mut self,
         conn: &mut Conn<Self>,
@@ -87,7 +117,34 @@ pub trait Service: Sized + 'static {
         Ok(())
     }
 
-    /// The connection [was congested](Stream::is_congested), and has room again.
+    /// The connection [was congested](Stream::is_congested), and has room again. A long reply goes on here.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # struct Download;
+    /// # impl Service for Download {
+    /// # type Session = usize;
+    /// # type Event = ();
+    /// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut usize, _: &mut Input) -> Result { Ok(()) }
+    /// fn on_open(&mut self, conn: &mut Conn<Self>) -> Result<usize> {
+    ///     let mut blocks_left = 1000;
+    ///     self.on_writable(conn, &mut blocks_left)?;
+    ///     Ok(blocks_left)
+    /// }
+    ///
+    /// fn on_writable(&mut self, conn: &mut Conn<Self>, blocks_left: &mut usize) -> Result {
+    ///     while *blocks_left > 0 && !conn.is_congested() {
+    ///         conn.write([0; 4096]);
+    ///         *blocks_left -= 1;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// # }
+    ///
+    /// # let server = TestServer::new(Config::default(), |_| Ok(Download))?;
+    /// assert_eq!(server.connect().read_bytes().len(), 1000 * 4096);
+    /// # Result::<()>::Ok(())
+    /// ```
     fn on_writable(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
         Ok(())
     }
@@ -100,17 +157,39 @@ pub trait Service: Sized + 'static {
     /// Outbound connections are told last, when all clients have gone.
     ///
     /// The default is [`close_when_quiet`](Stream::close_when_quiet).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # struct Polite;
+    /// # impl Service for Polite {
+    /// # type Session = ();
+    /// # type Event = ();
+    /// # fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+    /// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+    /// fn on_drain(&mut self, conn: &mut Conn<Self>, _: &mut ()) -> Result {
+    ///     conn.write("goodbye\n");
+    ///     conn.close();
+    ///     Ok(())
+    /// }
+    /// # }
+    ///
+    /// # let server = TestServer::new(Config::default(), |_| Ok(Polite))?;
+    /// let client = server.connect();
+    /// server.shutdown();
+    /// assert_eq!(client.read_text(), "goodbye\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
         conn.close_when_quiet();
         Ok(())
     }
 
-    /// A connection is leaving for another worker, and `id` has ended. It gets no `on_close` here.
+    /// A connection is leaving for another worker, and `id` has ended. The connection gets no `on_close` here.
     ///
     /// If this panics, the connection is closed right after its `on_arrive`.
     fn on_leave(&mut self, worker: &mut Worker<Self>, id: ConnId, session: &mut Self::Session) {}
 
-    /// A connection has [moved](Conn::move_to) here. It has a new id in place of `old`, and no timers.
+    /// A connection has [moved](Conn::move_to) here, with a new id in place of `old`, and no timers.
     ///
     /// This also runs for each connection that an upgrade has kept. Then `old` is its present id, as
     /// each id that was saved has its new value already.
@@ -145,8 +224,34 @@ pub trait Service: Sized + 'static {
     /// The settings are being reloaded. Take yours with [`Config::app`].
     ///
     /// Worker 0 is asked before anything has changed, and its `Err` calls the whole reload off. So
-    /// check first, and change the service last. If a later service refuses, this is called again
-    /// with the old settings. On the other workers an `Err` is only logged.
+    /// check the settings first, and change the service last. If a later service refuses, this is called
+    /// again with the old settings. On the other workers an `Err` is only logged.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// #[derive(serde::Deserialize)]
+    /// struct Settings {
+    ///     greeting: String,
+    /// }
+    ///
+    /// # struct Greeter { greeting: String }
+    /// # impl Service for Greeter {
+    /// # type Session = ();
+    /// # type Event = ();
+    /// # fn on_open(&mut self, conn: &mut Conn<Self>) -> Result { Ok(conn.write(&self.greeting)) }
+    /// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+    /// fn on_reload(&mut self, _: &mut Worker<Self>, config: &Config) -> Result {
+    ///     self.greeting = config.app::<Settings>()?.greeting;
+    ///     Ok(())
+    /// }
+    /// # }
+    ///
+    /// # let server = TestServer::new(Config::default(), |_| Ok(Greeter { greeting: "hi".into() }))?;
+    /// let (config, _) = Config::parse_with::<Settings>("app.greeting = 'welcome'")?;
+    /// server.reload_with(config)?;
+    /// assert_eq!(server.connect().read_text(), "welcome");
+    /// # Result::<()>::Ok(())
+    /// ```
     fn on_reload(&mut self, worker: &mut Worker<Self>, config: &Config) -> Result {
         Ok(())
     }

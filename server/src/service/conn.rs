@@ -37,6 +37,24 @@ impl<S: Service> Conn<'_, S> {
     }
 
     /// Like [`Worker::after`], but `f` gets this connection, and the timer ends with it.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     conn.after(Duration::from_secs(60), |_, conn, _| {
+    ///         conn.write("a minute has passed\n");
+    ///         Ok(())
+    ///     });
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("remind me");
+    /// server.advance(Duration::from_secs(60));
+    /// assert_eq!(client.read_text(), "a minute has passed\n");
+    /// ```
     pub fn after(
         &mut self,
         when: impl Into<When>,
@@ -70,8 +88,8 @@ impl<S: Service> Conn<'_, S> {
     }
 
     /// Hands the connection to the service `T` on this worker, with `session` as its session there.
-    /// It keeps its id, unread input, unsent output, deferred replies, TLS and limits, and the peer
-    /// notices nothing. Input that this call leaves is offered to `T`.
+    /// The connection keeps its id, unread input, unsent output, deferred replies, TLS and limits, and the
+    /// peer notices nothing. Input that this call leaves is offered to `T`.
     ///
     /// At the end of the turn the connection's timers are cancelled and a pause is ended. This
     /// service gets [`on_close`](Service::on_close) with
@@ -83,15 +101,17 @@ impl<S: Service> Conn<'_, S> {
     /// handed over already.
     ///
     /// ```
-    /// # use coreloop::{Conn, Input, Result, Service};
-    /// /// The body of a login service's `on_data`. The lobby's session is the player's name.
-    /// fn log_in<Login: Service, Lobby>(conn: &mut Conn<Login>, input: &mut Input) -> Result
-    /// where
-    ///     Lobby: Service<Session = String>,
-    /// {
+    /// # use doctest::*;
+    /// /// The first line is a name, which becomes the session in the lobby.
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
     ///     let Some(name) = input.line(32)? else { return Ok(()) };
     ///     conn.hand_to::<Lobby>(str::from_utf8(name)?.into())
     /// }
+    ///
+    /// # let server = serve_with_lobby(on_data);
+    /// let client = server.connect();
+    /// client.send("ann\nhello\n");
+    /// assert_eq!(client.read_text(), "ann: hello\n");
     /// ```
     pub fn hand_to<T: Service>(&mut self, session: T::Session) -> Result {
         let (mut w, index) = self.context();
@@ -128,16 +148,24 @@ impl<S: Service> Conn<'_, S> {
 /// A topic is any name of up to 65,535 bytes, and exists while it has subscribers. A subscription
 /// ends with its connection, and goes along when that moves or is handed to another service.
 impl<S: Service> Conn<'_, S> {
-    /// Has all that is [published](Worker::publish) to `topic` from now on written to this
-    /// connection. False if it subscribes already. If it falls too far behind, it is closed.
+    /// From now on, each message that is [published](Worker::publish) to `topic` is written to this
+    /// connection. False if the connection subscribes already. If it falls too far behind, it is closed.
     ///
     /// ```
-    /// # use coreloop::{Conn, Result, Service};
-    /// fn enter<S: Service>(conn: &mut Conn<S>, room: &str, name: &str) -> Result {
-    ///     conn.subscribe(room)?;
-    ///     conn.publish_to_others(room, format!("{name} has come in\n"))?;
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let Some(name) = input.line(32)? else { return Ok(()) };
+    ///     conn.subscribe("room")?;
+    ///     conn.publish_to_others("room", format!("{} has come in\n", name.escape_ascii()))?;
     ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let (ann, bob) = (server.connect(), server.connect());
+    /// ann.send("ann\n");
+    /// bob.send("bob\n");
+    /// assert_eq!(ann.read_text(), "bob has come in\n");
+    /// assert_eq!(bob.read_text(), "");
     /// ```
     pub fn subscribe(&mut self, topic: impl AsRef<[u8]>) -> Result<bool, TopicError> {
         self.subscribe_with(topic, WhenBehind::Close)
@@ -189,13 +217,29 @@ impl<S: Service<Session: Send>> Conn<'_, S> {
     /// Moves the connection to another worker, with its session, its input and output, its TLS, its
     /// subscriptions and its timeouts. The peer notices nothing. Input that this call leaves is offered there.
     ///
-    /// It goes at the end of the turn, or once its deferred replies have come. Then
+    /// The connection leaves at the end of the turn, or once its deferred replies have come. Then
     /// [`on_leave`](Service::on_leave) runs here, its [timers](Self::after) are cancelled, and its
-    /// id ends. [`on_arrive`](Service::on_arrive) runs there, with a new id. If it is closed or
-    /// linked before it goes, it stays. Naming its present worker calls a move off. Either way,
-    /// [rebalancing](crate::Rebalance) leaves it alone from now on.
+    /// id ends. [`on_arrive`](Service::on_arrive) runs there, with a new id. If the connection is closed or
+    /// linked before it leaves, it stays. Naming its present worker calls a move off. Either way,
+    /// [rebalancing](crate::Rebalance) leaves the connection alone from now on.
     ///
     /// Panics if `worker` is not below [`count`](crate::Worker::count).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     if conn.worker().index() != 1 {
+    ///         return Ok(conn.move_to(1)?);
+    ///     }
+    ///     writeln!(conn, "worker 1 got {} bytes", input.take_all().len());
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("hello");
+    /// assert_eq!(client.read_text(), "worker 1 got 5 bytes\n");
+    /// ```
     ///
     /// ```compile_fail
     /// # use coreloop::{Conn, Service};

@@ -6,21 +6,28 @@ use crate::worker::state::UpgradeHooks;
 use crate::worker::state::{Carrier, WorkerContext, WorkerLoop, WorkerState};
 use std::marker::PhantomData;
 
-/// The worker that a callback runs on: its connections, timers, sources and mail.
+/// The worker that a callback runs on: its connections, timers, sources and posts.
 ///
-/// It cannot leave its thread. Other threads use a [`Handle`](crate::Handle).
+/// A `Worker` cannot leave its thread. Other threads use a [`Handle`](crate::Handle).
 ///
 /// ```
-/// # use coreloop::{ConnId, Result, Service, Worker};
+/// # use doctest::*;
 /// /// Writes to a connection, whichever worker has it.
-/// fn notify<S: Service>(worker: &mut Worker<S>, id: ConnId) -> Result {
-///     let post = worker.post(id.worker(), move |_, worker| {
+/// fn notify(worker: &mut Worker<App>, id: ConnId) -> Result {
+///     worker.post(id.worker(), move |_, worker| {
 ///         if let Ok(mut stream) = worker.stream(id) {
 ///             stream.write("you have mail\n");
 ///         }
-///     });
-///     Ok(post.map_err(|refused| refused.why)?)
+///     })?;
+///     Ok(())
 /// }
+///
+/// # let server = server();
+/// let client = server.connect();
+/// let id = server.with(0, |_, worker| worker.connections()[0]);
+/// server.with(1, |_, worker| notify(worker, id))?;
+/// assert_eq!(client.read_text(), "you have mail\n");
+/// # Result::<()>::Ok(())
 /// ```
 pub struct Worker<'a, S> {
     pub(super) w: WorkerContext<'a>,
@@ -28,17 +35,22 @@ pub struct Worker<'a, S> {
     pub(super) of: PhantomData<fn(&mut S)>,
 }
 
-/// The connection that a callback is about: its [`Stream`], its timers and its [`Worker`].
+/// The connection that a callback is about: its timers, its topics and its [`Worker`]. A `Conn`
+/// dereferences to a [`Stream`], which has the calls for writing, pausing and closing.
 ///
 /// ```
-/// # use coreloop::{Conn, Service};
-/// # use std::time::Duration;
-/// fn start_heartbeat<S: Service>(conn: &mut Conn<S>) {
-///     conn.every(Duration::from_secs(30), |_, conn, _| {
-///         conn.write("PING\n");
-///         Ok(())
-///     });
+/// # use doctest::*;
+/// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+///     let Some(line) = input.line(80)? else { return Ok(()) };
+///     let worker = conn.worker().index();
+///     writeln!(conn, "worker {worker} got {} bytes", line.len());
+///     Ok(())
 /// }
+///
+/// # let server = serve(on_data);
+/// let client = server.connect();
+/// client.send("hello\n");
+/// assert_eq!(client.read_text(), "worker 0 got 5 bytes\n");
 /// ```
 pub struct Conn<'a, S> {
     pub(super) stream: Stream<'a>,
@@ -52,7 +64,7 @@ pub struct Conn<'a, S> {
 /// Whether a [`Service`](crate::Service)'s connections are moved to even out the load.
 ///
 /// ```
-/// # use coreloop::{Conn, Input, Rebalance, Result, Service};
+/// # use doctest::*;
 /// # struct Echo;
 /// impl Service for Echo {
 ///     const REBALANCE: Rebalance<Self> = Rebalance::ON;
@@ -62,11 +74,17 @@ pub struct Conn<'a, S> {
 /// #   fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
 /// #   fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
 /// }
+///
+/// let server = TestServer::new(Config::default(), |_| Ok(Echo))?;
+/// let _client = server.connect();
+/// server.rebalance();
+/// assert_eq!(server.with(1, |_, worker| worker.connections().len()), 1);
+/// # Result::<()>::Ok(())
 /// ```
 ///
 /// A connection gets a new id when it moves, so a service that keeps ids must follow them in
-/// [`on_leave`](crate::Service::on_leave) and [`on_arrive`](crate::Service::on_arrive). None is moved while it is
-/// paused or linked, or has a timer or a deferred reply; nor is an outbound one, nor any in a shutdown.
+/// [`on_leave`](crate::Service::on_leave) and [`on_arrive`](crate::Service::on_arrive). A connection
+/// stays where it is if it is outbound, paused or linked, if it has a timer or a deferred reply, and in a shutdown.
 pub struct Rebalance<S> {
     pub(super) carrier: Option<Carrier>,
     pub(super) of: PhantomData<fn(&mut S)>,
@@ -89,23 +107,36 @@ impl<S> std::fmt::Debug for Rebalance<S> {
 /// What an upgrade keeps of a [`Service`](crate::Service). This needs the cargo feature `upgrade`.
 ///
 /// ```
-/// # use coreloop::{Conn, Input, Result, Service, Upgrade};
-/// # struct Chat;
-/// #[derive(serde::Serialize, serde::Deserialize)]
-/// struct Member {
-///     name: String,
+/// # use doctest::*;
+/// #[derive(Default, serde::Serialize, serde::Deserialize)]
+/// struct Count {
+///     bytes: usize,
 ///     #[serde(default)] // The last release had no such field.
-///     is_away: bool,
+///     lines: usize,
 /// }
 ///
-/// impl Service for Chat {
-///     type Session = Member;
+/// # struct Counter;
+/// impl Service for Counter {
+///     type Session = Count;
 ///     const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
+///
+///     fn on_data(&mut self, conn: &mut Conn<Self>, count: &mut Count, input: &mut Input) -> Result {
+///         count.bytes += input.take_all().len();
+///         writeln!(conn, "{}", count.bytes);
+///         Ok(())
+///     }
 ///     // …
 /// #   type Event = ();
-/// #   fn on_open(&mut self, _: &mut Conn<Self>) -> Result<Member> { Err("".into()) }
-/// #   fn on_data(&mut self, _: &mut Conn<Self>, _: &mut Member, _: &mut Input) -> Result { Ok(()) }
+/// #   fn on_open(&mut self, _: &mut Conn<Self>) -> Result<Count> { Ok(Count::default()) }
 /// }
+///
+/// let server = TestServer::new(Config::default(), |_| Ok(Counter))?;
+/// let client = server.connect();
+/// client.send("abc");
+/// server.upgrade(Config::default(), |_| Ok(Counter))?;
+/// client.send("de");
+/// assert_eq!(client.read_text(), "3\n5\n");
+/// # Result::<()>::Ok(())
 /// ```
 ///
 /// A connection keeps its unread input, unsent output, timeouts, limits, links, subscriptions and TLS.

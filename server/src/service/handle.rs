@@ -20,23 +20,21 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// Reaches a service on one worker from any thread.
+/// Reaches a service on one worker from any thread. Get one from [`Worker::handle`] or
+/// [`Running::workers`](crate::Running::workers).
 ///
-/// What one thread posts arrives in order, and a post that is accepted is delivered. When the
-/// worker has 65,536 waiting, or has stopped, a post is handed back. So it is while an upgrade saves the
-/// service, and once the new process has that.
+/// What one thread posts arrives in order, and a post that is accepted is delivered. A post is handed
+/// back when the worker has 65,536 waiting or has stopped, and also from the moment at which an upgrade
+/// saves the service, unless that upgrade fails.
 ///
 /// ```
-/// # use coreloop::{Handle, Service};
-/// /// Runs on a thread of its own, until the server stops.
-/// fn feed<S: Service<Event = String>>(handle: Handle<S>, lines: impl Iterator<Item = String>) {
-///     let handle = handle.waiting();
-///     for line in lines {
-///         if handle.send(line).is_err() {
-///             break;
-///         }
-///     }
-/// }
+/// # use doctest::*;
+/// # let server = server();
+/// let handle = server.with(0, |_, worker| worker.handle());
+/// let thread = std::thread::spawn(move || handle.send("hello".into()));
+/// thread.join().unwrap()?;
+/// server.with(0, |app, _| assert_eq!(app.received, ["hello"]));
+/// # Result::<()>::Ok(())
 /// ```
 pub struct Handle<S> {
     inner: WorkerHandle,
@@ -72,6 +70,19 @@ impl<S: Service> Handle<S> {
     /// A handle whose calls wait for room instead of failing.
     ///
     /// Inside a worker's callback they still fail, as waiting there could deadlock.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = Server::new(any_port()).start(|_| Ok(App::default()))?;
+    /// let handle = server.workers()[0].waiting();
+    /// for _ in 0..100_000 {
+    ///     handle.post(|app, _| app.count += 1)?; // More than the mailbox holds, and none is refused.
+    /// }
+    /// let (sender, count) = std::sync::mpsc::channel();
+    /// handle.post(move |app, _| _ = sender.send(app.count))?;
+    /// assert_eq!(count.recv()?, 100_000);
+    /// # Result::<()>::Ok(())
+    /// ```
     #[must_use]
     pub fn waiting(&self) -> Self {
         Self {
@@ -133,6 +144,17 @@ impl<S: Service> Handle<S> {
 
     /// Like [`Worker::publish`]. Where a connection would be paused, this fails with
     /// [`Full`](TopicError::Full), or waits if the handle is [`waiting`](Self::waiting).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = serve(|conn, input| Ok(_ = conn.subscribe(input.take_all())?));
+    /// # let subscriber = server.connect();
+    /// # subscriber.send("prices");
+    /// let handle = server.with(0, |_, worker| worker.handle());
+    /// std::thread::spawn(move || handle.publish("prices", "ACME 12.50\n")).join().unwrap()?;
+    /// assert_eq!(subscriber.read_text(), "ACME 12.50\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn publish(
         &self,
         topic: impl AsRef<[u8]>,
@@ -223,12 +245,13 @@ impl<S: Service> Handle<S> {
         })
     }
 
-    /// Like [`Worker::reset`]. The timer may fire before the worker reads this.
+    /// Like [`Worker::reset`]. The timer may fire before the request reaches the worker.
     pub fn reset(&self, timer: TimerId, when: impl Into<When>) -> Result<(), Refusal> {
         self.inner.reset(timer, when)
     }
 
-    /// Like [`Worker::cancel`]. The timer may fire before the worker reads this. Needs no room.
+    /// Like [`Worker::cancel`]. The timer may fire before the request reaches the worker. A full mailbox
+    /// does not refuse this.
     pub fn cancel(&self, timer: TimerId) {
         self.inner.cancel(timer);
     }

@@ -7,14 +7,17 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt, thread};
 
-/// The duty to give a worker a value, from [`Worker::promise`](crate::Worker::promise). Any thread can fulfil it.
+/// The sending end for one value that a worker waits for, from
+/// [`Worker::promise`](crate::Worker::promise). Any thread can send the value.
 ///
 /// ```
-/// # use coreloop::{Service, Worker};
-/// fn ask_a_thread<S: Service>(worker: &mut Worker<S>) {
-///     let promise = worker.promise(|_, _, answer: Result<u64, _>| tracing::info!(?answer));
-///     coreloop::unpinned(|| std::thread::spawn(|| promise.send(6 * 7)));
-/// }
+/// # use doctest::*;
+/// # let server = server();
+/// let promise = server.with(0, |_, worker| {
+///     worker.promise(|app, _, answer| app.count = answer.unwrap_or(0))
+/// });
+/// std::thread::spawn(|| promise.send(6 * 7)).join().unwrap();
+/// assert_eq!(server.with(0, |app, _| app.count), 42);
 /// ```
 #[must_use = "dropping it passes an error to its continuation"]
 pub struct Promise<T> {

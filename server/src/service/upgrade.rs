@@ -16,14 +16,16 @@ use std::fmt;
 use std::marker::PhantomData;
 
 /// A service whose own state goes to the new process of an upgrade. Set its
-/// [`UPGRADE`](Service::UPGRADE) to [`Upgrade::ALL`] or [`Upgrade::STATE`] as well.
+/// [`UPGRADE`](Service::UPGRADE) to [`Upgrade::ALL`] or [`Upgrade::STATE`] as well. This needs the
+/// cargo feature `upgrade`.
 ///
-/// The state is a series of items, so that the new process can deal them out to any number of workers.
+/// The state is a series of items, so that the new process can spread them over any number of workers.
 ///
 /// ```
-/// # use coreloop::{Conn, Input, Persist, Result, Saver, Service, Upgrade, Worker};
+/// # use doctest::*;
 /// # use std::collections::HashMap;
 /// /// Each worker has the scores of the names that `Worker::shard` gives it.
+/// #[derive(Default)]
 /// struct Scores(HashMap<String, u64>);
 ///
 /// impl Service for Scores {
@@ -51,6 +53,13 @@ use std::marker::PhantomData;
 ///         Ok(())
 ///     }
 /// }
+///
+/// let server = TestServer::new("threads = 1".parse()?, |_| Ok(Scores::default()))?;
+/// server.with(0, |scores, _| scores.0.insert("ann".into(), 7));
+/// server.upgrade("threads = 4".parse()?, |_| Ok(Scores::default()))?;
+/// let owner = server.with(0, |_, worker| worker.shard("ann"));
+/// assert_eq!(server.with(owner, |scores, _| scores.0["ann"]), 7);
+/// # Result::<()>::Ok(())
 /// ```
 #[allow(unused_variables)]
 pub trait Persist: Service {
@@ -85,7 +94,36 @@ pub trait Persist: Service {
     }
 }
 
-/// Takes the items of a service's state, in [`Persist::save`].
+/// Takes the items of a service's state, in [`Persist::save`]. This needs the cargo feature `upgrade`.
+///
+/// ```
+/// # use doctest::*;
+/// # struct Queue(Vec<u64>);
+/// # impl Service for Queue {
+/// #     const UPGRADE: Upgrade<Self> = Upgrade::STATE;
+/// #     type Session = ();
+/// #     type Event = ();
+/// #     fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+/// #     fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+/// # }
+/// impl Persist for Queue {
+///     type Item<'a> = u64;
+///
+///     fn save(&mut self, _: &mut Worker<Self>, saver: &mut Saver<Self>) -> Result {
+///         self.0.iter().try_for_each(|job| saver.save(job))
+///     }
+///
+///     fn restore(&mut self, _: &mut Worker<Self>, job: u64) -> Result {
+///         self.0.push(job);
+///         Ok(())
+///     }
+/// }
+///
+/// let server = TestServer::new(Config::default(), |_| Ok(Queue(vec![1, 2])))?;
+/// server.upgrade(Config::default(), |_| Ok(Queue(vec![])))?;
+/// assert_eq!(server.with(0, |queue, _| queue.0.clone()), [1, 2]);
+/// # Result::<()>::Ok(())
+/// ```
 pub struct Saver<'a, 'b, S> {
     items: &'a mut ItemWriter<'b>,
     of: PhantomData<fn(&mut S)>,

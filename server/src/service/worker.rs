@@ -47,7 +47,14 @@ impl<S: Service> Worker<'_, S> {
         self.w.state.outboxes.workers()
     }
 
-    /// The worker that owns `key`. All workers of a process agree on it.
+    /// The index of the worker that owns `key`. All workers of a process agree on it.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let owner = server.with(0, |_, worker| worker.shard("ann"));
+    /// assert_eq!(server.with(1, |_, worker| worker.shard("ann")), owner);
+    /// ```
     pub fn shard(&self, key: impl Hash) -> usize {
         match self.count() {
             1 => 0,
@@ -55,7 +62,7 @@ impl<S: Service> Worker<'_, S> {
         }
     }
 
-    /// The listeners of this name, or an error if the settings have none.
+    /// The id of the listeners of this name, or an error if the settings have none.
     pub fn listener(&self, name: &str) -> Result<ListenerId> {
         let found = ListenerId::find(&self.w.state.shared.config.listen, name);
         found.ok_or_else(|| format!("the settings have no [[listen]] with name = {name:?}").into())
@@ -77,7 +84,7 @@ impl<S: Service> Worker<'_, S> {
         )
     }
 
-    /// For adding metrics of the service's own.
+    /// The [`Registrar`], with which the service adds metrics of its own.
     pub fn registrar(&self) -> Registrar<'_> {
         Registrar::new(self.w.state.shared.status.metrics(), self.index())
     }
@@ -92,9 +99,9 @@ impl<S: Service> Worker<'_, S> {
         self.w.table.cx().is_draining
     }
 
-    /// Whether the service is being built to take over from that of an old process. This is so on all
-    /// workers, also on one that the old process lacks, to which the [upgrade](crate::Upgrade) brings
-    /// no connection.
+    /// Whether the service is being built in the new process of an [upgrade](crate::Upgrade), and takes
+    /// over from the same service in the old process. All workers give the same answer, even if the
+    /// new process has more of them. This needs the cargo feature `upgrade`.
     #[cfg(feature = "upgrade")]
     pub fn is_taking_over(&self) -> bool {
         self.w.state.upgrade.taking_over.contains(&self.service)
@@ -119,10 +126,13 @@ impl<S: Service> Worker<'_, S> {
     /// This fails, and names the type, if the server has no service `T`, or several.
     ///
     /// ```
-    /// # use coreloop::{Result, Service, Worker};
-    /// fn audit<S: Service, Audit: Service<Event = String>>(worker: &mut Worker<S>) -> Result {
-    ///     Ok(worker.service::<Audit>()?.broadcast(|| "a user has logged in".into())?)
-    /// }
+    /// # use doctest::*;
+    /// # let server = serve_with_lobby(|_, _| Ok(()));
+    /// server.with_service(0, |_: &mut App, worker| -> Result {
+    ///     Ok(worker.service::<Lobby>()?.send(1, "ann has logged in".into())?)
+    /// })?;
+    /// server.with_service(1, |lobby: &mut Lobby, _| assert_eq!(lobby.news, ["ann has logged in"]));
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn service<T: Service>(&mut self) -> Result<Worker<'_, T>> {
         let id = driver::reach::<T>(&self.w, self.service)?;
@@ -134,6 +144,22 @@ impl<S: Service> Worker<'_, S> {
     /// This fails as [`service`](Self::service) does, or else with a [`Missing`]. A service is
     /// [`Busy`](Missing::Busy) while one of its own callbacks runs, so `f` answers its caller with a
     /// post. If `f` panics, `T` gets [`on_panic`](Service::on_panic), and this returns an error.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     let count = conn.worker().with_service(|lobby: &mut Lobby, _| lobby.news.len())?;
+    ///     writeln!(conn, "{count} items of news");
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_with_lobby(on_data);
+    /// let client = server.connect();
+    /// client.send("?");
+    /// assert_eq!(client.read_text(), "0 items of news\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn with_service<T: Service, R>(
         &mut self,
         f: impl FnOnce(&mut T, &mut Worker<T>) -> R,
@@ -145,7 +171,7 @@ impl<S: Service> Worker<'_, S> {
 
 /// # Connections
 impl<S: Service> Worker<'_, S> {
-    /// One of this worker's connections, to write to or control. It may belong to any service.
+    /// One of this worker's connections, to write to or control. The connection may belong to any service.
     #[inline]
     pub fn stream(&mut self, id: ConnId) -> Result<Stream<'_>, Missing> {
         let index = self.w.table.locate(id)?;
@@ -156,6 +182,18 @@ impl<S: Service> Worker<'_, S> {
     ///
     /// If `f` panics, only that connection closes, and this returns an error.
     /// [`on_panic`](Service::on_panic) runs when the present callback has returned.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// let server = TestServer::new(Config::default(), |_| Ok(Lobby::default()))?;
+    /// let client = server.connect();
+    /// server.with(0, |_, worker| {
+    ///     let id = worker.connections()[0];
+    ///     worker.with(id, |conn, name| writeln!(conn, "still there, {name}?"))
+    /// })?;
+    /// assert_eq!(client.read_text(), "still there, guest?\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn with<R>(
         &mut self,
         id: ConnId,
@@ -184,19 +222,51 @@ impl<S: Service> Worker<'_, S> {
 
     /// Opens a connection on this worker, with `session` in place of one from `on_open`.
     ///
-    /// What you write waits until it is connected. A name is resolved off the loop, and each of its
-    /// addresses is tried for `timeouts.connect`. Then [`on_ready`](Service::on_ready) runs, or
-    /// else [`on_close`](Service::on_close) with the reason.
+    /// What you write waits until the connection is established. A host name is resolved on another
+    /// thread, and each of its addresses is tried for `timeouts.connect`. Then
+    /// [`on_ready`](Service::on_ready) runs, or else [`on_close`](Service::on_close) with the reason.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let redis = server.listen("cache:6379");
+    /// let endpoint: Endpoint = "cache:6379".parse()?;
+    /// server.with(0, |_, worker| worker.connect(&endpoint, ()).write("PING\r\n"));
+    /// assert_eq!(redis.accept().unwrap().read_text(), "PING\r\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn connect(&mut self, to: &Endpoint, session: S::Session) -> Stream<'_> {
         let index = opening::connect(&mut self.w, self.service, to);
         self.begin_session(index, session)
     }
 
-    /// Like [`connect`](Self::connect), after a wait: for calling from `on_close`.
+    /// Like [`connect`](Self::connect), after a wait. Call this from `on_close`.
     ///
     /// The wait doubles, as [`Endpoint::backoff`] says, each time that the new connection fails or
-    /// ends within five seconds. Up to half of it is taken off at random, so that clients don't
-    /// return in step. Once the server is shutting down, `session` is handed back.
+    /// ends within five seconds. Up to half of the wait is taken off at random, so that many clients don't
+    /// reconnect at the same moment. Once the server is shutting down, `session` is handed back.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # struct Feed { source: Endpoint }
+    /// # impl Service for Feed {
+    /// # type Session = ();
+    /// # type Event = ();
+    /// # fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+    /// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+    /// fn on_close(&mut self, worker: &mut Worker<Self>, _: ConnId, session: (), _: CloseReason) {
+    ///     let _ = worker.reconnect(&self.source, session);
+    /// }
+    /// # }
+    ///
+    /// # let server = TestServer::new(Config::default(), |_| Ok(Feed { source: "prices:9000".parse()? }))?;
+    /// let prices = server.listen("prices:9000");
+    /// # server.with(0, |feed, worker| _ = worker.connect(&feed.source, ()));
+    /// prices.accept().unwrap().reset();
+    /// server.advance(Duration::from_secs(1));
+    /// assert!(prices.accept().is_some());
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn reconnect(
         &mut self,
         to: &Endpoint,
@@ -221,7 +291,7 @@ impl<S: Service> Worker<'_, S> {
 /// # UDP
 impl<S: Service> Worker<'_, S> {
     /// Queues a datagram. A turn's datagrams leave together, each from the address that its peer
-    /// had sent to. One that the network refuses is logged.
+    /// had sent to. A datagram that the network refuses is logged.
     ///
     /// This fails if the datagram is too large for UDP, or if 16 MiB wait for room in the kernel.
     #[inline]
@@ -229,7 +299,20 @@ impl<S: Service> Worker<'_, S> {
         udp::send_to(&mut self.w, peer, datagram.as_ref())
     }
 
-    /// A peer that has not spoken first. `None` if `listener` has no UDP address of its IP version.
+    /// A peer to send to before it has sent anything, from the socket of a `udp:` listener. `None` if
+    /// `listener` has no UDP address of the same IP version as `address`.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server_with("[[listen]]\nname = 'gossip'\naddress = 'udp:0.0.0.0:7946'");
+    /// let node = server.udp_client("gossip");
+    /// server.with(0, |_, worker| -> Result {
+    ///     let peer = worker.udp_peer(worker.listener("gossip")?, node.address());
+    ///     Ok(worker.send_to(&peer.ok_or("no IPv4 socket")?, "hello")?)
+    /// })?;
+    /// assert_eq!(node.receive(), Some(b"hello".to_vec()));
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn udp_peer(&self, listener: ListenerId, address: SocketAddr) -> Option<UdpPeer> {
         udp::peer(&self.w, listener, address)
     }
@@ -239,11 +322,16 @@ impl<S: Service> Worker<'_, S> {
     /// returns. That peer works only on this worker, until [`close_udp`](Self::close_udp).
     ///
     /// ```
-    /// # use coreloop::{Result, Service, Worker};
-    /// fn count_start<S: Service>(worker: &mut Worker<S>) -> Result {
-    ///     let statsd = worker.connect_udp("127.0.0.1:8125".parse()?)?;
-    ///     Ok(worker.send_to(&statsd, "starts:1|c")?)
-    /// }
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let address = "127.0.0.1:8125".parse()?;
+    /// let statsd = server.udp_backend(address);
+    /// server.with(0, |_, worker| {
+    ///     let peer = worker.connect_udp(address)?;
+    ///     worker.send_to(&peer, "starts:1|c")
+    /// })?;
+    /// assert_eq!(statsd.receive(), Some(b"starts:1|c".to_vec()));
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn connect_udp(&mut self, address: SocketAddr) -> io::Result<UdpPeer> {
         udp::connect(&mut self.w, self.service, address)
@@ -265,6 +353,14 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Runs `f` once, never before `when`. Equal deadlines fire in the order set or reset.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| worker.after(Duration::from_secs(5), |app, _| app.count += 1));
+    /// server.advance(Duration::from_secs(5));
+    /// assert_eq!(server.with(0, |app, _| app.count), 1);
+    /// ```
     #[inline]
     pub fn after(
         &mut self,
@@ -276,8 +372,18 @@ impl<S: Service> Worker<'_, S> {
         }))
     }
 
-    /// Runs `f` repeatedly: forever for a `Duration`, or as an [`Interval`] says.
-    /// A panic costs one tick.
+    /// Runs `f` repeatedly: forever for a `Duration`, or as an [`Interval`] says. If `f` panics, the
+    /// timer still runs at its next tick.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let timer = server.with(0, |_, worker| worker.every(Duration::from_secs(1), |app, _| app.count += 1));
+    /// server.advance(Duration::from_millis(3500));
+    /// server.with(0, |_, worker| worker.cancel(timer));
+    /// server.advance(Duration::from_secs(60));
+    /// assert_eq!(server.with(0, |app, _| app.count), 3);
+    /// ```
     pub fn every(
         &mut self,
         interval: impl Into<Interval>,
@@ -289,20 +395,35 @@ impl<S: Service> Worker<'_, S> {
         })
     }
 
-    /// Moves the next run of one of this worker's timers to `when`. False if it is gone.
+    /// Moves the next run of one of this worker's timers to `when`. False if the timer has ended.
     #[inline]
     pub fn reset(&mut self, timer: TimerId, when: impl Into<When>) -> bool {
         self.w.lp.reset(timer, when)
     }
 
-    /// Cancels one of this worker's timers, even if it is due in this turn. False if it is gone.
+    /// Cancels one of this worker's timers, even if it is due in this turn. False if the timer has ended.
     #[inline]
     pub fn cancel(&mut self, timer: TimerId) -> bool {
         self.w.lp.cancel(timer)
     }
 
-    /// Runs `work` when the worker has nothing else to do, until it breaks or panics, or `how`
-    /// ends it.
+    /// Runs `work` when the worker has nothing else to do, until `work` returns `Break` or panics, or
+    /// `how` ends it.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// use std::ops::ControlFlow;
+    ///
+    /// # let server = server();
+    /// server.with(0, |_, worker| {
+    ///     worker.idle(Idle::forever(), |app, _| {
+    ///         app.count += 1; // One short step of a long job.
+    ///         if app.count < 10 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    ///     })
+    /// });
+    /// server.advance(Duration::from_secs(1));
+    /// assert_eq!(server.with(0, |app, _| app.count), 10);
+    /// ```
     pub fn idle(
         &mut self,
         how: Idle,
@@ -315,7 +436,7 @@ impl<S: Service> Worker<'_, S> {
         })
     }
 
-    /// Removes an idle entry. False if it is gone.
+    /// Cancels work from [`idle`](Self::idle). False if that work has ended already.
     pub fn cancel_idle(&mut self, id: IdleId) -> bool {
         self.w.lp.cancel_idle(id)
     }
@@ -337,16 +458,21 @@ impl<S: Service> Worker<'_, S> {
     /// This fails for a regular file, which is always ready, and for a descriptor that is watched already.
     ///
     /// ```
-    /// # use coreloop::{Interest, Result, Service, Worker};
-    /// use std::io::{PipeReader, Read};
+    /// # use doctest::*;
+    /// use std::io::{Read, Write};
     ///
-    /// fn log_pipe<S: Service>(worker: &mut Worker<S>, pipe: PipeReader) -> Result {
-    ///     worker.watch(pipe, Interest::READ, |_, _, pipe, _| {
-    ///         let bytes = pipe.read(&mut [0; 4096])?;
-    ///         Ok(tracing::info!(bytes, "read from the pipe"))
-    ///     })?;
-    ///     Ok(())
-    /// }
+    /// let (pipe, mut writer) = std::io::pipe()?;
+    /// let (sender, received) = std::sync::mpsc::channel();
+    /// # let server = Server::new(any_port()).start(|_| Ok(App::default()))?;
+    /// server.workers()[0].post(move |_, worker| {
+    ///     let on_ready = move |_: &mut App, _: &mut Worker<App>, pipe: &mut std::io::PipeReader, _| {
+    ///         Ok(sender.send(pipe.read(&mut [0; 4096])?)?)
+    ///     };
+    ///     worker.watch(pipe, Interest::READ, on_ready).unwrap();
+    /// })?;
+    /// writer.write_all(b"hello")?;
+    /// assert_eq!(received.recv()?, 5);
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn watch<F: AsFd + 'static>(
         &mut self,
@@ -361,7 +487,7 @@ impl<S: Service> Worker<'_, S> {
         )
     }
 
-    /// Changes what a descriptor from [`watch`](Self::watch) is watched for. False if it is gone.
+    /// Changes what a descriptor from [`watch`](Self::watch) is watched for. False if the source has ended.
     pub fn set_interest(&mut self, id: SourceId, interest: Interest) -> bool {
         sources::set_interest(&mut self.w, id, interest)
     }
@@ -372,6 +498,15 @@ impl<S: Service> Worker<'_, S> {
     ///
     /// This fails for a signal that cannot be caught, and under [`Server::run`](crate::Server::run)
     /// for those that the server acts on: SIGTERM, SIGINT, SIGHUP and SIGUSR2.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| worker.watch_signal(signal::SIGWINCH, |app, _| app.count += 1))?;
+    /// server.signal(signal::SIGWINCH);
+    /// assert_eq!(server.with(0, |app, _| app.count), 1);
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn watch_signal(
         &mut self,
         signal: i32,
@@ -387,13 +522,16 @@ impl<S: Service> Worker<'_, S> {
     /// first. If the source is cancelled, the child is still waited for. A shutdown does not wait
     /// for the child: end it in [`on_drain_start`](Service::on_drain_start) if need be. This needs Linux 5.3.
     ///
-    /// ```no_run
-    /// # use coreloop::{Result, Service, Worker};
-    /// fn compress<S: Service>(worker: &mut Worker<S>) -> Result {
-    ///     let child = coreloop::unpinned(|| std::process::Command::new("gzip").arg("old.log").spawn())?;
-    ///     worker.watch_child(child, |_, _, status| tracing::info!(?status, "gzip has ended"))?;
-    ///     Ok(())
-    /// }
+    /// ```
+    /// # use doctest::*;
+    /// let (sender, ended) = std::sync::mpsc::channel();
+    /// # let server = Server::new(any_port()).start(|_| Ok(App::default()))?;
+    /// server.workers()[0].post(move |_, worker| {
+    ///     let child = coreloop::unpinned(|| std::process::Command::new("true").spawn()).unwrap();
+    ///     worker.watch_child(child, move |_, _, status| _ = sender.send(status)).unwrap();
+    /// })?;
+    /// assert!(ended.recv()??.success());
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn watch_child(
         &mut self,
@@ -411,6 +549,16 @@ impl<S: Service> Worker<'_, S> {
 
     /// Runs `f` once, when the wall clock has reached `time`. Unlike [`after`](Self::after), this
     /// follows the clock when that is set, forward or back.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let tomorrow = server.with(0, |_, worker| worker.wall_clock()) + Duration::from_secs(86_400);
+    /// server.with(0, |_, worker| worker.at(tomorrow, |app, _| app.count += 1))?;
+    /// server.set_wall_clock(tomorrow);
+    /// assert_eq!(server.with(0, |app, _| app.count), 1);
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn at(
         &mut self,
         time: SystemTime,
@@ -420,14 +568,17 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Runs `f` at each time of a [`Schedule`](crate::Schedule). If the clock jumps over several of
-    /// those times, `f` runs once. A panic costs one run. This needs the feature `calendar`.
+    /// those times, `f` runs once. If `f` panics, it still runs at the next time. This needs the cargo
+    /// feature `calendar`.
     ///
     /// ```
-    /// # use coreloop::{Result, Service, Worker};
-    /// fn report_daily<S: Service>(worker: &mut Worker<S>) -> Result {
-    ///     worker.schedule(&"0 3 * * * Europe/Berlin".parse()?, |_, _| tracing::info!("03:00"))?;
-    ///     Ok(())
-    /// }
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let nightly = "0 3 * * * Europe/Berlin".parse()?;
+    /// server.with(0, |_, worker| worker.schedule(&nightly, |app, _| app.count += 1))?;
+    /// server.advance(Duration::from_secs(7 * 86_400));
+    /// assert_eq!(server.with(0, |app, _| app.count), 7);
+    /// # Result::<()>::Ok(())
     /// ```
     #[cfg(feature = "calendar")]
     pub fn schedule(
@@ -438,7 +589,7 @@ impl<S: Service> Worker<'_, S> {
         typed::add_schedule(&mut self.w, self.service, schedule, f)
     }
 
-    /// Ends a source, also from its own callback. False if it is gone.
+    /// Ends a source, also from its own callback. False if it has ended already.
     pub fn cancel_source(&mut self, id: SourceId) -> bool {
         sources::cancel(&mut self.w, id)
     }
@@ -447,16 +598,24 @@ impl<S: Service> Worker<'_, S> {
 /// # Other workers
 ///
 /// Posts leave in batches, and arrive in the order in which this worker made them, in a later turn
-/// even if it posts to itself. None that is accepted is lost while its target runs, and a shutdown
-/// waits for those under way.
+/// even if the worker posts to itself. A post that is accepted is not lost while its target runs, and
+/// a shutdown waits for the posts under way.
 ///
-/// A connection is paused while 8,192 posts or 8 MiB of its frames are under way, counting the posts
-/// that those lead to on any worker. Other sources of posts, such as timers, cannot be paused: when a
-/// worker is 1,048,576 posts behind, posts to it are refused.
+/// A connection is paused while the posts that its input has caused number 8,192, or stand for 8 MiB
+/// of that input. Posts that those lead to on any worker count too. Other sources of posts, such as
+/// timers, cannot be paused: when a worker is 1,048,576 posts behind, posts to it are refused.
 ///
 /// These calls panic if `worker` is not below [`count`](Self::count).
 impl<S: Service> Worker<'_, S> {
     /// Sends an event to the service's [`on_event`](Service::on_event) on a worker.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| worker.send(1, "hello".into()))?;
+    /// server.with(1, |app, _| assert_eq!(app.received, ["hello"]));
+    /// # Result::<()>::Ok(())
+    /// ```
     #[inline]
     pub fn send(&mut self, worker: usize, event: S::Event) -> Result<(), Refused<S::Event>> {
         if self.is_handed_over() {
@@ -470,14 +629,33 @@ impl<S: Service> Worker<'_, S> {
         }))
     }
 
-    /// Sends an event to every worker, this one included, or to none.
+    /// Sends an event to every worker, this one included. `make` is called once for each. If one worker
+    /// has no room, none gets an event.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| worker.broadcast(|| "flush".into()))?;
+    /// for index in 0..2 {
+    ///     server.with(index, |app, _| assert_eq!(app.received, ["flush"]));
+    /// }
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn broadcast(&mut self, mut make: impl FnMut() -> S::Event) -> Result<(), Refusal> {
         self.w.state.outboxes.all_have_room()?;
         (0..self.count())
             .try_for_each(|worker| self.send(worker, make()).map_err(|refused| refused.why))
     }
 
-    /// Runs `f` on a worker.
+    /// Runs `f` on a worker, with that worker's service.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| worker.post(1, |app, _| app.count += 1))?;
+    /// assert_eq!(server.with(1, |app, _| app.count), 1);
+    /// # Result::<()>::Ok(())
+    /// ```
     #[inline]
     pub fn post<F>(&mut self, worker: usize, f: F) -> Result<(), Refused<F>>
     where
@@ -499,19 +677,23 @@ impl<S: Service> Worker<'_, S> {
 ///
 /// Connections [subscribe](Conn::subscribe) to topics, which all workers and services share.
 impl<S: Service> Worker<'_, S> {
-    /// Sends `message` to each subscriber of `topic`, on any worker, and returns how many those are.
-    /// It is written to them as it is, after the running callback has returned, and is stored once.
+    /// Sends `message` to each subscriber of `topic`, on any worker, and returns the number of
+    /// subscribers. The message is stored once, and is written to them unchanged after the running
+    /// callback has returned.
     ///
     /// Each subscriber gets a publisher's messages in order. If the faster half of the subscribers
     /// falls behind, the connection whose input has led to this call is paused. A timer cannot be
     /// paused, so its messages are refused while the server is at `limits.max_buffered`.
     ///
     /// ```
-    /// # use coreloop::{Result, Service, Worker};
-    /// fn announce<S: Service>(worker: &mut Worker<S>, room: &str, text: &str) -> Result {
-    ///     let listeners = worker.publish(room, format!("* {text}\n"))?;
-    ///     Ok(tracing::info!(listeners, "announced"))
-    /// }
+    /// # use doctest::*;
+    /// # let server = serve(|conn, input| Ok(_ = conn.subscribe(input.take_all())?));
+    /// # let subscriber = server.connect();
+    /// # subscriber.send("news");
+    /// let count = server.with(1, |_, worker| worker.publish("news", "it rains\n"))?;
+    /// assert_eq!(count, 1);
+    /// assert_eq!(subscriber.read_text(), "it rains\n");
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn publish(
         &mut self,
@@ -534,9 +716,9 @@ impl<S: Service> Worker<'_, S> {
 
 /// # Results from elsewhere
 ///
-/// Each `then` runs exactly once, on this worker and in a later turn, so it need not be `Send`.
-/// A shutdown waits for it, and passes it an error once `timeouts.drain` is over. Only one that is
-/// set up after that never runs.
+/// These calls take a *continuation*, `then`, which gets the result. A continuation runs exactly once,
+/// on this worker and in a later turn, so it need not be `Send`. A shutdown waits for it, and passes
+/// it an error once `timeouts.drain` is over. Only a continuation that is set up later still never runs.
 impl<S: Service> Worker<'_, S> {
     /// Makes a promise, to hand to another thread or worker. `then` gets its value.
     pub fn promise<T: Send + 'static>(
@@ -552,7 +734,20 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Runs `ask` on every worker, this one included, and passes their answers to `then`, by
-    /// index. It keeps its order with this worker's other posts.
+    /// index. Each `ask` is a post, and keeps its order with this worker's other posts.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// let _clients = [server.connect(), server.connect(), server.connect()];
+    /// server.with(0, |_, worker| {
+    ///     worker.gather(
+    ///         |_, worker| worker.connections().len() as u64,
+    ///         |app, _, counts| app.count = counts.unwrap_or_default().iter().sum(),
+    ///     )
+    /// });
+    /// assert_eq!(server.with(0, |app, _| app.count), 3);
+    /// ```
     pub fn gather<T: Send + 'static>(
         &mut self,
         ask: impl FnOnce(&mut S, &mut Worker<S>) -> T + Clone + Send + 'static,
@@ -570,8 +765,20 @@ impl<S: Service> Worker<'_, S> {
 
     /// Runs `work` on an unpinned thread where it may block, and passes its result to `then`.
     ///
-    /// The server has up to `limits.blocking_threads` of them, and lets 65,536 jobs wait.
+    /// The server has up to `limits.blocking_threads` such threads, and lets 65,536 jobs wait.
     /// Connections take turns, so that one with many jobs holds up no other.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| {
+    ///     worker.spawn_blocking(
+    ///         || std::fs::read("/proc/loadavg"),
+    ///         |app, _, result| app.count += u64::from(matches!(result, Ok(Ok(_)))),
+    ///     )
+    /// });
+    /// assert_eq!(server.with(0, |app, _| app.count), 1);
+    /// ```
     pub fn spawn_blocking<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -582,18 +789,24 @@ impl<S: Service> Worker<'_, S> {
     }
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), for a job whose only purpose is to send `reply`.
-    /// It is skipped if the reply is no longer [wanted](Reply::is_wanted) when its turn comes, so
+    /// The job is skipped if the reply is no longer [wanted](Reply::is_wanted) when its turn comes, so
     /// don't use this for work that must be done in any case. If the pool is full, `reply` is handed back.
     ///
     /// ```
-    /// # use coreloop::{Conn, Service};
-    /// fn send_load_average<S: Service>(conn: &mut Conn<S>) {
-    ///     let reply = conn.defer();
-    ///     let read = || std::fs::read("/proc/loadavg").unwrap_or_default();
-    ///     if let Err(reply) = conn.worker().spawn_reply(reply, move |reply| reply.send(read())) {
-    ///         reply.send("busy\n");
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let (request, reply) = (input.take_all().to_vec(), conn.defer());
+    ///     let slow_work = move |reply: Reply| reply.send(request.to_ascii_uppercase());
+    ///     if let Err(reply) = conn.worker().spawn_reply(reply, slow_work) {
+    ///         reply.send("busy");
     ///     }
+    ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("hello");
+    /// assert_eq!(client.read_text(), "HELLO");
     /// ```
     pub fn spawn_reply(
         &mut self,
@@ -605,7 +818,7 @@ impl<S: Service> Worker<'_, S> {
 
     /// Like [`spawn_blocking`](Self::spawn_blocking), but `work` begins only when the earlier jobs of
     /// `queue` have ended, and gets the queue's value. The continuations run in that order too.
-    /// A queue lets 65,536 jobs wait.
+    /// A queue lets 65,536 jobs wait. [`SerialQueue`] has an example.
     pub fn spawn_serial<V: Send + 'static, T: Send + 'static>(
         &mut self,
         queue: &SerialQueue<V>,
@@ -625,16 +838,22 @@ impl<S: Service> Worker<'_, S> {
     /// Like [`task::spawn`](crate::task::spawn). The task is first polled at the end of this turn.
     ///
     /// ```
-    /// # use coreloop::{Conn, Result, Service, task};
-    /// # use std::time::Duration;
-    /// fn answer_in_a_second<S: Service>(conn: &mut Conn<S>) -> Result {
-    ///     let reply = conn.defer();
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let (request, reply) = (input.take_all().to_vec(), conn.defer());
     ///     conn.worker().spawn(async move {
     ///         task::sleep(Duration::from_secs(1)).await;
-    ///         reply.send("done\n");
+    ///         reply.send(request);
     ///     })?;
     ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("later");
+    /// assert_eq!(client.read_text(), "");
+    /// server.advance(Duration::from_secs(1));
+    /// assert_eq!(client.read_text(), "later");
     /// ```
     pub fn spawn<F: Future + 'static>(
         &mut self,
@@ -653,8 +872,18 @@ impl<S: Service> Worker<'_, S> {
         tasks::spawn(&mut self.w, future, info)
     }
 
-    /// Like [`spawn`](Self::spawn), and passes the task's result to `then`. That runs exactly once,
-    /// unless this call fails.
+    /// Like [`spawn`](Self::spawn), and passes the task's result to `then`. Unless this call fails, `then`
+    /// runs exactly once.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = server();
+    /// server.with(0, |_, worker| {
+    ///     worker.spawn_then(async { 6 * 7 }, |app, _, answer| app.count = answer.unwrap_or(0))
+    /// })?;
+    /// assert_eq!(server.with(0, |app, _| app.count), 42);
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn spawn_then<F: Future + 'static>(
         &mut self,
         future: F,
@@ -663,11 +892,25 @@ impl<S: Service> Worker<'_, S> {
         jobs::spawn_then(&mut self.w, self.service, future, then)
     }
 
-    /// Runs `future` on the worker's runtime, and blocks until it is done. This is for connecting to a
-    /// database in the factory, and for closing it in [`on_stop`](Service::on_stop). The calls of
-    /// [`task`](crate::task) don't work in `future`. This needs the feature `tokio`.
+    /// Runs `future` on the worker's tokio runtime, and blocks until it is done. This is for connecting to
+    /// a database in the function that builds the service, and for closing it in
+    /// [`on_stop`](Service::on_stop). The calls of [`task`](crate::task) don't work in `future`. This
+    /// needs the cargo feature `tokio`.
     ///
     /// This fails anywhere else, and unless the server runs [`with_tokio`](crate::Server::with_tokio).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let config = any_port();
+    /// # let database = std::net::TcpListener::bind("127.0.0.1:0")?;
+    /// # let address = database.local_addr()?;
+    /// let server = Server::new(config).with_tokio().start(move |worker| {
+    ///     let database = worker.block_on(tokio::net::TcpStream::connect(address))??;
+    ///     assert_eq!(database.peer_addr()?, address);
+    ///     Ok(App::default())
+    /// })?;
+    /// # Result::<()>::Ok(())
+    /// ```
     #[cfg(feature = "tokio")]
     pub fn block_on<F: IntoFuture>(&mut self, future: F) -> Result<F::Output> {
         let why = "block_on works only in a factory or in on_stop, and only after Server::with_tokio; \

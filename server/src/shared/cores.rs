@@ -133,8 +133,9 @@ thread_local! {
 /// Runs `start` with the cores that the process was given. Threads and child processes inherit a
 /// worker's pin, so start them in here.
 ///
-/// ```no_run
-/// let child = coreloop::unpinned(|| std::process::Command::new("gzip").arg("old.log").spawn())?;
+/// ```
+/// let mut child = coreloop::unpinned(|| std::process::Command::new("true").spawn())?;
+/// assert!(child.wait()?.success());
 /// # coreloop::Result::<()>::Ok(())
 /// ```
 pub fn unpinned<R>(start: impl FnOnce() -> R) -> R {

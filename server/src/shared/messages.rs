@@ -10,7 +10,31 @@ use coreloop_config::Config;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 
-/// Why a server is shutting down.
+/// Why a server is shutting down, for [`Service::on_drain_start`](crate::Service::on_drain_start).
+///
+/// ```
+/// # use doctest::*;
+/// # struct Node { is_registered: bool }
+/// # impl Service for Node {
+/// # type Session = ();
+/// # type Event = ();
+/// # fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+/// # fn on_data(&mut self, _: &mut Conn<Self>, _: &mut (), _: &mut Input) -> Result { Ok(()) }
+/// # fn on_drain(&mut self, _: &mut Conn<Self>, _: &mut ()) -> Result { Ok(()) }
+/// fn on_drain_start(&mut self, _: &mut Worker<Self>, why: DrainReason) {
+///     // After an upgrade, the new process serves at the same address.
+///     if why != DrainReason::Upgrade {
+///         self.is_registered = false;
+///     }
+/// }
+/// # }
+///
+/// # let server = TestServer::new(Config::default(), |_| Ok(Node { is_registered: true }))?;
+/// # let _client = server.connect();
+/// server.shutdown();
+/// assert!(!server.with(0, |node, _| node.is_registered));
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DrainReason {

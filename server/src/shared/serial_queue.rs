@@ -9,20 +9,28 @@ type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
 /// A value, such as a journal's file, that blocking jobs use one at a time, in the order in which
 /// they were [spawned](crate::Worker::spawn_serial). Clones are the same queue, so all workers can
-/// share one. It has no thread of its own, and borrows one from the blocking pool while it has jobs.
+/// share one. A queue has no thread of its own, and borrows one from the blocking pool while it has jobs.
 ///
-/// ```no_run
-/// # use coreloop::{Conn, SerialQueue, Service};
+/// ```
+/// # use doctest::*;
 /// use std::{fs::File, io::Write};
 ///
-/// fn append<S: Service>(conn: &mut Conn<S>, journal: &SerialQueue<File>, record: Vec<u8>) {
-///     let reply = conn.defer();
-///     let write = move |file: &mut File| file.write_all(&record).and_then(|()| file.sync_data());
-///     conn.worker().spawn_serial(journal, write, |_, _, written| match written {
-///         Ok(Ok(())) => reply.send("stored\n"),
-///         _ => reply.send("failed\n"),
+/// fn append(worker: &mut Worker<App>, journal: &SerialQueue<File>, record: &'static str) {
+///     let write = |file: &mut File| file.write_all(record.as_bytes());
+///     worker.spawn_serial(journal, write, |app, _, written| {
+///         app.count += u64::from(matches!(written, Ok(Ok(()))));
 ///     });
 /// }
+///
+/// # let (server, _folder) = (server(), enter_folder());
+/// let journal = SerialQueue::new(File::create("journal")?);
+/// server.with(0, |_, worker| {
+///     append(worker, &journal, "one\n");
+///     append(worker, &journal, "two\n");
+/// });
+/// assert_eq!(server.with(0, |app, _| app.count), 2);
+/// assert_eq!(std::fs::read_to_string("journal")?, "one\ntwo\n");
+/// # Result::<()>::Ok(())
 /// ```
 pub struct SerialQueue<T>(Arc<Mutex<State<T>>>);
 

@@ -23,6 +23,13 @@ const SHARDS: usize = 64;
 pub(crate) type Name = Arc<[u8]>;
 
 /// Why a subscription or a message was refused.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let result = server.with(0, |_, worker| worker.publish("x".repeat(70_000), "hello"));
+/// assert_eq!(result, Err(TopicError::NameTooLong));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TopicError {

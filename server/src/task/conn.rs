@@ -19,7 +19,7 @@ use std::ops::{Deref, DerefMut};
 
 /// A connection that a task reads and writes. Dropping it sends what is queued, and closes.
 ///
-/// It dereferences to an [`AsyncWriter`], which has the calls for writing. Every read can be
+/// An `AsyncConn` dereferences to an [`AsyncWriter`], which has the calls for writing. Every read can be
 /// cancelled, as by a [`timeout`](super::timeout), without losing input. A read waits while the
 /// connection is congested, so a peer that doesn't take its answers is not served further.
 ///
@@ -27,8 +27,7 @@ use std::ops::{Deref, DerefMut};
 /// busy, and is not read.
 ///
 /// ```
-/// use coreloop::{Result, task::AsyncConn};
-///
+/// # use doctest::*;
 /// /// Reads a length on a line, and then as many bytes.
 /// async fn count_zeros(mut conn: AsyncConn) -> Result {
 ///     loop {
@@ -37,9 +36,14 @@ use std::ops::{Deref, DerefMut};
 ///         writeln!(conn, "{}", body.iter().filter(|&&byte| byte == 0).count());
 ///     }
 /// }
+///
+/// # let server = serve_async(count_zeros);
+/// let client = server.connect();
+/// client.send("3\n\0a\0");
+/// assert_eq!(client.read_text(), "2\n");
 /// ```
 ///
-/// With the feature `tokio` or `futures-io` it has that crate's `AsyncRead` and `AsyncWrite`. It is
+/// With the cargo feature `tokio` or `futures-io`, an `AsyncConn` has that crate's `AsyncRead` and `AsyncWrite`. The type is
 /// `Send`, as some libraries ask for that, but panics if it is used anywhere but on its own worker.
 pub struct AsyncConn(AsyncWriter);
 
@@ -84,6 +88,21 @@ impl AsyncConn {
 
     /// Reads a frame of a [codec](crate::codec) whose frames are bytes. For any other codec, call
     /// [`Input::frame`] in [`read_with`](Self::read_with).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// use coreloop::codec::LengthPrefix;
+    ///
+    /// async fn shout(mut conn: AsyncConn) -> Result {
+    ///     let request = conn.frame(LengthPrefix::new(1)).await?;
+    ///     conn.write_frame(LengthPrefix::new(1), &request.to_ascii_uppercase())
+    /// }
+    ///
+    /// # let server = serve_async(shout);
+    /// let client = server.connect();
+    /// client.send("\x02hi");
+    /// assert_eq!(client.read_text(), "\x02HI");
+    /// ```
     #[inline]
     pub fn frame<D>(
         &mut self,
@@ -103,14 +122,21 @@ impl AsyncConn {
     /// [`FrameTooLarge`](ConnError::FrameTooLarge) if it is that.
     ///
     /// ```
-    /// # use coreloop::task::{AsyncConn, ConnError};
-    /// async fn read_number(conn: &mut AsyncConn) -> Result<u64, ConnError> {
-    ///     conn.read_with(|_, input| match input.line(20)? {
-    ///         Some(line) => Ok(Some(str::from_utf8(line)?.parse()?)),
+    /// # use doctest::*;
+    /// async fn double(mut conn: AsyncConn) -> Result {
+    ///     let number = conn.read_with(|_, input| match input.line(20)? {
+    ///         Some(line) => Ok(Some(str::from_utf8(line)?.parse::<u32>()?)),
     ///         None => Ok(None),
-    ///     })
-    ///     .await
+    ///     });
+    ///     let number = u64::from(number.await?);
+    ///     writeln!(conn, "{}", 2 * number);
+    ///     Ok(())
     /// }
+    ///
+    /// # let server = serve_async(double);
+    /// let client = server.connect();
+    /// client.send("21\n");
+    /// assert_eq!(client.read_text(), "42\n");
     /// ```
     #[inline]
     pub fn read_with<T>(
@@ -136,19 +162,59 @@ impl AsyncConn {
         self.0.clone()
     }
 
-    /// Says whether a request is under way that a shutdown should let finish.
+    /// Sets whether a request is under way that a shutdown should let finish.
     ///
     /// In a shutdown, a read fails with [`Draining`](ConnError::Draining) once the peer is between
     /// requests: the task has answered the last input and no more has come, or the peer has been
     /// silent for a second. A request of several exchanges looks the same, so set this for its
     /// duration. The task then has until `timeouts.drain`.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// async fn order(mut conn: AsyncConn) -> Result {
+    ///     conn.line(80).await?;
+    ///     conn.delay_drain(true);
+    ///     conn.write("sure?\n");
+    ///     conn.line(80).await?;
+    ///     conn.write("ordered\n");
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_async(order);
+    /// let client = server.connect();
+    /// client.send("one pizza\n");
+    /// server.shutdown();
+    /// server.advance(Duration::from_secs(5));
+    /// client.send("yes\n");
+    /// assert_eq!(client.read_text(), "sure?\nordered\n");
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn delay_drain(&mut self, delays: bool) {
         scope::with(|scope| (self.waiters(scope).flags).set(ConnFlags::DELAYS_DRAIN, delays));
     }
 
-    /// Says how many bytes the task holds of what it has read, such as a message that it gathers from many
-    /// lines. They count toward `limits.max_buffered` until the next call, or until the connection is dropped.
-    /// If memory runs short and the peer stalls, the connection is closed, as for an unfinished frame.
+    /// Tells the server how many bytes the task holds of what it has read, such as a message that it gathers
+    /// from many lines. They count toward `limits.max_buffered` until the next call, or until the connection is
+    /// dropped. If memory runs short and the peer stalls, the connection is closed, as for an unfinished frame.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// async fn receive_mail(mut conn: AsyncConn) -> Result {
+    ///     let mut mail = Vec::new();
+    ///     loop {
+    ///         match conn.line(1000).await? {
+    ///             line if line == b"." => return Ok(writeln!(conn, "{} bytes", mail.len())),
+    ///             line => mail.extend(line),
+    ///         }
+    ///         conn.set_gathered(mail.capacity());
+    ///     }
+    /// }
+    ///
+    /// # let server = serve_async(receive_mail);
+    /// let client = server.connect();
+    /// client.send("hello\nworld\n.\n");
+    /// assert_eq!(client.read_text(), "10 bytes\n");
+    /// ```
     pub fn set_gathered(&mut self, bytes: usize) {
         scope::with(|scope| {
             let charge = scope.w.table.cx().memory.account().charge(bytes);
@@ -190,12 +256,16 @@ impl AsyncConn {
     /// `await`, and then idle without a task. If this fails, the connection closes.
     ///
     /// ```
-    /// # use coreloop::{Result, Service, task::AsyncConn};
-    /// async fn log_in<Lobby: Service<Session = String>>(mut conn: AsyncConn) -> Result {
-    ///     conn.write("name?\n");
+    /// # use doctest::*;
+    /// async fn log_in(mut conn: AsyncConn) -> Result {
     ///     let name = String::from_utf8(conn.line(32).await?)?;
     ///     conn.hand_to::<Lobby>(name)
     /// }
+    ///
+    /// # let server = serve_async(log_in);
+    /// let client = server.connect();
+    /// client.send("ann\nhello\n");
+    /// assert_eq!(client.read_text(), "ann: hello\n");
     /// ```
     pub fn hand_to<T: Service>(self, session: T::Session) -> Result {
         scope::with(|scope| {
@@ -211,6 +281,22 @@ impl AsyncConn {
 /// [`task::publish`](super::publish).
 impl AsyncConn {
     /// See [`Conn::subscribe`](crate::Conn::subscribe).
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// async fn chat(mut conn: AsyncConn) -> Result {
+    ///     conn.subscribe("room")?;
+    ///     loop {
+    ///         let line = conn.line(80).await?;
+    ///         conn.publish_to_others("room", line).await?;
+    ///     }
+    /// }
+    ///
+    /// # let server = serve_async(chat);
+    /// let (ann, bob) = (server.connect(), server.connect());
+    /// ann.send("hello\n");
+    /// assert_eq!((ann.read_text(), bob.read_text()), ("".into(), "hello".into()));
+    /// ```
     pub fn subscribe(&self, topic: impl AsRef<[u8]>) -> Result<bool, TopicError> {
         self.subscribe_with(topic, WhenBehind::Close)
     }

@@ -9,6 +9,28 @@ use std::sync::Arc;
 ///
 /// A handler can pass any of these on with `?`. Its connection's `Eof` and `Draining` then count as
 /// an ordinary close, and are not logged as failures.
+///
+/// ```
+/// # use doctest::*;
+/// use coreloop::task::ConnError;
+///
+/// async fn count_lines(mut conn: AsyncConn) -> Result {
+///     let mut count = 0;
+///     loop {
+///         match conn.line(80).await {
+///             Ok(_) => count += 1,
+///             Err(ConnError::Eof) => return Ok(writeln!(conn, "{count} lines")),
+///             Err(error) => return Err(error.into()),
+///         }
+///     }
+/// }
+///
+/// # let server = serve_async(count_lines);
+/// let client = server.connect();
+/// client.send("a\nb\n");
+/// client.shutdown_write();
+/// assert_eq!(client.read_text(), "2 lines\n");
+/// ```
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ConnError {

@@ -3,12 +3,13 @@
 //! A *task* is a future that one worker polls, so it need not be `Send`. An [`AsyncConn`] is a
 //! connection as a task sees it. Every setting, limit and timeout applies to it as to any other.
 //!
-//! ```no_run
+//! ```
 //! use coreloop::{Config, Result, Server, task::timeout};
 //! use std::time::Duration;
 //!
 //! fn main() -> Result {
-//!     Ok(Server::new(Config::default()).run_async(async |mut conn| {
+//! #   let _client = doctest::expect_answer("ann\n", "name?\nhello, ann\n");
+//!     Ok(Server::new(Config::load("server.toml")?).run_async(async |mut conn| {
 //!         conn.write("name?\n");
 //!         let name = timeout(Duration::from_secs(30), conn.line(80)).await??;
 //!         writeln!(conn, "hello, {}", name.escape_ascii());
@@ -17,10 +18,10 @@
 //! }
 //! ```
 //!
-//! The calls of this module work in a worker's tasks, and with
-//! `Server::with_tokio` in the tasks that tokio runs on a worker. Anywhere else they panic, with a
-//! message that says what to use. Channels and combinators come from other crates, such as
-//! `futures-util` or `tokio::sync`, which need no runtime.
+//! The calls of this module work in a worker's tasks, and with `Server::with_tokio` also in the tasks
+//! that tokio runs on a worker. Anywhere else they panic, with a message that says what to use.
+//! Channels and combinators come from other crates, such as `futures-util` or `tokio::sync`, which
+//! need no runtime.
 
 pub(crate) mod bridge;
 mod conn;

@@ -13,9 +13,12 @@ use std::task::{Context, Poll, Waker};
 /// Like [`Worker::spawn_blocking`]. The work begins at once, and goes on if the future is dropped.
 ///
 /// ```
-/// async fn load_average() -> coreloop::Result<String> {
-///     Ok(coreloop::task::spawn_blocking(|| std::fs::read_to_string("/proc/loadavg")).await??)
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// let load = task::spawn_blocking(|| std::fs::read_to_string("/proc/loadavg")).await??;
+/// assert!(load.ends_with('\n'));
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
 /// ```
 #[track_caller]
 pub fn spawn_blocking<T: Send + 'static>(
@@ -27,6 +30,18 @@ pub fn spawn_blocking<T: Send + 'static>(
 }
 
 /// Like [`Worker::spawn_serial`]. The work is queued at once, and is done even if the future is dropped.
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let journal = SerialQueue::new(Vec::new());
+/// let first = task::spawn_serial(&journal, |records| records.push("one"));
+/// let second = task::spawn_serial(&journal, |records| records.len());
+/// assert_eq!(second.await?, 1);
+/// first.await?;
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
+/// ```
 #[track_caller]
 pub fn spawn_serial<V: Send + 'static, T: Send + 'static, W>(
     queue: &SerialQueue<V>,
@@ -57,11 +72,13 @@ fn for_own_conn(start: impl FnOnce(&mut Worker<super::service::AsyncService>)) {
 /// [`Worker::count`].
 ///
 /// ```
-/// # use coreloop::{Result, Service, task};
-/// async fn clients_beside<Lobby: Service>(room: &str) -> Result<usize> {
-///     let owner = task::worker(|worker| worker.shard(room));
-///     task::ask(owner, |_: &mut Lobby, worker| worker.connections().len()).await
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// let owner = task::worker(|worker| worker.shard("room 7"));
+/// let answered_by = task::ask(owner, |_: &mut Lobby, worker| worker.index()).await?;
+/// assert_eq!(answered_by, owner);
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
 /// ```
 pub async fn ask<S: Service, T: Send + 'static>(
     index: usize,

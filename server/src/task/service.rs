@@ -22,20 +22,21 @@ type Accept = Box<dyn Fn(&mut WorkerContext, usize, AsyncConn)>;
 /// [`Server::run_async`](crate::Server::run_async) makes one. Make your own for one listener of
 /// several, for a test server, or to give the tasks of a worker something in common.
 ///
-/// ```no_run
-/// use coreloop::{Config, Result, Server, task::AsyncService};
+/// ```
+/// # use doctest::*;
 /// use std::cell::Cell;
 ///
-/// fn main() -> Result {
-///     Ok(Server::new(Config::default()).run(|_worker| {
-///         let clients = Cell::new(0);
-///         Ok(AsyncService::new(async move |conn| {
-///             clients.set(clients.get() + 1);
-///             writeln!(conn, "you are client {} of this worker", clients.get());
-///             Ok(())
-///         }))
-///     })?)
-/// }
+/// let server = TestServer::new("threads = 1".parse()?, |_worker| {
+///     let clients = Cell::new(0);
+///     Ok(AsyncService::new(async move |conn| {
+///         clients.set(clients.get() + 1);
+///         writeln!(conn, "you are client {} of this worker", clients.get());
+///         Ok(())
+///     }))
+/// })?;
+/// server.connect();
+/// assert_eq!(server.connect().read_text(), "you are client 2 of this worker\n");
+/// # Result::<()>::Ok(())
 /// ```
 pub struct AsyncService {
     /// Absent in the service that every worker has for the connections which tasks open or are handed.
@@ -45,7 +46,7 @@ pub struct AsyncService {
 impl AsyncService {
     /// A service that calls `handler` for each client, after any PROXY header and TLS handshake.
     ///
-    /// When the handler returns `Err`, what it wrote is sent and the connection closes. When it
+    /// When the handler returns `Err`, what it wrote is sent and the connection closes. When the handler
     /// panics, what it has just written for its last frame is taken back, and only that connection closes.
     pub fn new<F: AsyncFn(AsyncConn) -> Result + 'static>(handler: F) -> Self {
         Self::shared::<F, _>(Rc::new(handler))
@@ -79,7 +80,8 @@ impl AsyncService {
     }
 }
 
-/// The session of an [`AsyncService`]. It is not `Send`, as a task cannot change workers.
+/// The session of an [`AsyncService`], which only that service makes and uses. An `AsyncSession` is not
+/// `Send`, as a task cannot change workers.
 #[derive(Debug)]
 pub struct AsyncSession(Bridge, PhantomData<Rc<()>>);
 
@@ -164,13 +166,19 @@ fn adopt(w: &mut WorkerContext, index: usize) -> AsyncConn {
 /// connected and has finished any TLS handshake.
 ///
 /// ```
-/// use coreloop::{Endpoint, Result, task};
-///
-/// async fn ping(redis: &Endpoint) -> Result<bool> {
-///     let mut conn = task::connect(redis).await?;
-///     conn.write("PING\r\n");
-///     Ok(conn.line(80).await? == b"+PONG")
+/// # use doctest::*;
+/// async fn ping(conn: AsyncConn) -> Result {
+///     let mut redis = task::connect(&"cache:6379".parse()?).await?;
+///     redis.write("PING\r\n");
+///     Ok(conn.write(redis.line(80).await?))
 /// }
+///
+/// # let server = serve_async(ping);
+/// let (redis, client) = (server.listen("cache:6379"), server.connect());
+/// let redis = redis.accept().unwrap();
+/// assert_eq!(redis.read_text(), "PING\r\n");
+/// redis.send("+PONG\r\n");
+/// assert_eq!(client.read_text(), "+PONG");
 /// ```
 pub async fn connect(to: &Endpoint) -> Result<AsyncConn, ConnError> {
     let mut conn = scope::with(|scope| {
@@ -187,8 +195,9 @@ impl<S: Service> Conn<'_, S> {
     /// Like [`hand_to`](Self::hand_to), to a new task that runs `handler` as an [`AsyncService`] would.
     ///
     /// ```
-    /// # use coreloop::{Conn, Result, Service};
-    /// fn begin_sign_up<S: Service>(conn: &mut Conn<S>) -> Result {
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let Some(b"sign up") = input.line(32)? else { return Ok(()) };
     ///     conn.hand_to_task(async |mut conn| {
     ///         conn.write("name?\n");
     ///         let name = conn.line(32).await?;
@@ -196,6 +205,12 @@ impl<S: Service> Conn<'_, S> {
     ///         Ok(())
     ///     })
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("sign up\nann\n");
+    /// assert_eq!(client.read_text(), "name?\nwelcome, ann\n");
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn hand_to_task<F: AsyncFnOnce(AsyncConn) -> Result + 'static>(
         &mut self,

@@ -12,12 +12,12 @@ use std::task::Poll;
 /// that is logged, its handle gives an error, and nothing else ends.
 ///
 /// ```
-/// use coreloop::{Result, task};
-///
-/// async fn both(first: impl Future<Output = u32> + 'static, second: impl Future<Output = u32>) -> Result<u32> {
-///     let first = task::spawn(first)?;
-///     Ok(second.await + first.await?)
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// let answer = task::spawn(async { 6 * 7 })?;
+/// assert_eq!(answer.await?, 42);
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
 /// ```
 #[inline]
 #[track_caller]
@@ -26,6 +26,15 @@ pub fn spawn<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, Sp
 }
 
 /// Like [`spawn`], for a task that a shutdown should not wait for, such as an endless loop.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// server.with(0, |_, worker| worker.spawn(async { task::spawn_daemon(std::future::pending::<()>()) }))?;
+/// server.stop()?;
+/// assert!(server.elapsed() < Duration::from_secs(1)); // Without waiting for `timeouts.drain`.
+/// # Result::<()>::Ok(())
+/// ```
 #[track_caller]
 pub fn spawn_daemon<F: Future + 'static>(future: F) -> Result<JoinHandle<F::Output>, SpawnError> {
     spawn_as(TaskKind::Daemon, future)
@@ -45,6 +54,16 @@ fn spawn_as<F: Future + 'static>(
 
 /// Lets the worker serve its sockets, timers and other tasks before this one goes on. Call it between
 /// the steps of a long computation.
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let other = task::spawn(async {})?;
+/// task::yield_now().await;
+/// assert!(other.is_finished());
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
+/// ```
 pub async fn yield_now() {
     let mut has_yielded = false;
     poll_fn(|cx| {

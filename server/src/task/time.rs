@@ -12,6 +12,15 @@ use std::time::Duration;
 /// Waits until `when`, never less. A `Duration` counts from the first poll.
 ///
 /// This is one of the worker's timers, so it follows a test server's clock.
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let start = task::worker(|worker| worker.now());
+/// task::sleep(Duration::from_secs(60)).await;
+/// assert_eq!(task::worker(|worker| worker.now()) - start, Duration::from_secs(60));
+/// # Ok(()) });
+/// ```
 #[inline]
 pub fn sleep(when: impl Into<When>) -> impl Future<Output = ()> + Send + Unpin + 'static {
     Sleep::new(when.into())
@@ -24,6 +33,19 @@ pub fn idle() -> impl Future<Output = ()> + Send + Unpin + 'static {
 
 /// Waits until the worker has begun to shut down. A task that waits for anything but its connection's
 /// input should also wait for this, so that it doesn't hold the shutdown up.
+///
+/// ```
+/// # use doctest::*;
+/// async fn hold(conn: AsyncConn) -> Result {
+///     task::draining().await;
+///     Ok(conn.write("goodbye\n"))
+/// }
+///
+/// # let server = serve_async(hold);
+/// let client = server.connect();
+/// server.shutdown();
+/// assert_eq!(client.read_text(), "goodbye\n");
+/// ```
 pub fn draining() -> impl Future<Output = ()> + Send + Unpin + 'static {
     Wait::ForDrain
 }
@@ -32,17 +54,22 @@ pub fn draining() -> impl Future<Output = ()> + Send + Unpin + 'static {
 /// wait, so a future that is ready at once costs no timer.
 ///
 /// ```
-/// use coreloop::task::{AsyncConn, timeout};
-/// use std::time::Duration;
-///
-/// async fn ask_until_answered(conn: &mut AsyncConn) -> coreloop::Result<Vec<u8>> {
+/// # use doctest::*;
+/// async fn ask_until_answered(mut conn: AsyncConn) -> Result {
 ///     loop {
 ///         conn.write("name?\n");
-///         if let Ok(name) = timeout(Duration::from_secs(10), conn.line(80)).await {
-///             return Ok(name?);
+///         if let Ok(name) = task::timeout(Duration::from_secs(10), conn.line(80)).await {
+///             return Ok(conn.write(name?));
 ///         }
 ///     }
 /// }
+///
+/// # let server = serve_async(ask_until_answered);
+/// let client = server.connect();
+/// server.advance(Duration::from_secs(15));
+/// client.send("ann\n");
+/// assert_eq!(client.read_text(), "name?\nname?\nann");
+/// # Result::<()>::Ok(())
 /// ```
 #[inline]
 pub fn timeout<F: IntoFuture>(
@@ -77,6 +104,14 @@ impl<F: Future> Future for Timeout<F> {
 }
 
 /// The time of a [`timeout`] is up.
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let result = task::timeout(Duration::from_secs(1), std::future::pending::<()>()).await;
+/// assert_eq!(result, Err(task::TimedOut));
+/// # Ok(()) });
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("timed out")]
 pub struct TimedOut;
@@ -90,22 +125,36 @@ impl From<TimedOut> for io::Error {
 /// Ticks once in each `period`, without drifting. The first tick is one period after it is first awaited.
 ///
 /// ```
-/// use coreloop::task;
-/// use std::time::Duration;
-///
-/// async fn report_each_minute() {
+/// # use doctest::*;
+/// async fn count(mut conn: AsyncConn) -> Result {
 ///     let mut minutes = task::interval(Duration::from_secs(60));
 ///     loop {
 ///         minutes.tick().await;
-///         tracing::info!("another minute has passed");
+///         conn.send("tick\n").await?;
 ///     }
 /// }
+///
+/// # let server = serve_async(count);
+/// let client = server.connect();
+/// server.advance(Duration::from_secs(150));
+/// assert_eq!(client.read_text(), "tick\ntick\n");
 /// ```
 pub fn interval(period: Duration) -> Ticker {
     Ticker { period, next: None }
 }
 
 /// The ticks of an [`interval`].
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let (start, mut ticker) = (task::worker(|worker| worker.now()), task::interval(Duration::from_secs(10)));
+/// ticker.tick().await;
+/// task::sleep(Duration::from_secs(3)).await; // The next tick is not delayed by this.
+/// ticker.tick().await;
+/// assert_eq!(task::worker(|worker| worker.now()) - start, Duration::from_secs(20));
+/// # Ok(()) });
+/// ```
 #[derive(Debug)]
 pub struct Ticker {
     period: Duration,

@@ -16,9 +16,10 @@ const PACING_STEP: Duration = Duration::from_millis(1);
 /// Runs `f` on the task's worker, for its index, settings, metrics and the like.
 ///
 /// ```
-/// async fn greeting() -> String {
-///     coreloop::task::worker(|worker| format!("hello from worker {}", worker.index()))
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// assert_eq!(task::worker(|worker| worker.index()), 0);
+/// # Ok(()) });
 /// ```
 #[track_caller]
 pub fn worker<R>(f: impl FnOnce(&mut Worker<AsyncService>) -> R) -> R {
@@ -32,10 +33,12 @@ pub fn worker<R>(f: impl FnOnce(&mut Worker<AsyncService>) -> R) -> R {
 /// [`Worker::with_service`] does.
 ///
 /// ```
-/// # use coreloop::{Result, Service, task};
-/// async fn count_clients<Lobby: Service>() -> Result<usize> {
-///     task::with_service(|_: &mut Lobby, worker| worker.connections().len())
-/// }
+/// # use doctest::*;
+/// # run_task(async {
+/// task::with_service(|app: &mut App, _| app.received.push("hello".into()))?;
+/// assert_eq!(task::with_service(|app: &mut App, _| app.received.len())?, 1);
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
 /// ```
 #[track_caller]
 pub fn with_service<S: Service, R>(f: impl FnOnce(&mut S, &mut Worker<S>) -> R) -> Result<R> {
@@ -44,6 +47,18 @@ pub fn with_service<S: Service, R>(f: impl FnOnce(&mut S, &mut Worker<S>) -> R) 
 
 /// Like [`Worker::publish`]. A task that works for a connection waits here while that connection is
 /// ahead of the subscribers. Any other task publishes as a timer does.
+///
+/// ```
+/// # use doctest::*;
+/// async fn announce(conn: AsyncConn) -> Result {
+///     conn.subscribe("room")?;
+///     task::publish("room", "somebody has come in\n").await?;
+///     Ok(task::draining().await)
+/// }
+///
+/// # let server = serve_async(announce);
+/// assert_eq!(server.connect().read_text(), "somebody has come in\n");
+/// ```
 pub async fn publish(
     topic: impl AsRef<[u8]>,
     message: impl Into<Bytes>,

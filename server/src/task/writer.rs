@@ -17,13 +17,11 @@ use std::task::{Context, Poll, Waker};
 /// A clone lets a second task write while the first reads. A clone does not keep the connection open.
 ///
 /// ```
-/// use coreloop::task::{self, AsyncConn};
-/// use std::time::Duration;
-///
-/// async fn echo_with_heartbeat(mut conn: AsyncConn) -> coreloop::Result {
+/// # use doctest::*;
+/// async fn echo_with_heartbeat(mut conn: AsyncConn) -> Result {
 ///     let mut writer = conn.writer();
 ///     task::spawn_daemon(async move {
-///         while writer.send("still here\n").await.is_ok() {
+///         while writer.send("beat\n").await.is_ok() {
 ///             task::sleep(Duration::from_secs(30)).await;
 ///         }
 ///     })?;
@@ -32,6 +30,12 @@ use std::task::{Context, Poll, Waker};
 ///         conn.write(bytes);
 ///     }
 /// }
+///
+/// # let server = serve_async(echo_with_heartbeat);
+/// let client = server.connect();
+/// server.advance(Duration::from_secs(45));
+/// client.send("hello\n");
+/// assert_eq!(client.read_text(), "beat\nbeat\nhello\n");
 /// ```
 pub struct AsyncWriter {
     id: ConnId,
@@ -160,7 +164,7 @@ impl AsyncWriter {
 
     /// Queues a copy of `bytes`, which leaves at the end of the turn. The `write!` macro works too.
     ///
-    /// This never waits or fails. It suits the answer to a request, since a read waits while the
+    /// This never waits or fails, which suits the answer to a request, since a read waits while the
     /// connection is congested. A task that writes without reading should use [`send`](Self::send).
     #[inline(always)]
     pub fn write(&self, bytes: impl AsRef<[u8]>) {
@@ -191,7 +195,20 @@ impl AsyncWriter {
     }
 
     /// Waits until the connection is not [congested](Stream::is_congested), and then queues a copy
-    /// of `bytes`. If this is cancelled or fails, none of them is queued.
+    /// of `bytes`. If this is cancelled or fails, none of the bytes is queued.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// async fn download(mut conn: AsyncConn) -> Result {
+    ///     for _ in 0..1000 {
+    ///         conn.send([0; 4096]).await?;
+    ///     }
+    ///     Ok(())
+    /// }
+    ///
+    /// # let server = serve_async(download);
+    /// assert_eq!(server.connect().read_bytes().len(), 1000 * 4096);
+    /// ```
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> Result<(), ConnError> {
         poll_fn(move |cx| self.poll_write_with(cx, |stream| stream.write(&bytes))).await
     }
@@ -201,21 +218,25 @@ impl AsyncWriter {
         poll_fn(|cx| self.poll_write_with(cx, |_| ())).await
     }
 
-    /// Waits until the connection has ended, and returns why. A peer that closes only ends its input,
-    /// which a read tells.
+    /// Waits until the connection has ended, and returns why. A peer that closes its socket ends only its
+    /// input, so this goes on waiting. A read reports that case, as [`Eof`](ConnError::Eof).
     pub async fn closed(&mut self) -> ConnError {
         let Err(error) =
             poll_fn(|cx| self.poll_until(cx, |_| None::<std::convert::Infallible>)).await;
         error
     }
 
-    /// Runs `f` on the connection's [`Stream`], for all else that can be asked of it or done to it.
+    /// Runs `f` on the connection's [`Stream`], which has the calls that this type lacks.
     ///
     /// ```
-    /// # use coreloop::task::{AsyncConn, ConnError};
-    /// fn is_encrypted(conn: &AsyncConn) -> Result<bool, ConnError> {
-    ///     conn.stream(|stream| stream.tls().is_some())
+    /// # use doctest::*;
+    /// async fn greet(conn: AsyncConn) -> Result {
+    ///     let is_encrypted = conn.stream(|stream| stream.tls().is_some())?;
+    ///     Ok(writeln!(conn, "encrypted: {is_encrypted}"))
     /// }
+    ///
+    /// # let server = serve_async(greet);
+    /// assert_eq!(server.connect().read_text(), "encrypted: false\n");
     /// ```
     pub fn stream<R>(&self, f: impl FnOnce(&mut Stream) -> R) -> Result<R, ConnError> {
         scope::with(|scope| {

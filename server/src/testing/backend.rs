@@ -8,6 +8,17 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 
 /// A server that the service can connect to, from [`TestServer::listen`](super::TestServer::listen).
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let database = server.listen("db:5432");
+/// assert!(database.accept().is_none());
+/// let endpoint = "db:5432".parse()?;
+/// server.with(0, |_, worker| worker.connect(&endpoint, ()).write("hello"));
+/// assert_eq!(database.accept().unwrap().read_text(), "hello");
+/// # Result::<()>::Ok(())
+/// ```
 pub struct Backend<S = ()> {
     simulation: Rc<RefCell<Simulation>>,
     address: String,

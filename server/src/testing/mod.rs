@@ -1,4 +1,5 @@
-//! A whole server in one thread, with connections in memory and a clock that the test moves.
+//! A whole server in one thread, with connections in memory and a clock that the test moves. This
+//! needs the cargo feature `testing`.
 //!
 //! The workers, the dispatcher and the connections are the real ones, and the service is unchanged.
 //!

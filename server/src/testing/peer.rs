@@ -7,6 +7,16 @@ use std::rc::Rc;
 use std::{fmt, mem};
 
 /// What a peer has seen of its connection.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let client = server.connect();
+/// assert_eq!(client.status(), Status::Open);
+/// server.stop()?;
+/// assert_eq!(client.status(), Status::Closed);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
@@ -24,6 +34,17 @@ pub enum Status {
 /// present time. Dropping a peer closes it, with a reset if it leaves bytes unread, as a socket
 /// does. A peer implements `Read` and `Write`, so TLS or a client library can run over it; a read
 /// that finds nothing fails with `WouldBlock`.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let client = server.connect(); // Of a server that echoes.
+/// client.stop_reading();
+/// client.send("hello");
+/// assert_eq!(client.read_text(), "");
+/// client.resume_reading();
+/// assert_eq!(client.read_text(), "hello");
+/// ```
 pub struct Peer {
     connection: MemoryConnection,
     address: SocketAddr,

@@ -38,6 +38,15 @@ const MAX_DEADLINES: u64 = 100_000;
 ///
 /// A panic in a callback is contained as in a real server. The panic fails the test when the server
 /// is dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
+///
+/// ```
+/// # use doctest::*;
+/// let server = TestServer::new("timeouts.idle = '1h'".parse()?, |_| Ok(App::default()))?;
+/// let client = server.connect();
+/// server.advance(Duration::from_secs(3600));
+/// assert_eq!(client.status(), Status::Closed);
+/// # Result::<()>::Ok(())
+/// ```
 pub struct TestServer<S = ()> {
     simulation: Rc<RefCell<Simulation>>,
     seed: Option<u64>,
@@ -48,6 +57,16 @@ pub struct TestServer<S = ()> {
 impl TestServer {
     /// A test server with the settings and services of `server`. A `seed` acts as in
     /// [`with_seed`](Self::with_seed). This fails for a server that hosts tokio, whose sockets and clock are real.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// let server = Server::new(Config::default())
+    ///     .on("main", |_| Ok(App::default()))
+    ///     .service(|_| Ok(Lobby::default()));
+    /// let server = TestServer::from_server(server, None)?;
+    /// assert!(server.with_service(0, |lobby: &mut Lobby, _| lobby.news.is_empty()));
+    /// # Result::<()>::Ok(())
+    /// ```
     pub fn from_server(server: Server, seed: Option<u64>) -> Result<Self, Error> {
         let (config, services) = server.into_parts();
         if services.hosts_tokio {
@@ -76,6 +95,16 @@ impl<S: Service> TestServer<S> {
     /// interleaved until it next reads a result or connects, and no time passes meanwhile. The same
     /// seed gives the same run, if the service is deterministic itself, and a failed test's output
     /// ends with its seed.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// for seed in 0..20 {
+    ///     let server = TestServer::with_seed(seed, Config::default(), |_| Ok(Lobby::default())).unwrap();
+    ///     let client = server.connect();
+    ///     client.send("a\nb\n");
+    ///     assert_eq!(client.read_text(), "guest: a\nguest: b\n");
+    /// }
+    /// ```
     pub fn with_seed(
         seed: u64,
         config: Config,
@@ -221,16 +250,24 @@ impl<S> TestServer<S> {
     /// TLS are not kept here.
     ///
     /// ```
-    /// # use coreloop::{Result, Service, Worker, testing::TestServer};
-    /// fn a_line_survives<S: Service>(seed: u64, make: fn(&mut Worker<S>) -> Result<S>) -> Result {
-    ///     let server = TestServer::with_seed(seed, "threads = 2".parse()?, make)?;
-    ///     let client = server.connect();
-    ///     client.send("PI");
-    ///     server.upgrade("threads = 3".parse()?, make)?;
-    ///     client.send("NG\n");
-    ///     assert_eq!(client.read_text(), "PONG\n");
-    ///     Ok(())
-    /// }
+    /// # use doctest::*;
+    /// # struct Lines;
+    /// # impl Service for Lines {
+    /// #     const UPGRADE: Upgrade<Self> = Upgrade::CONNECTIONS;
+    /// #     type Session = ();
+    /// #     type Event = ();
+    /// #     fn on_open(&mut self, _: &mut Conn<Self>) -> Result { Ok(()) }
+    /// #     fn on_data(&mut self, conn: &mut Conn<Self>, _: &mut (), input: &mut Input) -> Result {
+    /// #         Ok(if input.line(80)? == Some(b"PING") { conn.write("PONG\n") })
+    /// #     }
+    /// # }
+    /// let server = TestServer::new("threads = 2".parse()?, |_| Ok(Lines))?;
+    /// let client = server.connect();
+    /// client.send("PI");
+    /// server.upgrade("threads = 3".parse()?, |_| Ok(Lines))?;
+    /// client.send("NG\n");
+    /// assert_eq!(client.read_text(), "PONG\n");
+    /// # Result::<()>::Ok(())
     /// ```
     #[cfg(feature = "upgrade")]
     pub fn upgrade<T: Service>(
@@ -245,7 +282,8 @@ impl<S> TestServer<S> {
         )
     }
 
-    /// Like [`upgrade`](Self::upgrade), to the settings and services of `server`.
+    /// Like [`upgrade`](Self::upgrade), to the settings and services of `server`. This needs the cargo
+    /// feature `upgrade`.
     #[cfg(feature = "upgrade")]
     pub fn upgrade_to(&self, server: Server) -> Result<(), Error> {
         let (config, services) = server.into_parts();
@@ -273,6 +311,15 @@ impl<S> TestServer<S> {
     }
 
     /// How many callbacks have panicked since the last call. These panics no longer fail the test.
+    ///
+    /// ```
+    /// # use doctest::*;
+    /// # let server = serve(|_, _| panic!("a bug in on_data"));
+    /// let client = server.connect();
+    /// client.send("hello");
+    /// assert_ne!(client.status(), Status::Open);
+    /// assert_eq!(server.take_panics(), 1);
+    /// ```
     pub fn take_panics(&self) -> u64 {
         self.simulation.borrow_mut().settle();
         let panics = self.panics();

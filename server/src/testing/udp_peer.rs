@@ -10,6 +10,13 @@ use std::rc::Rc;
 
 /// A UDP client of the server, or a UDP server that a service sends to. No datagram is lost or
 /// reordered on the way, and up to 65,536 wait to be received.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server_with("threads = 1\n[[listen]]\nname = 'syslog'\naddress = 'udp:0.0.0.0:514'");
+/// server.udp_client("syslog").send("disk full");
+/// server.with(0, |app, _| assert_eq!(app.received, ["disk full"]));
+/// ```
 pub struct DatagramPeer {
     simulation: Rc<RefCell<Simulation>>,
     address: SocketAddr,

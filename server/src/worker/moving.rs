@@ -8,7 +8,19 @@ use crate::conn::{ConnId, Connection, Flags, Pause, Table, relay};
 use std::sync::{Arc, mpsc};
 use tracing::debug;
 
-/// Why a connection stays where it is.
+/// Why [`Conn::move_to`](crate::Conn::move_to) has left a connection where it is.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// # let _client = server.connect();
+/// # let id = server.with(0, |_, worker| worker.connections()[0]);
+/// # server.with(0, |_, worker| worker.with(id, |conn, _| {
+/// conn.close();
+/// assert_eq!(conn.move_to(1), Err(CannotMove::Closing));
+/// # }))?;
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CannotMove {

@@ -18,7 +18,8 @@ use std::{fmt, io};
 /// cron(8) has the same limit.
 const MAX_SMALL_STEP: Duration = Duration::from_secs(3 * 60 * 60);
 
-/// Recurring times in a named time zone, such as 03:00 every day in Berlin.
+/// Recurring times in a named time zone, such as 03:00 every day in Berlin. This needs the cargo
+/// feature `calendar`.
 ///
 /// The expression has the five fields of crontab(5): minute, hour, day of the month, month, and
 /// day of the week, where 0 and 7 are Sunday. If neither day field begins with `*`, a day needs to

@@ -9,6 +9,15 @@ use std::time::SystemTime;
 
 /// Names a descriptor, signal, child process or wall-clock time that a worker waits for. No id is
 /// used twice, so a stale one is harmless.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let id = server.with(0, |_, worker| worker.watch_signal(signal::SIGWINCH, |_, _| ()))?;
+/// assert!(server.with(0, |_, worker| worker.cancel_source(id)));
+/// assert!(!server.with(0, |_, worker| worker.cancel_source(id)));
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SourceId {
     key: u32,

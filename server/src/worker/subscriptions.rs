@@ -10,8 +10,26 @@ const SUBSCRIPTION_BYTES: usize = 40;
 
 /// What becomes of a subscriber that falls too far behind its topic.
 ///
-/// That is when a message comes while `limits.max_write_buffer` still waits for the subscriber, or a
-/// quarter of `limits.max_buffered` if that is less. One that is reading has 250 ms to catch up.
+/// A subscriber is too far behind if a message comes while `limits.max_write_buffer` of output still
+/// waits for it, or a quarter of `limits.max_buffered` if that is less. A subscriber that is reading
+/// has 250 ms to catch up.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server_with("limits.max_write_buffer = '1MiB'");
+/// let viewer = server.connect();
+/// let id = server.with(0, |_, worker| worker.connections()[0]);
+/// server.with(0, |_, worker| worker.with(id, |conn, _| conn.subscribe_with("video", WhenBehind::Drop)))??;
+///
+/// viewer.stop_reading();
+/// for _ in 0..10 {
+///     server.with(0, |_, worker| worker.publish("video", vec![0; 500_000]))?;
+///     server.advance(Duration::from_secs(1));
+/// }
+/// assert!(server.with(0, |_, worker| worker.with(id, |conn, _| conn.dropped_messages()))? > 0);
+/// assert_eq!(viewer.status(), Status::Open);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WhenBehind {

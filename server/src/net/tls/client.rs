@@ -13,14 +13,18 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// How an [`Endpoint`](crate::Endpoint) speaks TLS. By default it trusts the system's authorities,
-/// or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. The server is always verified.
+/// or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. The server is always verified. This needs the cargo
+/// feature `tls`.
 ///
-/// ```no_run
-/// use coreloop::{ClientTls, Endpoint};
-///
-/// let tls = ClientTls::default().authorities("ca.pem").identity("me.pem", "me.key");
-/// let billing = "billing.internal:443".parse::<Endpoint>()?.tls(&tls)?;
-/// # coreloop::Result::<()>::Ok(())
+/// ```
+/// # use doctest::*;
+/// # let _folder = enter_folder();
+/// # let server = Server::new(any_tls_port()).start(|_| Ok(App::default()))?;
+/// # let address = server.address().to_string();
+/// let tls = ClientTls::default().authorities("cert.pem").server_name("localhost");
+/// let echo = address.parse::<Endpoint>()?.tls(&tls)?;
+/// assert_eq!(ask(&echo, "hello\n"), "hello");
+/// # Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]

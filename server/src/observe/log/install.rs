@@ -10,15 +10,19 @@ use tracing_subscriber::layer::SubscriberExt;
 
 /// Sets up the log now, as [`Server::run`](crate::Server::run) would later.
 ///
-/// Without this call, the log hears only the thread that loaded the settings until `run`, and not
-/// the `log` crate: Rust lets a process choose its subscriber and its logger only once, so both
-/// stay free for the program. A subscriber or a logger that is already there is left in place.
+/// Without this call, the only lines from before `run` that are logged are the `tracing` events of
+/// the thread that loaded the settings. Rust lets a process choose its subscriber and its logger only
+/// once, so until `run` both stay free for the program. A subscriber or a logger that is already there
+/// is left in place.
 ///
-/// ```no_run
-/// let config = coreloop::Config::load("server.toml")?;
+/// ```
+/// # use doctest::*;
+/// # let _folder = enter_folder();
+/// let config = Config::load("server.toml")?;
 /// coreloop::install_log(&config.log)?;
-/// std::thread::spawn(|| tracing::info!("warming the cache"));
-/// # coreloop::Result::<()>::Ok(())
+/// let is_logged = std::thread::spawn(|| tracing::enabled!(tracing::Level::INFO));
+/// assert!(is_logged.join().unwrap());
+/// # Result::<()>::Ok(())
 /// ```
 ///
 /// # Errors

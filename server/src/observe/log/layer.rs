@@ -18,20 +18,27 @@ use tracing_log::NormalizeEvent;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-/// The `tracing` layer that keeps the disk away from loops.
+/// The `tracing` layer that writes the log from a thread of its own, so that no worker waits for the disk.
 ///
-/// Lines gather in a buffer of the calling thread. A worker hands its buffer to the one writer
-/// thread when it is idle; a warning or an error, at once; and the writer fetches any that has
+/// Lines gather in a buffer of the calling thread. A worker hands its buffer to the writer thread
+/// when it is idle, and at once after a warning or an error. The writer fetches any buffer that has
 /// waited for `log.max_delay`. What is left is written when the process exits.
 ///
-/// [`Server::run`](crate::Server::run) installs it. To use it beside other layers:
+/// [`Server::run`](crate::Server::run) installs the layer. To use it beside other layers:
 ///
-/// ```no_run
+/// ```
+/// # use doctest::*;
 /// use tracing_subscriber::prelude::*;
 ///
-/// let config = coreloop::Config::load("server.toml")?;
-/// tracing_subscriber::registry().with(coreloop::LogLayer::new(&config.log)?).init();
-/// # coreloop::Result::<()>::Ok(())
+/// # let _folder = enter_folder();
+/// let config: Config = "log.file = 'server.log'".parse()?;
+/// let layer = LogLayer::new(&config.log)?;
+/// tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer.clone()))?;
+///
+/// tracing::info!("warming the cache");
+/// layer.flush();
+/// assert!(std::fs::read_to_string("server.log")?.contains("warming the cache"));
+/// # Result::<()>::Ok(())
 /// ```
 ///
 /// Clones write to the same log. The layer leaves out what is below `log.level`, but doesn't hide

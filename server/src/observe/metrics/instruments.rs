@@ -6,6 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 
 /// A number that only grows.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let logins = server.with(0, |_, worker| worker.registrar().counter("logins_total", "Logins.", &[]))?;
+/// logins.add(2);
+/// assert_eq!(server.metrics().sum("logins_total", &[]), 2.0);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Counter(pub(super) Arc<AtomicU64>);
 
@@ -18,6 +27,16 @@ impl Counter {
 }
 
 /// A number that goes up and down.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let rooms = server.with(0, |_, worker| worker.registrar().gauge("rooms", "Open rooms.", &[]))?;
+/// rooms.set(5);
+/// rooms.add(-1);
+/// assert_eq!(server.metrics().sum("rooms", &[]), 4.0);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Gauge(pub(super) Arc<AtomicI64>);
 
@@ -36,6 +55,19 @@ impl Gauge {
 }
 
 /// Counts values in buckets, each with an upper bound.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let seconds = server.with(0, |_, worker| {
+///     worker.registrar().histogram("query_seconds", "Time for a query.", &[], &[0.1, 1.0])
+/// })?;
+/// seconds.observe(0.05);
+/// seconds.observe(0.5);
+/// assert_eq!(server.metrics().sum("query_seconds_bucket", &[("le", "0.1")]), 1.0);
+/// assert_eq!(server.metrics().sum("query_seconds_count", &[]), 2.0);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Histogram(pub(super) Arc<Buckets>);
 

@@ -1,11 +1,12 @@
 //! A server's metrics: the toolkit's own, and those that a service adds.
 //!
 //! ```
-//! # fn make<S: coreloop::Service>(worker: &mut coreloop::Worker<S>) -> coreloop::Result {
-//! let jobs = worker.registrar().counter("jobs_total", "Jobs done.", &[("queue", "mail")])?;
+//! # use doctest::*;
+//! # let server = server();
+//! let jobs = server.with(0, |_, worker| worker.registrar().counter("jobs_total", "Jobs done.", &[]))?;
 //! jobs.add(1);
-//! println!("{}", worker.handle().metrics().sum("jobs_total", &[]));
-//! # Ok(()) }
+//! assert_eq!(server.metrics().sum("jobs_total", &[]), 1.0);
+//! # Result::<()>::Ok(())
 //! ```
 
 mod instruments;

@@ -167,6 +167,13 @@ impl Registry {
 }
 
 /// Why a metric was not registered.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let result = server.with(0, |_, worker| worker.registrar().counter("jobs", "Jobs done.", &[]));
+/// assert!(result.unwrap_err().to_string().contains("_total"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot register the metric {name:?}: {problem}")]
 pub struct RegistrationError {
@@ -179,6 +186,20 @@ pub struct RegistrationError {
 /// Each metric gets that worker's index as its `worker` label. Registering the same name and labels
 /// again returns the same instrument. That takes a lock, so keep the instrument. A worker can add
 /// 10,000 series.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// for index in 0..2 {
+///     let mail = server.with(index, |_, worker| {
+///         worker.registrar().counter("jobs_total", "Jobs done.", &[("queue", "mail")])
+///     })?;
+///     mail.add(1);
+/// }
+/// assert_eq!(server.metrics().sum("jobs_total", &[("queue", "mail")]), 2.0);
+/// assert_eq!(server.metrics().sum("jobs_total", &[("worker", "1")]), 1.0);
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Registrar<'a> {
     registry: &'a Registry,

@@ -7,6 +7,15 @@ pub(super) type Labels = Vec<(String, String)>;
 
 /// A server's metrics, from [`Handle::metrics`](crate::Handle::metrics). A snapshot displays as the
 /// page that `/metrics` serves, in Prometheus's text format.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let _clients = [server.connect(), server.connect()];
+/// let snapshot = server.metrics();
+/// assert_eq!(snapshot.sum("coreloop_connections", &[]), 2.0);
+/// assert!(snapshot.to_string().contains("# TYPE coreloop_connections gauge"));
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     families: Vec<Family>,
@@ -21,6 +30,15 @@ struct Family {
 }
 
 /// One line of `/metrics`.
+///
+/// ```
+/// # use doctest::*;
+/// # let server = server();
+/// let _client = server.connect();
+/// let snapshot = server.metrics();
+/// let busiest = snapshot.samples().find(|sample| sample.name == "coreloop_connections" && sample.value > 0.0);
+/// assert!(busiest.unwrap().labels.contains(&("worker".into(), "0".into())));
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sample {

@@ -19,11 +19,26 @@ const BYTES_PER_PIECE: usize = 128;
 /// How many times `timeouts.frame` a gRPC stream may pause before its response has begun.
 const GRPC_PAUSE: u32 = 10;
 
-/// The body of a request. The client is read only as fast as this is polled.
+/// The body of a request. The client is read only as fast as the body is polled. This needs the cargo
+/// feature `http`.
 ///
-/// Its data counts toward `limits.max_buffered` until that is dropped. It fails if the client keeps a
-/// handler waiting for `timeouts.frame`, less a millisecond for each byte. A gRPC stream may pause for ten
-/// times as long, and for ever once its response has begun.
+/// The body's data counts toward `limits.max_buffered` until that data is dropped. The body fails if the
+/// client keeps a handler waiting for `timeouts.frame`, and each byte that arrives earns the client
+/// another millisecond. A gRPC stream may pause for ten times as long, and forever once its response
+/// has begun.
+///
+/// ```
+/// # use doctest::*;
+/// use axum::{Router, routing::post};
+///
+/// // axum's extractors read the body.
+/// let router = || Router::new().route("/", post(async |body: String| body.to_uppercase()));
+/// let server = TestServer::new(Config::default(), |_| Ok(web::http(router())))?;
+/// let client = server.connect();
+/// client.send("POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 5\r\n\r\nhello");
+/// assert!(client.read_text().ends_with("HELLO"));
+/// # Result::<()>::Ok(())
+/// ```
 pub struct RequestBody {
     inner: Source,
     /// Absent if the request has no body.

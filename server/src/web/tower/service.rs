@@ -28,13 +28,14 @@ const MAX_BLANKS: u8 = 4;
 /// Each connection gets a clone of `app`. Handlers run in the worker's [tasks](crate::task), and learn of their client
 /// from [`peer`](super::peer()). If they use tokio's libraries, add `Server::with_tokio`.
 ///
-/// ```no_run
+/// ```
 /// use axum::{Router, routing::get};
 /// use coreloop::{Config, Result, Server, web};
 ///
 /// fn main() -> Result {
+/// #   let _client = doctest::expect_answer("GET /hello HTTP/1.1\r\nHost: a\r\n\r\n", "\r\n\r\nhello\n");
 ///     let router = || Router::new().route("/hello", get(async || "hello\n"));
-///     Ok(Server::new(Config::default()).run(move |_worker| Ok(web::http(router())))?)
+///     Ok(Server::new(Config::load("server.toml")?).run(move |_worker| Ok(web::http(router())))?)
 /// }
 /// ```
 pub fn http<S, B>(app: S) -> HttpService
@@ -49,7 +50,22 @@ where
     }
 }
 
-/// The [`Service`] that [`http()`] makes.
+/// The [`Service`] that [`http()`] makes. This needs the cargo feature `http`.
+///
+/// ```
+/// # use doctest::*;
+/// use axum::{Router, routing::get};
+///
+/// fn make(_: &mut Worker<web::HttpService>) -> Result<web::HttpService> {
+///     Ok(web::http(Router::new().route("/", get(async || "hello"))))
+/// }
+///
+/// let server = TestServer::new(Config::default(), make)?;
+/// let client = server.connect();
+/// client.send("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+/// assert!(client.read_text().starts_with("HTTP/1.1 200 OK"));
+/// # Result::<()>::Ok(())
+/// ```
 pub struct HttpService {
     start: Box<StartTask>,
 }
@@ -57,7 +73,28 @@ pub struct HttpService {
 /// Adds the task for a connection, which speaks HTTP/2 if the flag is set.
 type StartTask = dyn Fn(&mut WorkerContext, AsyncConn, bool) -> Option<Slot>;
 
-/// The session of an [`HttpService`]. Pass the default to [`hand_to`](Conn::hand_to).
+/// The session of an [`HttpService`]. Pass the default to [`hand_to`](Conn::hand_to), so that one
+/// port serves HTTP beside another protocol. This needs the cargo feature `http`.
+///
+/// ```
+/// # use doctest::*;
+/// async fn sniff(mut conn: AsyncConn) -> Result {
+///     let start = conn.read_with(|_, input| Ok(input.peek().first_chunk::<4>().copied())).await?;
+///     match &start {
+///         b"GET " => conn.hand_to::<web::HttpService>(web::HttpSession::default()),
+///         _ => Err("not HTTP".into()),
+///     }
+/// }
+///
+/// let server = Server::new(Config::default())
+///     .on("main", |_| Ok(AsyncService::new(sniff)))
+///     .service(|_| Ok(web::http(axum::Router::new())));
+/// # let server = TestServer::from_server(server, None)?;
+/// let client = server.connect();
+/// client.send("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+/// assert!(client.read_text().starts_with("HTTP/1.1 404"));
+/// # Result::<()>::Ok(())
+/// ```
 #[derive(Debug)]
 pub struct HttpSession(Phase);
 

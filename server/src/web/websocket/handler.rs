@@ -11,11 +11,43 @@ use crate::service::{Rebalance, Worker};
 use crate::shared::messages::DrainReason;
 use coreloop_config::Config;
 
-/// What a [`Service`](crate::Service) is for bytes, this is for WebSocket messages. The
-/// [module](super) has an example.
+/// A WebSocket application. A handler gets whole messages, where a [`Service`](crate::Service) gets bytes.
 ///
 /// When one of a socket's callbacks returns `Err`, the socket closes with 1011. The error is
 /// logged, and the peer is not told its text.
+///
+/// ```
+/// # use doctest::*;
+/// use coreloop::web::websocket::{Handler, Message, Rejection, Request, Socket, WebSocket};
+///
+/// /// The path of the request names a room.
+/// struct Rooms;
+///
+/// impl Handler for Rooms {
+///     type Session = String;
+///     type Event = ();
+///
+///     fn on_request(&mut self, _: &Stream, request: &Request) -> Result<String, Rejection> {
+///         Ok(request.uri().path().into())
+///     }
+///
+///     fn on_open(&mut self, socket: &mut Socket<Self>, room: &mut String, _: Option<&str>) -> Result {
+///         socket.subscribe(room)?;
+///         Ok(())
+///     }
+///
+///     fn on_message(&mut self, socket: &mut Socket<Self>, room: &mut String, message: Message) -> Result {
+///         socket.publish_to_others(room, message)?;
+///         Ok(())
+///     }
+/// }
+///
+/// let server = TestServer::new(Config::default(), |_| Ok(WebSocket::new(Rooms)))?;
+/// let (ann, bob) = (Browser::open(&server, "/red"), Browser::open(&server, "/red"));
+/// ann.send("hello");
+/// assert_eq!(bob.receive(), ["hello"]);
+/// # Result::<()>::Ok(())
+/// ```
 #[allow(unused_variables)]
 pub trait Handler: Sized + 'static {
     /// The state of one WebSocket.
@@ -28,6 +60,7 @@ pub trait Handler: Sized + 'static {
 
     /// See [`Service::UPGRADE`](crate::Service::UPGRADE). A socket keeps its subscriptions and the
     /// message that it is receiving. For state, implement [`PersistHandler`](super::PersistHandler).
+    /// This needs the cargo feature `upgrade`.
     #[cfg(feature = "upgrade")]
     const UPGRADE: crate::service::Upgrade<WebSocket<Self>> = crate::service::Upgrade::DRAIN;
 
@@ -128,7 +161,19 @@ pub trait Handler: Sized + 'static {
     }
 }
 
-/// How a WebSocket has ended.
+/// How a WebSocket has ended, for [`Handler::on_close`].
+///
+/// ```
+/// # use doctest::*;
+/// # use coreloop::web::websocket::*;
+/// # let server = echo_socket(Options::default());
+/// let browser = Browser::open(&server, "/");
+/// drop(browser); // Without a Close frame.
+/// server.with(0, |chat, _| {
+///     let why: &Closed = &chat.closed[0]; // What `on_close` was given.
+///     assert_eq!(why.code, CloseCode::ABNORMAL);
+/// });
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Closed {

@@ -3,7 +3,25 @@
 use super::frame::{self, Opcode};
 use bytes::Bytes;
 
-/// A whole message. One that has arrived borrows the worker's buffer, so copy what you keep.
+/// A whole message. A message that has arrived borrows the worker's buffer, so copy what you keep.
+///
+/// ```
+/// # use doctest::*;
+/// use coreloop::web::websocket::{Message, Socket};
+///
+/// fn on_message(socket: &mut Socket<Chat>, message: Message) -> Result {
+///     match message {
+///         Message::Text(text) => socket.send(&text.to_uppercase()),
+///         Message::Binary(bytes) => socket.send(bytes),
+///     }
+///     Ok(())
+/// }
+///
+/// # let server = serve_socket(on_message);
+/// let browser = Browser::open(&server, "/");
+/// browser.send("hello");
+/// assert_eq!(browser.receive(), ["HELLO"]);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Message<'a> {
     /// Text, which a browser gets as a string.
@@ -25,12 +43,15 @@ impl<'a> Message<'a> {
     /// The message as a server sends it, for publishing to WebSockets from a `Worker` or a `Handle`.
     ///
     /// ```
+    /// # use doctest::*;
     /// use coreloop::web::websocket::Message;
-    /// # use coreloop::{Handle, Result, Service};
     ///
-    /// fn announce<S: Service>(handle: &Handle<S>, text: &str) -> Result<usize> {
-    ///     Ok(handle.publish("lobby", Message::Text(text).to_frame())?)
-    /// }
+    /// # let server = serve_socket(|socket, topic| Ok(_ = socket.subscribe(topic.as_bytes())?));
+    /// # let subscriber = Browser::open(&server, "/");
+    /// # subscriber.send("lobby");
+    /// server.with(1, |_, worker| worker.publish("lobby", Message::Text("hello").to_frame()))?;
+    /// assert_eq!(subscriber.receive(), ["hello"]);
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn to_frame(self) -> Bytes {
         let payload = self.as_bytes();

@@ -2,9 +2,10 @@
 //!
 //! You write a [`Handler`], and [`WebSocket`] makes a [`Service`](crate::Service) of it.
 //!
-//! ```no_run
+//! ```
 //! use coreloop::web::websocket::{Handler, Message, Rejection, Request, Socket, WebSocket};
-//! use coreloop::{Config, Result, Server, Stream};
+//! use coreloop::{Config, Result, Stream, testing::TestServer};
+//! # use doctest::Browser;
 //!
 //! struct Echo;
 //!
@@ -22,9 +23,12 @@
 //!     }
 //! }
 //!
-//! fn main() -> Result {
-//!     Ok(Server::new(Config::load("server.toml")?).run(|_| Ok(WebSocket::new(Echo)))?)
-//! }
+//! // A program passes the same function to `Server::run`.
+//! let server = TestServer::new(Config::default(), |_| Ok(WebSocket::new(Echo)))?;
+//! let browser = Browser::open(&server, "/");
+//! browser.send("hello");
+//! assert_eq!(browser.receive(), ["hello"]);
+//! # coreloop::Result::<()>::Ok(())
 //! ```
 
 mod adapter;

@@ -6,13 +6,19 @@ use std::time::Duration;
 /// Limits, heartbeat, origins and subprotocols. The defaults are safe on the open internet.
 ///
 /// ```
+/// # use doctest::*;
 /// use coreloop::web::websocket::Options;
 ///
 /// let options = Options::default()
-///     .max_message(64 << 10)
+///     .max_message(8)
 ///     .allow_origin("https://app.example.com")
 ///     .protocol("chat.v2")
 ///     .protocol("chat.v1");
+///
+/// # let server = echo_socket(options);
+/// let browser = Browser::open(&server, "/");
+/// browser.send("more than eight bytes");
+/// assert_eq!(browser.receive(), ["close 1009"]);
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]

@@ -6,7 +6,40 @@ use crate::error::Result;
 use crate::service::{Persist, Saver, Worker};
 use serde::{Deserialize, Serialize};
 
-/// What [`Persist`] is for a service, this is for a [`Handler`]. It has the same items.
+/// A [`Handler`] whose own state goes to the new process of an upgrade. This has the same items as
+/// [`Persist`] has for a service, and needs the cargo feature `upgrade`.
+///
+/// ```
+/// # use doctest::*;
+/// # use coreloop::web::websocket::*;
+/// struct Visits(u64);
+///
+/// impl Handler for Visits {
+///     const UPGRADE: Upgrade<WebSocket<Self>> = Upgrade::ALL;
+///     // …
+/// #   type Session = ();
+/// #   type Event = ();
+/// #   fn on_message(&mut self, _: &mut Socket<Self>, _: &mut (), _: Message) -> Result { Ok(()) }
+/// }
+///
+/// impl PersistHandler for Visits {
+///     type Item<'a> = u64;
+///
+///     fn save(&mut self, _: &mut Worker<WebSocket<Self>>, saver: &mut Saver<WebSocket<Self>>) -> Result {
+///         saver.save(&self.0)
+///     }
+///
+///     fn restore(&mut self, _: &mut Worker<WebSocket<Self>>, visits: u64) -> Result {
+///         self.0 += visits;
+///         Ok(())
+///     }
+/// }
+///
+/// let server = TestServer::new("threads = 2".parse()?, |_| Ok(WebSocket::new(Visits(5))))?;
+/// server.upgrade("threads = 1".parse()?, |_| Ok(WebSocket::new(Visits(0))))?;
+/// assert_eq!(server.with(0, |visits, _| visits.0), 10);
+/// # Result::<()>::Ok(())
+/// ```
 #[allow(unused_variables)]
 pub trait PersistHandler: Handler {
     /// See [`Persist::Item`].

@@ -6,11 +6,27 @@ use std::borrow::Cow;
 /// An HTTP response that refuses a WebSocket. A `StatusCode` converts to one.
 ///
 /// ```
-/// use coreloop::web::websocket::http::{HeaderValue, header::WWW_AUTHENTICATE};
-/// use coreloop::web::websocket::{Rejection, StatusCode};
+/// # use doctest::*;
+/// use coreloop::web::websocket::http::{HeaderValue, header};
+/// # use coreloop::web::websocket::*;
 ///
-/// let rejection = Rejection::new(StatusCode::UNAUTHORIZED, "log in first")
-///     .header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+/// # struct Private;
+/// # impl Handler for Private {
+/// # type Session = ();
+/// # type Event = ();
+/// # fn on_message(&mut self, _: &mut Socket<Self>, _: &mut (), _: Message) -> Result { Ok(()) }
+/// fn on_request(&mut self, _: &Stream, request: &Request) -> Result<(), Rejection> {
+///     if request.headers().contains_key(header::AUTHORIZATION) {
+///         return Ok(());
+///     }
+///     let rejection = Rejection::new(StatusCode::UNAUTHORIZED, "log in first");
+///     Err(rejection.header(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
+/// }
+/// # }
+///
+/// # let server = TestServer::new(Config::default(), |_| Ok(WebSocket::new(Private)))?;
+/// assert!(Browser::open(&server, "/").response.starts_with("HTTP/1.1 401"));
+/// # Result::<()>::Ok(())
 /// ```
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{status}: {reason}")]

@@ -14,15 +14,17 @@ use std::fmt;
 /// its request is still in the input.
 ///
 /// ```
-/// use coreloop::web::websocket::{Handler, Session, WebSocket, http};
-/// use coreloop::{Endpoint, Result, Worker};
+/// # use doctest::*;
+/// use coreloop::web::websocket::{Session, http};
 ///
-/// fn follow_prices<H: Handler<Session = ()>>(worker: &mut Worker<WebSocket<H>>) -> Result {
-///     let endpoint: Endpoint = "feed.internal:8080".parse()?;
-///     let request = http::Request::get("ws://feed.internal:8080/prices").body(())?;
-///     worker.connect(&endpoint, Session::client(request, ())?);
-///     Ok(())
-/// }
+/// # let server = echo_socket(Default::default());
+/// let feed = server.listen("feed.internal:8080");
+/// let endpoint: Endpoint = "feed.internal:8080".parse()?;
+/// let request = http::Request::get("ws://feed.internal:8080/prices").body(())?;
+/// let session = Session::client(request, ())?;
+/// server.with(0, |_, worker| worker.connect(&endpoint, session).id());
+/// assert!(feed.accept().unwrap().read_text().starts_with("GET /prices HTTP/1.1"));
+/// # Result::<()>::Ok(())
 /// ```
 pub struct Session<T> {
     pub(super) state: State,

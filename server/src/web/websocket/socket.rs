@@ -65,20 +65,20 @@ impl<'w, H: Handler> Socket<'_, 'w, H> {
         self.conn
     }
 
-    /// Like [`Worker::with`], for another WebSocket of this service and worker. One whose handshake
+    /// Like [`Worker::with`], for another WebSocket of this service and worker. A socket whose handshake
     /// is under way is [`Busy`](Missing::Busy), as is the one whose callback is running.
     ///
     /// ```
-    /// use coreloop::web::websocket::{Handler, Socket, WebSocket};
-    /// use coreloop::{ConnId, Result, Worker};
-    ///
-    /// /// Sends to a WebSocket, whichever worker has it.
-    /// fn whisper<H: Handler>(worker: &mut Worker<WebSocket<H>>, to: ConnId, text: String) -> Result {
-    ///     let post = worker.post(to.worker(), move |_, worker| {
-    ///         let _ = Socket::with(worker, to, |socket, _| socket.send(&text));
-    ///     });
-    ///     Ok(post.map_err(|refused| refused.why)?)
-    /// }
+    /// # use doctest::*;
+    /// # use coreloop::web::websocket::*;
+    /// # let server = echo_socket(Options::default());
+    /// let browser = Browser::open(&server, "/");
+    /// server.with(0, |_, worker| {
+    ///     let id = worker.connections()[0];
+    ///     Socket::with(worker, id, |socket, _| socket.send("psst"))
+    /// })?;
+    /// assert_eq!(browser.receive(), ["psst"]);
+    /// # Result::<()>::Ok(())
     /// ```
     pub fn with<R>(
         worker: &mut Worker<WebSocket<H>>,

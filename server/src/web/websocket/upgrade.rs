@@ -18,12 +18,20 @@ use http::{Response, StatusCode, request::Parts};
 /// response is a refusal, and `session` is dropped.
 ///
 /// ```
-/// use axum::{extract::Path, http::request::Parts, response::Response};
-/// use coreloop::web::websocket::{self, Handler};
+/// # use doctest::*;
+/// use axum::{Router, http::request::Parts, routing::get};
+/// use coreloop::web::websocket::{self, WebSocket};
 ///
-/// async fn join<Rooms: Handler<Session = String>>(Path(room): Path<String>, request: Parts) -> Response<String> {
-///     websocket::upgrade::<Rooms>(&request, room)
-/// }
+/// let join = async |request: Parts| websocket::upgrade::<Chat>(&request, ());
+/// let server = Server::new(Config::default())
+///     .service(|_| Ok(WebSocket::new(Chat::default())))
+///     .on("main", move |_| Ok(web::http(Router::new().route("/chat", get(join)))));
+///
+/// # let server = TestServer::from_server(server, None)?;
+/// let browser = Browser::open(&server, "/chat");
+/// browser.send("hello");
+/// assert_eq!(browser.receive(), ["hello"]);
+/// # Result::<()>::Ok(())
 /// ```
 pub fn upgrade<H: Handler<Session: Send>>(
     request: &Parts,
