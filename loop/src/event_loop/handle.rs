@@ -179,6 +179,16 @@ impl<H: Handler> Handle<H> {
 /// closure.
 impl<H: Handler> Handle<H> {
     /// Like [`post`](Self::post).
+    ///
+    /// ```
+    /// # use coreloop_loop::*;
+    /// # struct Jobs(Vec<String>);
+    /// # impl Handler for Jobs { type Event = (); }
+    /// let handle = Loop::<Jobs>::new()?.handle(); // The loop is dropped at once, so it refuses.
+    /// let refused = handle.post_with("a job".to_string(), |jobs, _, job| jobs.0.push(job));
+    /// assert_eq!(refused.unwrap_err().value, "a job");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[inline]
     pub fn post_with<T: Send + 'static>(
         &self,

@@ -561,8 +561,8 @@ impl Stream<'_> {
 /// Both connections must be on this worker. An outbound connection that a callback opens always is.
 impl Stream<'_> {
     /// Reads from this connection only while `sink` is not congested, whatever its own output
-    /// does. Use this where `on_data` writes to another connection: the sink is checked after each of
-    /// this connection's callbacks. `None`, or the end of `sink`, undoes this and [`relay_to`](Self::relay_to).
+    /// does. Use this where `on_data` writes to another connection: the sink is checked after each call
+    /// of `on_data`. `None`, or the end of `sink`, undoes this and [`relay_to`](Self::relay_to).
     ///
     /// ```
     /// # use doctest::*;

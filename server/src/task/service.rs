@@ -81,7 +81,7 @@ impl AsyncService {
 }
 
 /// The session of an [`AsyncService`], which only that service makes and uses. An `AsyncSession` is not
-/// `Send`, as a task cannot change workers.
+/// `Send`, as a task cannot change workers. To give a connection to a task, use [`Conn::hand_to_task`].
 #[derive(Debug)]
 pub struct AsyncSession(Bridge, PhantomData<Rc<()>>);
 

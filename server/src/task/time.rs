@@ -27,6 +27,16 @@ pub fn sleep(when: impl Into<When>) -> impl Future<Output = ()> + Send + Unpin +
 }
 
 /// Waits for a turn in which the worker has nothing else to do.
+///
+/// ```
+/// # use doctest::*;
+/// # run_task(async {
+/// let other = task::spawn(task::yield_now())?;
+/// task::idle().await;
+/// assert!(other.is_finished());
+/// # Ok(()) });
+/// # Result::<()>::Ok(())
+/// ```
 pub fn idle() -> impl Future<Output = ()> + Send + Unpin + 'static {
     Wait::ForIdle
 }

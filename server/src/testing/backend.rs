@@ -9,6 +9,8 @@ use std::rc::Rc;
 
 /// A server that the service can connect to, from [`TestServer::listen`](super::TestServer::listen).
 ///
+/// This needs the cargo feature `testing`.
+///
 /// ```
 /// # use doctest::*;
 /// # let server = server();

@@ -8,6 +8,8 @@ use std::{fmt, mem};
 
 /// What a peer has seen of its connection.
 ///
+/// This needs the cargo feature `testing`.
+///
 /// ```
 /// # use doctest::*;
 /// # let server = server();
@@ -34,6 +36,8 @@ pub enum Status {
 /// present time. Dropping a peer closes it, with a reset if it leaves bytes unread, as a socket
 /// does. A peer implements `Read` and `Write`, so TLS or a client library can run over it; a read
 /// that finds nothing fails with `WouldBlock`.
+///
+/// This needs the cargo feature `testing`.
 ///
 /// ```
 /// # use doctest::*;

@@ -39,6 +39,8 @@ const MAX_DEADLINES: u64 = 100_000;
 /// A panic in a callback is contained as in a real server. The panic fails the test when the server
 /// is dropped, unless [`take_panics`](Self::take_panics) has accounted for it.
 ///
+/// This needs the cargo feature `testing`.
+///
 /// ```
 /// # use doctest::*;
 /// let server = TestServer::new("timeouts.idle = '1h'".parse()?, |_| Ok(App::default()))?;

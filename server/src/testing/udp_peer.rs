@@ -11,6 +11,8 @@ use std::rc::Rc;
 /// A UDP client of the server, or a UDP server that a service sends to. No datagram is lost or
 /// reordered on the way, and up to 65,536 wait to be received.
 ///
+/// This needs the cargo feature `testing`.
+///
 /// ```
 /// # use doctest::*;
 /// # let server = server_with("threads = 1\n[[listen]]\nname = 'syslog'\naddress = 'udp:0.0.0.0:514'");

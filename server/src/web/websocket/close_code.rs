@@ -4,6 +4,8 @@ use std::fmt;
 
 /// Says why a WebSocket was closed.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// use coreloop::web::websocket::CloseCode;
 ///

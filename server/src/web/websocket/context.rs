@@ -12,6 +12,8 @@ use crate::worker::deadlines::DeadlineTimers;
 /// The [`Service`](crate::Service) that speaks WebSocket for a [`Handler`](super::Handler). A `WebSocket`
 /// dereferences to the handler, so the closures of timers and posts reach the handler's fields.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::{Options, WebSocket};
@@ -34,6 +36,8 @@ pub struct WebSocket<H> {
 
 /// A WebSocket whose handshake is done. A `Socket` dereferences to the connection's
 /// [`Stream`](crate::Stream), for `id`, `peer`, `tls`, `is_congested` and the like.
+///
+/// This needs the cargo feature `websocket`.
 ///
 /// ```
 /// # use doctest::*;

@@ -16,6 +16,8 @@ use coreloop_config::Config;
 /// When one of a socket's callbacks returns `Err`, the socket closes with 1011. The error is
 /// logged, and the peer is not told its text.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::{Handler, Message, Rejection, Request, Socket, WebSocket};
@@ -162,6 +164,8 @@ pub trait Handler: Sized + 'static {
 }
 
 /// How a WebSocket has ended, for [`Handler::on_close`].
+///
+/// This needs the cargo feature `websocket`.
 ///
 /// ```
 /// # use doctest::*;

@@ -9,6 +9,8 @@ pub(super) const MAX_HEAD: usize = 16 << 10;
 const MAX_HEADERS: usize = 100;
 
 /// The HTTP request with which a client asks for a WebSocket.
+///
+/// This needs the cargo feature `websocket`.
 pub type Request = http::Request<()>;
 
 /// A head and its length, or `None` if it is incomplete.

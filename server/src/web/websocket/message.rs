@@ -5,6 +5,8 @@ use bytes::Bytes;
 
 /// A whole message. A message that has arrived borrows the worker's buffer, so copy what you keep.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::{Message, Socket};

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 /// Limits, heartbeat, origins and subprotocols. The defaults are safe on the open internet.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::Options;

@@ -7,7 +7,7 @@ use crate::service::{Persist, Saver, Worker};
 use serde::{Deserialize, Serialize};
 
 /// A [`Handler`] whose own state goes to the new process of an upgrade. This has the same items as
-/// [`Persist`] has for a service, and needs the cargo feature `upgrade`.
+/// [`Persist`] has for a service, and needs the cargo features `upgrade` and `websocket`.
 ///
 /// ```
 /// # use doctest::*;

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 
 /// An HTTP response that refuses a WebSocket. A `StatusCode` converts to one.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::http::{HeaderValue, header};

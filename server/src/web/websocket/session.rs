@@ -13,6 +13,8 @@ use std::fmt;
 /// The default is a client whose request has yet to be read. Hand a connection over with that if
 /// its request is still in the input.
 ///
+/// This needs the cargo feature `websocket`.
+///
 /// ```
 /// # use doctest::*;
 /// use coreloop::web::websocket::{Session, http};
