@@ -35,6 +35,8 @@ enum Command {
     Web(Options),
     /// The example servers against Redis, nginx and HAProxy
     Servers(Options),
+    /// What more workers cost: the store against Redis, and each feature through each interface
+    Scaling(Options),
     /// Tasks, and workers that host tokio
     Async(Options),
     /// Heavy connections that all begin on one of two workers
@@ -43,7 +45,7 @@ enum Command {
     Upgrade(Options),
     /// The example servers under checked traffic, faulty clients, signals and upgrades
     Soak(suites::soak::Soak),
-    /// Draw docs/performance.svg from the last full run of each suite
+    /// Draw docs/performance.svg and docs/scaling.svg from the last full run of each suite
     Chart(chart::Chart),
     /// Give one contender of timers, posts or logs turn after turn, for perf or strace
     Repeat(standalone::Repeat),
@@ -65,6 +67,7 @@ fn main() -> Result<ExitCode> {
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Web(options) => Bench::run("web", options, suites::web::run),
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
+        Command::Scaling(options) => Bench::run("scaling", options, suites::scaling::run),
         Command::Async(options) => Bench::run("async", options, suites::async_await::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
         Command::Upgrade(options) => Bench::run("upgrade", options, suites::upgrade::run),

@@ -7,10 +7,11 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::curves::{self, Curve};
 use super::headlines::{self, Headline};
 use super::rounds::ROUNDS;
 use super::verdicts::Verdicts;
-use super::{Contender, Cores, Process, Program, Role};
+use super::{Contender, Cores, Process, Program, Ratio, Role, control};
 use crate::sys;
 
 pub struct Bench {
@@ -21,11 +22,12 @@ pub struct Bench {
     shares_cores: bool,
     built: HashMap<(&'static str, &'static str), Option<Program>>,
     headlines: Vec<Headline>,
+    curves: Vec<Curve>,
 }
 
 #[derive(Args)]
 pub struct Options {
-    /// Exit non-zero if a target is missed or a peer is absent. Needs the whole suite
+    /// Exit non-zero if a target is missed or gets no verdict, or a peer is absent. Needs the whole suite
     #[arg(long, conflicts_with_all = ["cases", "contenders"])]
     check: bool,
     /// Run only the cases whose name contains one of these
@@ -68,6 +70,7 @@ impl Bench {
             shares_cores: false,
             built: HashMap::new(),
             headlines: Vec::new(),
+            curves: Vec::new(),
         };
         suite(&mut bench)?;
 
@@ -76,6 +79,7 @@ impl Bench {
             println!("This was a partial run, which says nothing about the suite as a whole.");
         } else {
             headlines::store(name, &bench.headlines)?;
+            curves::store(&bench.curves)?;
         }
         let failed = bench.options.check && !bench.verdicts.all_met();
         Ok(ExitCode::from(u8::from(failed)))
@@ -85,10 +89,30 @@ impl Bench {
         self.options.rounds
     }
 
+    /// Measures a case that has a target. `attempt` starts new processes, and gives its results and
+    /// the ratio of the control to the reference. While that is more than 5% from 1 the case runs
+    /// again, at most twice, and if it stays so the case gets no verdict.
+    pub fn until_control_agrees<T>(
+        &mut self,
+        case: &str,
+        mut attempt: impl FnMut(&mut Self) -> Result<(T, Ratio)>,
+    ) -> Result<T> {
+        let (results, disagreement) = control::repeat(case, || attempt(self))?;
+        if let Some(control) = disagreement {
+            self.verdicts.withhold(case, control);
+        }
+        Ok(results)
+    }
+
     /// Gives the chart a bar: coreloop's cost as a multiple of the best peer's.
     pub fn headline(&mut self, label: impl Display, ratio: f64) {
         let label = label.to_string();
         self.headlines.push(Headline { label, ratio });
+    }
+
+    /// Gives the chart of scaling a panel.
+    pub fn curve(&mut self, curve: Curve) {
+        self.curves.push(curve);
     }
 
     pub fn wants(&self, case: impl Display) -> bool {

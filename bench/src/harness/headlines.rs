@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/results");
+pub(super) const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/results");
 
 pub struct Headline {
     pub label: String,
@@ -29,6 +29,7 @@ pub fn load() -> Result<Vec<Headline>> {
     let mut files = folder
         .map(|entry| Ok(entry?.path()))
         .collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "tsv"));
     files.sort();
 
     let mut headlines = Vec::new();

@@ -63,6 +63,11 @@ impl MicroResults {
         ratios.max_by(|(_, a), (_, b)| a.median.total_cmp(&b.median))
     }
 
+    /// The ratio of the control, which comes last, to the reference.
+    pub(super) fn control(&self) -> Ratio {
+        self.ratio(Sample::cost, &self.rows[self.rows.len() - 1], &self.rows[0])
+    }
+
     pub fn table(&self) -> Table {
         let header = [
             "contender",

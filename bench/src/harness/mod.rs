@@ -4,7 +4,9 @@
 pub mod allocations;
 mod bench;
 mod contender;
+mod control;
 mod cores;
+pub mod curves;
 pub mod headlines;
 pub mod log_file;
 mod micro_case;

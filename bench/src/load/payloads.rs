@@ -32,6 +32,11 @@ impl Payloads {
         Self { size, start: 0 }
     }
 
+    /// Begins further on, so that two sources do not give the same payloads in step.
+    pub fn shifted(self, start: usize) -> Self {
+        Self { start, ..self }
+    }
+
     pub fn fresh(&mut self) -> &'static [u8] {
         self.start = (self.start + 1) % DISTINCT;
         &NOISE[self.start..][..self.size]

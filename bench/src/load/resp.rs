@@ -1,6 +1,5 @@
 //! The requests of a key-value store's clients in RESP2, and the replies that they must get.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 
 use super::{Exchange, Payloads, Plan};
@@ -8,6 +7,8 @@ use super::{Exchange, Payloads, Plan};
 pub const STORE_CLIENTS: usize = 50;
 pub const VALUE_SIZE: usize = 32;
 
+const LARGE_KEYS: usize = 16;
+const OK: &[u8] = b"+OK\r\n";
 const CHANNEL: &[u8] = b"news";
 const MESSAGE_SIZE: usize = 64;
 /// Bursts are made beforehand, and so many pass before one repeats.
@@ -16,35 +17,113 @@ const DISTINCT: usize = 7;
 /// Each client first sets all its keys. Then it sends pipelines of GET and SET, half of each, on
 /// keys taken at random. No other client touches these, so it knows every reply.
 pub fn store(keys: usize, depth: usize) -> Plan {
-    let mut owners: Vec<_> = (0..STORE_CLIENTS).map(|_| Vec::new()).collect();
-    let mut payloads = Payloads::new(VALUE_SIZE);
-    let (hasher, mut draws) = (BuildHasherDefault::<DefaultHasher>::default(), 0_u64);
+    on_own_keys(keys, depth, |pipeline, keys| {
+        let index = keys.pick();
+        if keys.random.bool() {
+            pipeline.set(&keys.name(index), keys.renew(index));
+        } else {
+            pipeline.get(&keys.name(index), keys.values[index]);
+        }
+    })
+}
+
+/// Like [`store`], but each command is an MSET of `pairs` keys.
+pub fn mset(keys: usize, depth: usize, pairs: usize) -> Plan {
+    on_own_keys(keys, depth, move |pipeline, keys| {
+        number(&mut pipeline.request, '*', 1 + 2 * pairs);
+        bulk(&mut pipeline.request, b"MSET");
+        for _ in 0..pairs {
+            let index = keys.pick();
+            bulk(&mut pipeline.request, &keys.name(index));
+            bulk(&mut pipeline.request, keys.renew(index));
+        }
+        pipeline.reply.extend(OK);
+    })
+}
+
+/// After setting all its keys, each client sends pipelines of `depth` commands that `add` makes.
+fn on_own_keys(
+    keys: usize,
+    depth: usize,
+    add: impl Fn(&mut Pipeline, &mut OwnKeys) + 'static,
+) -> Plan {
     let share = keys / STORE_CLIENTS;
+    let own_keys = |client| OwnKeys {
+        first: client * share,
+        values: Vec::new(),
+        payloads: Payloads::new(VALUE_SIZE).shifted(client * share),
+        random: fastrand::Rng::with_seed(client as u64),
+    };
+    let mut owners = Vec::from_iter((0..STORE_CLIENTS).map(own_keys));
 
     Plan::new(STORE_CLIENTS, move |client| {
-        let values: &mut Vec<&[u8]> = &mut owners[client];
-        let key = |index| format!("key:{:07}", client * share + index).into_bytes();
-        let mut pipeline = Pipeline::default();
-        if values.is_empty() {
-            values.resize_with(share, || payloads.fresh());
-            for (index, value) in values.iter().enumerate() {
-                pipeline.set(&key(index), value);
-            }
+        let (keys, mut pipeline) = (&mut owners[client], Pipeline::default());
+        if keys.values.is_empty() {
+            keys.values.resize(share, &[]);
+            (0..share).for_each(|index| pipeline.set(&keys.name(index), keys.renew(index)));
             return pipeline.finish(share);
         }
-        for _ in 0..depth {
-            draws += 1;
-            let draw = hasher.hash_one(draws) as usize;
-            let index = draw / 2 % share;
-            if draw.is_multiple_of(2) {
-                values[index] = payloads.fresh();
-                pipeline.set(&key(index), values[index]);
-            } else {
-                array(&mut pipeline.request, &[b"GET", &key(index)]);
-                bulk(&mut pipeline.reply, values[index]);
-            }
-        }
+        (0..depth).for_each(|_| add(&mut pipeline, keys));
         pipeline.finish(depth)
+    })
+}
+
+/// The keys that only one client touches, and their present values.
+struct OwnKeys {
+    first: usize,
+    values: Vec<&'static [u8]>,
+    payloads: Payloads,
+    random: fastrand::Rng,
+}
+
+impl OwnKeys {
+    fn pick(&mut self) -> usize {
+        self.random.usize(..self.values.len())
+    }
+
+    /// Formats by hand, since the generator must keep up with a store that takes ten keys at once.
+    fn name(&self, index: usize) -> [u8; 11] {
+        let (mut name, mut number) = (*b"key:0000000", self.first + index);
+        for digit in name[4..].iter_mut().rev() {
+            *digit += (number % 10) as u8;
+            number /= 10;
+        }
+        name
+    }
+
+    fn renew(&mut self, index: usize) -> &'static [u8] {
+        self.values[index] = self.payloads.fresh();
+        self.values[index]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    Set,
+    Get,
+}
+
+/// Commands on a few keys with values of `size` bytes, which all clients take in turn. Each key has
+/// a value of its own, always the same, and a client begins by setting one and reading it back.
+pub fn large_values(access: Access, size: usize) -> Plan {
+    let mut payloads = Payloads::new(size);
+    let exchanges_for = |index| {
+        let (key, value) = (format!("key:{index:07}").into_bytes(), payloads.fresh());
+        let [mut first, mut later] = <[Pipeline; 2]>::default();
+        first.set(&key, value);
+        first.get(&key, value);
+        match access {
+            Access::Set => later.set(&key, value),
+            Access::Get => later.get(&key, value),
+        }
+        [first.finish(2), later.finish(1)]
+    };
+    let exchanges = Vec::from_iter((0..LARGE_KEYS).map(exchanges_for));
+    let mut turns = [0; STORE_CLIENTS];
+    Plan::new(STORE_CLIENTS, move |client| {
+        let turn = turns[client];
+        turns[client] += 1;
+        exchanges[(client + turn) % LARGE_KEYS][turn.min(1)].clone()
     })
 }
 
@@ -162,7 +241,12 @@ struct Pipeline {
 impl Pipeline {
     fn set(&mut self, key: &[u8], value: &[u8]) {
         array(&mut self.request, &[b"SET", key, value]);
-        self.reply.extend(b"+OK\r\n");
+        self.reply.extend(OK);
+    }
+
+    fn get(&mut self, key: &[u8], value: &[u8]) {
+        array(&mut self.request, &[b"GET", key]);
+        bulk(&mut self.reply, value);
     }
 
     fn finish(self, operations: usize) -> Exchange {

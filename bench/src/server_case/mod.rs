@@ -21,6 +21,7 @@ pub struct ServerCase<'a> {
     pub turn: Turn,
     /// The case runs the usual number of rounds divided by this.
     pub share: u16,
+    pub has_target: bool,
 }
 
 impl<'a> ServerCase<'a> {
@@ -36,17 +37,22 @@ impl<'a> ServerCase<'a> {
             operation,
             turn,
             share: 1,
+            has_target: true,
         }
     }
 
-    /// Cuts the rounds of a case that has no target.
+    /// A case without a target gets fewer rounds, and runs once whatever its control says.
     pub fn targeted(self, has_target: bool) -> Self {
         let share = if has_target {
             self.share
         } else {
             UNTARGETED_DIVISOR
         };
-        Self { share, ..self }
+        Self {
+            share,
+            has_target,
+            ..self
+        }
     }
 
     /// Prints the table. Gives `None` if the case was not asked for, or its reference is absent.
@@ -62,6 +68,25 @@ impl<'a> ServerCase<'a> {
         if !(programs.iter()).any(|program| program.role == Role::Reference) {
             return Ok(None);
         }
+        let attempt = |bench: &mut Bench| {
+            let outcomes = self.measure(bench, &programs, &start)?;
+            let control = outcomes.control();
+            Ok((outcomes, control))
+        };
+        let outcomes = match self.has_target {
+            true => bench.until_control_agrees(&self.case, attempt)?,
+            false => attempt(bench)?.0,
+        };
+        println!("{}", outcomes.table(self));
+        Ok(Some(outcomes))
+    }
+
+    fn measure(
+        &self,
+        bench: &Bench,
+        programs: &[Program],
+        start: impl Fn(&Bench, &Program) -> Result<LoadedServer>,
+    ) -> Result<Outcomes> {
         let mut servers = (programs.iter())
             .map(|program| start(bench, program))
             .collect::<Result<Vec<_>>>()?;
@@ -71,10 +96,8 @@ impl<'a> ServerCase<'a> {
             loaded.server.process.annotate(sample)
         })?;
 
-        let results = programs.into_iter().zip(servers).zip(samples);
+        let results = programs.iter().cloned().zip(servers).zip(samples);
         let all = results.map(|((program, loaded), samples)| loaded.finish(program, &samples));
-        let outcomes = Outcomes::new(&self.case, all.collect::<Result<_>>()?);
-        println!("{}", outcomes.table(self));
-        Ok(Some(outcomes))
+        Ok(Outcomes::new(&self.case, all.collect::<Result<_>>()?))
     }
 }

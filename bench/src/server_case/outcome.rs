@@ -34,6 +34,16 @@ impl Outcomes {
         reference.expect("no case runs without its reference")
     }
 
+    pub fn named(&self, name: &str) -> Option<&Outcome> {
+        (self.all.iter()).find(|outcome| outcome.program.name == name)
+    }
+
+    /// The ratio of the control to the reference.
+    pub fn control(&self) -> Ratio {
+        let control = self.with_role(Role::Control).next();
+        (control.expect("every case has a control")).over(self.reference())
+    }
+
     /// The peer against which `subject` does worst.
     pub fn best_peer(&self, subject: &Outcome) -> Option<&Outcome> {
         let ratio = |peer| subject.over(peer).median;
@@ -73,7 +83,7 @@ impl Outcomes {
                     Role::Reference => "1".into(),
                     _ => outcome.over(reference).to_string(),
                 },
-                format!("{:.3}", median(outcome.cpu_micros.iter().copied())),
+                format!("{:.3}", outcome.median_cpu_micros()),
                 format!("{:.0}", outcome.rate),
                 format!("{:.1}", outcome.latency_micros(0.5)),
                 format!("{:.1}", outcome.latency_micros(0.99)),
@@ -85,6 +95,10 @@ impl Outcomes {
 }
 
 impl Outcome {
+    pub fn median_cpu_micros(&self) -> f64 {
+        median(self.cpu_micros.iter().copied())
+    }
+
     pub fn latency_micros(&self, quantile: f64) -> f64 {
         self.latencies.value_at_quantile(quantile) as f64 / 1e3
     }

@@ -1,6 +1,7 @@
 //! The echo servers that compete. Each prints `listen=127.0.0.1:PORT` once it listens.
 
 pub mod coreloop;
+pub mod local_runtime;
 mod running;
 pub mod tokio;
 
@@ -19,15 +20,18 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 
 /// The contenders, in the order of their turns. The control is the farthest from the floor, so that
 /// it shows the largest effect that a place in the order can have.
-pub const ALL: [Contender; 9] = [
-    FLOOR, TOKIO, CORELOOP, SERVICES, ADMIN, REUSEPORT, LIBUV, LIBEVENT, CONTROL,
+pub const ALL: [Contender; 10] = [
+    FLOOR, READABLE, CORELOOP, SERVICES, ADMIN, REUSEPORT, LIBUV, LIBEVENT, TUTORIAL, CONTROL,
 ];
 
 pub const FLOOR: Contender = Contender::bare("floor", "floor.c");
 
 pub const CONTROL: Contender = FLOOR.control();
 
-const TOKIO: Contender = Contender::server("tokio", Role::Peer, tokio::serve);
+pub const READABLE: Contender = Contender::server("tokio-readable", Role::Peer, tokio::serve);
+
+pub const TUTORIAL: Contender =
+    Contender::server("tokio-tutorial", Role::Peer, tokio::serve_as_tutorial);
 
 const LIBUV: Contender = Contender::c_peer("libuv", "libuv.c", "libuv");
 

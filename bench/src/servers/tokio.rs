@@ -1,23 +1,84 @@
-//! Echo on tokio: a current-thread runtime, and a task per connection.
+//! Echo on tokio, with one thread and a task per connection: in its best form, and as its tutorial
+//! is written.
 
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 
 use anyhow::Result;
 use bytes::BufMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use super::{ANY_PORT, BACKLOG, IDLE_TIMEOUT, READ_SIZE};
+pub use super::local_runtime::listen;
+use super::{IDLE_TIMEOUT, READ_SIZE, local_runtime};
 
+/// The best form.
 pub fn serve() -> Result<()> {
     serve_with(|_| ())
 }
 
-/// Tells `on_request` the size of each request.
-pub fn serve_with(on_request: impl Fn(usize) + Copy + Send + 'static) -> Result<()> {
-    accept(|stream| echo(stream, on_request))
+/// The best form, which tells `on_request` the size of each request.
+pub fn serve_with(on_request: impl Fn(usize) + Copy + 'static) -> Result<()> {
+    let task = move |stream| share_buffer(stream, on_request);
+    local_runtime::run(local_runtime::accept(task))
+}
+
+pub fn serve_as_tutorial() -> Result<()> {
+    local_runtime::run(local_runtime::accept(own_buffer))
+}
+
+/// A buffer for each task, and `timeout` around each read.
+async fn own_buffer(mut stream: TcpStream) -> io::Result<()> {
+    let mut buffer = Vec::with_capacity(READ_SIZE);
+    while timeout(IDLE_TIMEOUT, stream.read_buf(&mut buffer)).await?? > 0 {
+        stream.write_all(&buffer).await?;
+        buffer.clear();
+    }
+    Ok(())
+}
+
+/// One buffer for the thread, and a timer whose deadline each read only moves.
+async fn share_buffer(mut stream: TcpStream, on_request: impl Fn(usize)) -> io::Result<()> {
+    let mut timer = pin!(sleep(IDLE_TIMEOUT));
+    loop {
+        let echo = poll_fn(|cx| poll_echo(&mut stream, cx, &on_request));
+        let Some(unsent) = in_time(echo, timer.as_mut()).await.transpose()?.flatten() else {
+            return Ok(());
+        };
+        stream.write_all(&unsent).await?;
+    }
+}
+
+/// Gives what the socket has not taken of the reply, or `None` at the end of the input.
+///
+/// This waits as `readable()` does. But `try_read` clears readiness only when a further `recv` fails,
+/// and `poll_read` does so after a short read, which saves a system call per request.
+fn poll_echo(
+    stream: &mut TcpStream,
+    cx: &mut Context,
+    on_request: impl Fn(usize),
+) -> Poll<io::Result<Option<Vec<u8>>>> {
+    thread_local! {
+        static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
+    }
+    BUFFER.with_borrow_mut(|buffer| {
+        let mut buffer = ReadBuf::new(buffer);
+        ready!(Pin::new(&mut *stream).poll_read(cx, &mut buffer))?;
+        let request = buffer.filled();
+        if request.is_empty() {
+            return Poll::Ready(Ok(None));
+        }
+        on_request(request.len());
+        let sent = match stream.try_write(request) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+            result => result?,
+        };
+        Poll::Ready(Ok(Some(request[sent..].to_vec())))
+    })
 }
 
 /// [`spawn_each`] on a runtime of one thread.
@@ -42,14 +103,7 @@ where
     }
 }
 
-/// Accepted sockets inherit `TCP_NODELAY`, which saves a system call per connection.
-pub fn listen() -> Result<TcpListener> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_nodelay(true)?;
-    socket.bind(ANY_PORT.parse()?)?;
-    Ok(socket.listen(BACKLOG)?)
-}
-
+/// For a stream that cannot share a buffer, such as one of TLS.
 pub async fn echo(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     on_request: impl Fn(usize),

@@ -6,6 +6,7 @@ pub mod logs;
 pub mod memory;
 mod payload;
 pub mod posts;
+pub mod scaling;
 pub mod servers;
 pub mod skew;
 pub mod soak;

@@ -12,11 +12,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{on_tokio, server};
+use super::server;
 use crate::harness::runner::or_exit;
 use crate::harness::{Bench, Contender, Role};
 use crate::load::{Plan, Upstream, Workload};
 use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
+use crate::servers::local_runtime;
 use crate::servers::tokio::read_in_time;
 use crate::servers::{IDLE_TIMEOUT, READ_SIZE, Server};
 
@@ -81,9 +82,9 @@ fn on_tokio_alone() -> Result<()> {
         }
         Ok(())
     }
-    on_tokio::run(async {
+    local_runtime::run(async {
         let client = Client::connect().await?;
-        on_tokio::accept(|stream| serve(stream, client.clone())).await
+        local_runtime::accept(|stream| serve(stream, client.clone())).await
     })
 }
 

@@ -1,24 +1,15 @@
 //! Echo as an `async` function with a timeout on each read, and callback echo beside tokio.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::io;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
-
 use anyhow::Result;
 use coreloop::task::{AsyncConn, timeout};
 use coreloop::{Config, Input, Stream};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, ReadBuf};
-use tokio::net::TcpStream;
 
-use super::{on_tokio, server};
+use super::server;
 use crate::harness::{Bench, Contender, Role, Table, runner};
 use crate::load::{KIB, Workload};
 use crate::server_case::{LoadedServer, Outcomes, ServerCase, Target, Turn};
 use crate::servers::coreloop::Echo;
-use crate::servers::tokio::in_time;
-use crate::servers::{CONTROL, CORELOOP, FLOOR, IDLE_TIMEOUT, READ_SIZE, Server};
+use crate::servers::{CONTROL, CORELOOP, FLOOR, IDLE_TIMEOUT, READABLE, Server, TUTORIAL};
 use crate::suites::memory::{CONNECTIONS, bytes_per_connection};
 
 const CHUNK: Contender = Contender::server("coreloop-chunk", Role::Subject, || {
@@ -34,14 +25,8 @@ const HOSTING: Contender = Contender::server("coreloop-hosting", Role::Subject, 
     let server = server(Config::default()).with_tokio();
     Ok(server.run(|_| Ok(Echo::<_, false>(|_| ())))?)
 });
-const READABLE: Contender = Contender::server("tokio-readable", Role::Peer, || {
-    on_tokio::run(on_tokio::accept(share_buffer))
-});
-const TUTORIAL: Contender = Contender::server("tokio-tutorial", Role::Peer, || {
-    on_tokio::run(on_tokio::accept(own_buffer))
-});
 
-pub const SERVED: [Contender; 6] = [CHUNK, IN_PLACE, TWO_WORKERS, HOSTING, READABLE, TUTORIAL];
+pub const SERVED: [Contender; 4] = [CHUNK, IN_PLACE, TWO_WORKERS, HOSTING];
 
 /// Each load, and the target for a worker that hosts tokio where that takes part.
 const CASES: [(Workload, Option<f64>); 4] = [
@@ -78,9 +63,12 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
             outcomes.headline(bench);
         }
     }
-    let contenders = [FLOOR, CHUNK, TWO_WORKERS, CONTROL];
+    let contenders = [FLOOR, TWO_WORKERS, READABLE, CHUNK, CONTROL];
     let two_workers = case(format!("{HEADLINE}-two-workers"), &contenders).targeted(false);
-    measure(bench, two_workers, HEADLINE).map(drop)
+    if let Some(outcomes) = measure(bench, two_workers, HEADLINE)? {
+        outcomes.headline(bench);
+    }
+    Ok(())
 }
 
 fn case(name: impl ToString, contenders: &[Contender]) -> ServerCase<'_> {
@@ -127,46 +115,4 @@ async fn answer_in_place(mut conn: AsyncConn) -> coreloop::Result {
     loop {
         timeout(IDLE_TIMEOUT, conn.read_with(answer)).await??;
     }
-}
-
-/// A buffer for each task, and `timeout` around each read.
-async fn own_buffer(mut stream: TcpStream) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(READ_SIZE);
-    while tokio::time::timeout(IDLE_TIMEOUT, stream.read_buf(&mut buffer)).await?? > 0 {
-        stream.write_all(&buffer).await?;
-        buffer.clear();
-    }
-    Ok(())
-}
-
-/// One buffer for the thread, and a timer whose deadline each read only moves.
-async fn share_buffer(mut stream: TcpStream) -> io::Result<()> {
-    let mut timer = pin!(tokio::time::sleep(IDLE_TIMEOUT));
-    loop {
-        let echo = poll_fn(|cx| poll_echo(&mut stream, cx));
-        let Some(unsent) = in_time(echo, timer.as_mut()).await.transpose()?.flatten() else {
-            return Ok(());
-        };
-        stream.write_all(&unsent).await?;
-    }
-}
-
-/// Gives what the socket has not taken of the reply, or `None` at the end of the input.
-///
-/// This waits as `readable()` does. But `try_read` clears readiness only when a further `recv` fails,
-/// and `poll_read` does so after a short read, which saves a system call per request.
-fn poll_echo(stream: &mut TcpStream, cx: &mut Context) -> Poll<io::Result<Option<Vec<u8>>>> {
-    thread_local! {
-        static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
-    }
-    BUFFER.with_borrow_mut(|buffer| {
-        let mut buffer = ReadBuf::new(buffer);
-        ready!(Pin::new(&mut *stream).poll_read(cx, &mut buffer))?;
-        let request = buffer.filled();
-        let sent = match stream.try_write(request) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-            result => result?,
-        };
-        Poll::Ready(Ok((!request.is_empty()).then(|| request[sent..].to_vec())))
-    })
 }

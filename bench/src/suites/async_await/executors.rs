@@ -14,9 +14,9 @@ use coreloop::{Running, Server};
 use coreloop_loop::{Handler, Loop, TimerId};
 use futures_util::FutureExt;
 
-use super::on_tokio;
 use crate::harness::runner::{self, Report, or_exit};
 use crate::servers::IDLE_TIMEOUT;
+use crate::servers::local_runtime;
 
 pub trait Executor: 'static {
     /// Runs the whole protocol of a runner, with one task for each turn.
@@ -67,7 +67,7 @@ pub struct Tokio;
 
 impl Executor for Tokio {
     fn take_turns(turn: Turn) -> Result<()> {
-        on_tokio::run(async move {
+        local_runtime::run(async move {
             runner::ready();
             while runner::await_turn() {
                 turn().await?.send();

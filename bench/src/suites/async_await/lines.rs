@@ -8,18 +8,19 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::codec::{Framed, LinesCodec};
 
-use super::{on_tokio, server};
+use super::server;
 use crate::harness::{Bench, Contender, Role};
 use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
+use crate::servers::local_runtime;
 use crate::servers::{IDLE_TIMEOUT, READ_SIZE, Server};
 use crate::suites::transports::frames;
 
 const CODEC: Contender = Contender::server("tokio-codec", Role::Reference, || {
     let task = |stream| frames::on_tokio(stream, codec(), |line| line);
-    on_tokio::run(on_tokio::accept(task))
+    local_runtime::run(local_runtime::accept(task))
 });
 const FRAMED: Contender = Contender::server("tokio-framed", Role::Peer, || {
-    on_tokio::run(on_tokio::accept(framed))
+    local_runtime::run(local_runtime::accept(framed))
 });
 const LINE: Contender = Contender::server("coreloop-line", Role::Subject, || {
     Ok(server(Config::default()).run_async(copy_lines)?)

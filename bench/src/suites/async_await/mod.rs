@@ -4,7 +4,6 @@ mod backend;
 mod echo;
 mod executors;
 mod lines;
-mod on_tokio;
 mod operations;
 mod threads;
 

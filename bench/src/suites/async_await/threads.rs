@@ -9,9 +9,9 @@ use coreloop::task::{self, AsyncService};
 use tokio::sync::{mpsc::unbounded_channel, oneshot};
 
 use super::executors::{Coreloop, Executor, Tokio};
-use super::on_tokio;
 use crate::harness::runner::{self, OTHER_CORE, Report, or_exit};
 use crate::harness::{Bench, Contender, MicroCase, Role};
+use crate::servers::local_runtime;
 
 const WAKE: &str = "remote-wake";
 const ASK: &str = "ask";
@@ -92,7 +92,7 @@ async fn ask_runtime() -> Result<Report> {
     let (sender, mut questions) = unbounded_channel::<(u64, oneshot::Sender<u64>)>();
     thread::spawn(move || {
         or_exit(runner::move_to(OTHER_CORE));
-        or_exit(on_tokio::run(async move {
+        or_exit(local_runtime::run(async move {
             while let Some((number, answer)) = questions.recv().await {
                 let _ = answer.send(number);
             }

@@ -7,33 +7,32 @@ use crate::load::{KIB, Kind, Workload};
 use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::{CORELOOP, REUSEPORT, SERVICES, Server};
 
-const HEADLINES: [Workload; 2] = [Workload::echo(256, 64), Workload::echo(64, 16 * KIB)];
+const HEADLINES: [Workload; 3] = [
+    Workload::echo(256, 64),
+    Workload::echo(64, 16 * KIB),
+    Workload::connect(24, 64),
+];
 
 pub fn compare(bench: &mut Bench, contenders: &[Contender], workload: Workload) -> Result<()> {
     let turn = Turn::Paced(paced_rate(workload.kind));
+    let has_target = workload != Workload::connect(1, 64);
     let outcomes = ServerCase::new(workload, contenders, "request", turn)
+        .targeted(has_target)
         .run(bench, |bench, program| {
             LoadedServer::new(Server::start(bench, program)?, workload)
         })?;
-    let Some(outcomes) = outcomes else {
+    let Some(outcomes) = outcomes.filter(|_| has_target) else {
         return Ok(());
     };
 
     for subject in outcomes.with_role(Role::Subject) {
         let target = Target::AtMost(limit(workload.kind, subject.program.name));
         target.judge(bench, &outcomes.case, subject, outcomes.reference());
-        if workload.kind == Kind::Echo {
-            for peer in outcomes.with_role(Role::Peer) {
-                Target::Level.judge(bench, &outcomes.case, subject, peer);
-            }
+        for peer in outcomes.with_role(Role::Peer) {
+            Target::Level.judge(bench, &outcomes.case, subject, peer);
         }
     }
-    let named = |name| {
-        outcomes
-            .with_role(Role::Subject)
-            .find(|one| one.program.name == name)
-    };
-    if let (Some(three), Some(one)) = (named(SERVICES.name), named(CORELOOP.name)) {
+    if let Some((three, one)) = (outcomes.named(SERVICES.name)).zip(outcomes.named(CORELOOP.name)) {
         Target::AtMost(1.01).judge(bench, &outcomes.case, three, one);
     }
     if HEADLINES.contains(&workload) {

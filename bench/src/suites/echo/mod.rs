@@ -21,7 +21,7 @@ const ECHO: [Workload; 8] = [
     Workload::echo(1000, 16 * KIB),
 ];
 
-const CONNECT: [Workload; 2] = [Workload::connect(1, 64), Workload::connect(32, 64)];
+const CONNECT: [Workload; 2] = [Workload::connect(1, 64), Workload::connect(24, 64)];
 
 const STEADY: [Workload; 2] = [Workload::echo(64, 64), Workload::echo(64, 16 * KIB)];
 

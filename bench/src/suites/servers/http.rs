@@ -43,7 +43,7 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
             .run(bench, |bench, program| case.start(bench, program))?;
         if let Some(outcomes) = outcomes {
             outcomes.judge(bench, case.target);
-            if case.depth > 1 {
+            if case.file.is_none() {
                 outcomes.headline(bench);
             }
         }

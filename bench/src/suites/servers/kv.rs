@@ -1,10 +1,10 @@
-//! `coreloop-kv` against Redis.
+//! `coreloop-kv` against Redis: publishing, and memory. Its commands are in the suite `scaling`.
 
 use anyhow::Result;
 
 use super::launch::{Launch, SETTINGS};
 use crate::harness::{Bench, Contender, Program, Role, Table};
-use crate::load::resp::{self, STORE_CLIENTS, VALUE_SIZE};
+use crate::load::resp::{self, VALUE_SIZE};
 use crate::server_case::{LoadedServer, ServerCase, Target, Turn};
 use crate::servers::Server;
 
@@ -13,34 +13,11 @@ const CONTENDERS: [Contender; 3] = Contender::with_control(
     Contender::example("coreloop-kv"),
 );
 
-const KEYS: usize = 100_000;
 const MANY_KEYS: usize = 1_000_000;
 const SUBSCRIBERS: usize = 1000;
 const BURST: usize = 128;
 
-/// The depth of the pipeline, coreloop's workers, and the target.
-const STORES: [(usize, usize, Option<Target>); 4] = [
-    (16, 1, Some(Target::Cheaper(2.0))),
-    (1, 1, Some(Target::Cheaper(1.3))),
-    (16, 2, None),
-    (1, 2, None),
-];
-
 pub fn compare(bench: &mut Bench) -> Result<()> {
-    for (depth, workers, target) in STORES {
-        let case = format!("kv-{STORE_CLIENTS}x{depth}{}", suffix(workers));
-        let outcomes = ServerCase::new(case, &CONTENDERS, "command", Turn::Paced(10_000))
-            .targeted(target.is_some())
-            .run(bench, |bench, program| {
-                LoadedServer::new(start(bench, program, workers)?, resp::store(KEYS, depth))
-            })?;
-        if let Some((outcomes, target)) = outcomes.zip(target) {
-            outcomes.judge(bench, target);
-            if depth > 1 {
-                outcomes.headline(bench);
-            }
-        }
-    }
     publish(bench, 1)?;
     publish(bench, 2)?;
     memory(bench)
@@ -64,6 +41,7 @@ fn publish(bench: &mut Bench, workers: usize) -> Result<()> {
     })?;
     if let Some(outcomes) = outcomes {
         outcomes.judge(bench, Target::AtMost(0.4));
+        outcomes.headline(bench);
     }
     Ok(())
 }
@@ -93,7 +71,8 @@ fn memory(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn start(bench: &Bench, program: &Program, workers: usize) -> Result<Server> {
+/// Starts Redis, or the store with this many workers.
+pub fn start(bench: &Bench, program: &Program, workers: usize) -> Result<Server> {
     let launch = Launch::new(bench, program)?;
     if program.role == Role::Subject {
         return launch.start_example("", workers);

@@ -1,7 +1,7 @@
 //! coreloop's example servers against Redis, nginx and HAProxy.
 
 pub mod http;
-mod kv;
+pub mod kv;
 mod launch;
 mod proxy;
 mod topics;

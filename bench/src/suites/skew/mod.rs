@@ -78,7 +78,8 @@ fn even(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-/// Prints the table. The reference comes first. There are no rows if the case was not asked for.
+/// Prints the table. The reference comes first, and its control last.
+/// There are no rows if the case was not asked for.
 fn compare(
     bench: &mut Bench,
     case: &str,
@@ -89,16 +90,24 @@ fn compare(
     if !bench.wants(case) {
         return Ok(Vec::new());
     }
-    let mut all = Vec::new();
-    for program in bench.build(contenders)? {
-        let mut loaded = Loaded::start(bench, &program, spread)?;
-        loaded.saturate(LEAD_IN)?;
-        all.push(loaded);
-    }
-    let samples = interleave(&mut all, bench.rounds(), |loaded| loaded.take_turn(turn))?;
-    let rows = (all.iter().zip(samples))
-        .map(|(loaded, samples)| Row::new(loaded, &samples))
-        .collect::<Result<Vec<_>>>()?;
+    let rows = bench.until_control_agrees(case, |bench| {
+        let mut all = Vec::new();
+        for program in bench.build(contenders)? {
+            let mut loaded = Loaded::start(bench, &program, spread)?;
+            loaded.saturate(LEAD_IN)?;
+            all.push(loaded);
+        }
+        let samples = interleave(&mut all, bench.rounds(), |loaded| loaded.take_turn(turn))?;
+        let rows = (all.iter().zip(samples))
+            .map(|(loaded, samples)| Row::new(loaded, &samples))
+            .collect::<Result<Vec<_>>>()?;
+        let (reference, control) = (&rows[0], &rows[rows.len() - 1]);
+        let control = match spread {
+            Spread::Skewed => control.throughput_over(reference),
+            Spread::Even => control.cpu_over(reference),
+        };
+        Ok((rows, control))
+    })?;
     println!("{}", table(case, &rows));
     Ok(rows)
 }

@@ -80,6 +80,7 @@ fn http1(
         })?;
     if let Some((outcomes, target)) = outcomes.zip(target) {
         outcomes.judge(bench, Target::AtMost(target));
+        outcomes.headline(bench);
     }
     Ok(())
 }
@@ -102,20 +103,20 @@ fn http2(
     let message_file = folder.path().join("message");
     fs::write(&message_file, message.unwrap_or_default())?;
     let programs = bench.build(&CONTENDERS)?;
-    let servers = programs.iter().map(|program| Server::start(bench, program));
-    let samples = interleave(
-        &mut servers.collect::<Result<Vec<_>>>()?,
-        bench.rounds(),
-        |server| {
-            let url = format!("http://{}{path}", server.tcp_address()?);
-            let before = server.process.cpu_time()?;
-            let message = message.map(|_| &*message_file);
-            server
-                .process
-                .annotate(run_h2load(h2load.command(), &url, message, reply_len))?;
-            Ok((server.process.cpu_time()? - before).as_secs_f64() * 1e6 / H2LOAD_SHAPE.2 as f64)
-        },
-    )?;
+    let turn = |server: &mut Server| {
+        let url = format!("http://{}{path}", server.tcp_address()?);
+        let before = server.process.cpu_time()?;
+        let message = message.map(|_| &*message_file);
+        (server.process).annotate(run_h2load(h2load.command(), &url, message, reply_len))?;
+        Ok((server.process.cpu_time()? - before).as_secs_f64() * 1e6 / H2LOAD_SHAPE.2 as f64)
+    };
+    let samples = bench.until_control_agrees(case, |bench| {
+        let servers = programs.iter().map(|program| Server::start(bench, program));
+        let mut servers = servers.collect::<Result<Vec<_>>>()?;
+        let samples = interleave(&mut servers, bench.rounds(), turn)?;
+        let control = Ratio::paired(&samples[samples.len() - 1], &samples[0]);
+        Ok((samples, control))
+    })?;
 
     let ratio_header = format!("CPU / {} (95%)", AXUM.name);
     let mut table = Table::new(

@@ -76,6 +76,9 @@ fn echo(bench: &mut Bench, shape: Shape, target: Option<f64>) -> Result<()> {
     })?;
     if let Some((outcomes, target)) = outcomes.zip(target) {
         outcomes.judge(bench, Target::AtMost(target));
+        if shape.size < KIB {
+            outcomes.headline(bench);
+        }
     }
     Ok(())
 }

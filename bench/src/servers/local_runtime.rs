@@ -1,11 +1,11 @@
 //! tokio's fastest runtime for one thread, which is `LocalRuntime`.
 
 use anyhow::Result;
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::task::spawn_local;
 
-use crate::servers::tokio::listen;
+use super::{ANY_PORT, BACKLOG};
 
 /// Runs `main` as a spawned task, which is cheaper to wake than the future of `block_on`.
 pub fn run<T: 'static>(main: impl Future<Output = Result<T>> + 'static) -> Result<T> {
@@ -21,4 +21,12 @@ pub async fn accept<F: Future + 'static>(task: impl Fn(TcpStream) -> F) -> Resul
     loop {
         spawn_local(task(listener.accept().await?.0));
     }
+}
+
+/// Accepted sockets inherit `TCP_NODELAY`, which saves a system call per connection.
+pub fn listen() -> Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_nodelay(true)?;
+    socket.bind(ANY_PORT.parse()?)?;
+    Ok(socket.listen(BACKLOG)?)
 }
