@@ -53,11 +53,15 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     let programs = bench.build(&CONTENDERS)?;
-    let start = |program| LoggingServer::start(bench, program);
-    let mut servers = programs.iter().map(start).collect::<Result<Vec<_>>>()?;
-    let samples = interleave(&mut servers, bench.rounds(), |loaded| {
-        let sample = loaded.take_turn();
-        loaded.server.process.annotate(sample)
+    let samples = bench.until_control_agrees(CASE, |bench| {
+        let start = |program| LoggingServer::start(bench, program);
+        let mut servers = programs.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let samples = interleave(&mut servers, bench.rounds(), |loaded| {
+            let sample = loaded.take_turn();
+            loaded.server.process.annotate(sample)
+        })?;
+        let control = p99_ratio(&samples[samples.len() - 1], &samples[0]);
+        Ok((samples, control))
     })?;
     println!("{}", table(&programs, &samples));
 

@@ -59,10 +59,9 @@ pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
 
 /// Returns the ratio to the best peer, if it counts towards the mean.
 fn compare(bench: &mut Bench, case: Case) -> Result<Option<f64>> {
-    let Some(results) = micro_case(case).run(bench)? else {
+    let Some(results) = micro_case(case).run_by_totals(bench)? else {
         return Ok(None);
     };
-    let results = results.by_totals();
     println!("{}", results.table());
 
     let same_clock = |peer: &str| {

@@ -23,8 +23,11 @@ const CLIENTS: usize = 16;
 const DISTINCT: usize = 17;
 
 /// The frames in a pipeline, the size of each, and the target.
-const SHAPES: [(usize, usize, Option<Target>); 2] =
-    [(256, 32, Some(Target::Cheaper(2.0))), (4, 16 * KIB, None)];
+const SHAPES: [(usize, usize, Option<Target>); 3] = [
+    (256, 32, Some(Target::Cheaper(2.0))),
+    (1, 32, None),
+    (4, 16 * KIB, None),
+];
 
 pub const PREFIXED: [Contender; 3] = Contender::with_control(
     Contender::server("tokio-prefixed", Role::Reference, tokio_prefixed),
@@ -49,11 +52,14 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
                 .run(bench, |bench, program| {
                     LoadedServer::new(Server::start(bench, program)?, plan(framing, depth, size))
                 })?;
-            if let Some((outcomes, target)) = outcomes.zip(target) {
+            let Some(outcomes) = outcomes else {
+                continue;
+            };
+            if let Some(target) = target {
                 outcomes.judge(bench, target);
-                if name == "prefixed" {
-                    outcomes.headline(bench);
-                }
+            }
+            if name == "prefixed" && size < KIB {
+                outcomes.headline(bench);
             }
         }
     }

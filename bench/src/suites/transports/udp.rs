@@ -48,8 +48,13 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
                     plan.over(Transport::Udp(size)),
                 )
             })?;
-        if let Some(outcomes) = outcomes.filter(|_| has_target) {
+        let Some(outcomes) = outcomes else {
+            continue;
+        };
+        if has_target {
             judge(bench, &outcomes);
+        }
+        if has_target || burst == 1 {
             outcomes.headline(bench);
         }
     }
