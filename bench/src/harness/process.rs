@@ -132,6 +132,19 @@ impl Process {
         Ok(sys::cpu_time(self.id())?)
     }
 
+    /// The CPU time of the thread with this name, read once all threads sleep.
+    pub fn thread_cpu_time(&self, name: &str) -> Result<Duration> {
+        self.settle()?;
+        for task in fs::read_dir(format!("/proc/{}/task", self.id()))? {
+            let task = task?.path();
+            if fs::read_to_string(task.join("comm")).is_ok_and(|comm| comm.trim_end() == name) {
+                let times = fs::read_to_string(task.join("schedstat"))?;
+                return Ok(Duration::from_nanos(number(&times, "")?));
+            }
+        }
+        bail!("{} has no thread {name}", self.name)
+    }
+
     /// Context switches of all threads. A thread that wakes adds at least one.
     pub fn context_switches(&self) -> Result<u64> {
         let mut total = 0;

@@ -81,7 +81,8 @@ impl<'a> ServerCase<'a> {
         Ok(Some(outcomes))
     }
 
-    fn measure(
+    /// Runs the rounds once, and prints nothing.
+    pub fn measure(
         &self,
         bench: &Bench,
         programs: &[Program],

@@ -24,6 +24,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
         .chain(async_await::served())
         .chain(transports::served())
         .chain(web::served())
+        .chain([scaling::SERVER])
         .chain(skew::SERVED)
 }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::WORKERS;
+use super::workers::{WORKERS, workers_of};
 use crate::harness::curves::Curve;
 use crate::harness::{Bench, Contender};
 use crate::load::Plan;
@@ -14,11 +14,10 @@ const KEYS: usize = 100_000;
 const LARGE: usize = 1_000_000;
 
 const REDIS: Contender = Contender::installed("redis-server");
-const ONE: Contender = store("coreloop-1-worker");
-const TWO: Contender = store("coreloop-2-workers");
-const EIGHT: Contender = store("coreloop-8-workers");
-const THIRTY_TWO: Contender = store("coreloop-32-workers");
-/// In the order of [`WORKERS`].
+const ONE: Contender = store(WORKERS[0].0);
+const TWO: Contender = store(WORKERS[1].0);
+const EIGHT: Contender = store(WORKERS[2].0);
+const THIRTY_TWO: Contender = store(WORKERS[3].0);
 const STORES: [Contender; 4] = [ONE, TWO, EIGHT, THIRTY_TWO];
 
 struct Case {
@@ -101,8 +100,7 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
         let outcomes = ServerCase::new(case.name, &contenders, "command", case.turn)
             .targeted(!case.targets.is_empty())
             .run(bench, |bench, program| {
-                let place = STORES.iter().position(|store| store.name == program.name);
-                let workers = place.map_or(1, |place| WORKERS[place]);
+                let workers = workers_of(program);
                 LoadedServer::new(kv::start(bench, program, workers)?, (case.plan)())
             })?;
         let Some(outcomes) = outcomes else {
@@ -124,8 +122,8 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
 /// Each point is Redis's cost times the paired ratio, so that the charts agree with the verdicts.
 fn chart(bench: &mut Bench, panel: &str, outcomes: &Outcomes) {
     let (redis, mut points) = (outcomes.reference(), Vec::new());
-    for (workers, store) in WORKERS.into_iter().zip(STORES) {
-        let Some(store) = outcomes.named(store.name) else {
+    for (name, workers) in WORKERS {
+        let Some(store) = outcomes.named(name) else {
             continue;
         };
         let ratio = store.over(redis).median;
