@@ -22,7 +22,8 @@ pub fn most_connections(bench: &Bench) -> usize {
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let programs = bench.build(&servers::ALL)?;
+    let mut programs = bench.build(&servers::ALL)?;
+    programs.retain(|program| program.role != Role::Control);
     let most = most_connections(bench);
     if most < CONNECTIONS {
         let target = format!("an open-file limit of {}", CONNECTIONS + SPARE_FILES);
@@ -31,10 +32,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             .judge("all", target, bench.open_file_limit, false);
         return Ok(());
     }
-    for connections in [CONNECTIONS, most] {
-        compare(bench, &programs, connections)?;
-    }
-    Ok(())
+    compare(bench, &programs, CONNECTIONS)?;
+    programs.retain(|program| program.role == Role::Subject);
+    compare(bench, &programs, most)
 }
 
 fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Result<()> {

@@ -53,7 +53,7 @@ fn memory(bench: &mut Bench) -> Result<()> {
     }
     let title = format!("{CASE} (keys of 11 B, values of {VALUE_SIZE} B)");
     let mut table = Table::new(title, &["contender", "bytes per key"]);
-    for program in bench.build(&CONTENDERS)? {
+    for program in bench.build(&CONTENDERS[..2])? {
         let server = start(bench, &program, 1)?;
         let before = server.process.anonymous_bytes()?;
         let mut clients = server.open(resp::store(MANY_KEYS, 16))?;

@@ -13,7 +13,7 @@ use crate::suites::memory::most_connections;
 /// The most that an item may cost at the large size, as a multiple of its cost at the small one.
 const TARGET: f64 = 2.0;
 /// A trial takes seconds, so a case has one trial for this many rounds.
-const ROUNDS_PER_TRIAL: u16 = 20;
+const ROUNDS_PER_TRIAL: u16 = 40;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Subscriptions may take a quarter of this limit, whose default depends on the machine.
 const SETTINGS: &str = "limits.max_buffered = '4GiB'";
