@@ -6,6 +6,7 @@ pub mod logs;
 pub mod memory;
 mod payload;
 pub mod posts;
+pub mod scaling;
 pub mod servers;
 pub mod skew;
 pub mod soak;
@@ -23,6 +24,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
         .chain(async_await::served())
         .chain(transports::served())
         .chain(web::served())
+        .chain([scaling::SERVER])
         .chain(skew::SERVED)
 }
 
