@@ -241,7 +241,7 @@ fn requests_run_and_are_answered_however_their_connection_ends() {
     let ends: [fn(&Peer); 3] = [
         |peer| peer.send("quit\n"),
         Peer::shutdown_write,
-        Peer::reset,
+        |peer| peer.send("abort\n"),
     ];
     for (server, which) in servers().zip((0..3).cycle()) {
         let peer = server.connect();

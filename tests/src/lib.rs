@@ -328,6 +328,8 @@ mod manual {
     mod guide_services {}
     #[doc = include_str!("../../docs/guide/several-services.md")]
     mod guide_several_services {}
+    #[doc = include_str!("../../docs/guide/sharding.md")]
+    mod guide_sharding {}
     #[doc = include_str!("../../docs/guide/shutdown.md")]
     mod guide_shutdown {}
     #[doc = include_str!("../../docs/guide/sources.md")]
