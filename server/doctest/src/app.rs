@@ -3,7 +3,8 @@
 use coreloop::task::{AsyncConn, AsyncService};
 use coreloop::testing::TestServer;
 use coreloop::{
-    CloseReason, Config, Conn, ConnId, Input, Result, Server, Service, Stream, UdpPeer, Worker,
+    CloseReason, Config, Conn, ConnId, Input, ReplyBuffer, Result, Server, Service, Shard, Stream,
+    UdpPeer, Worker,
 };
 use std::time::Duration;
 
@@ -68,6 +69,23 @@ impl Service for App {
 
     fn on_event(&mut self, _: &mut Worker<Self>, event: String) {
         self.received.push(event);
+    }
+}
+
+/// A request is answered with a line that has its key in capitals. Its outcome is the key's length.
+impl Shard for App {
+    type Request = ();
+    type Outcome = usize;
+
+    fn on_request(
+        &mut self,
+        _: &mut Worker<Self>,
+        (): (),
+        args: &[&[u8]],
+        reply: &mut ReplyBuffer,
+    ) -> usize {
+        writeln!(reply, "{}", args[0].to_ascii_uppercase().escape_ascii());
+        args[0].len()
     }
 }
 

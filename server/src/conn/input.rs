@@ -8,6 +8,15 @@ use std::io;
 ///
 /// What a callback leaves is offered again: at once if it took something, and otherwise when more
 /// has arrived. The slices borrow the worker's buffer, not the `Input`, so nothing is copied.
+///
+/// ```
+/// let mut input = coreloop::Input::new(b"SET 3\nabcde");
+/// assert_eq!(input.line(80)?, Some(&b"SET 3"[..]));
+/// assert_eq!(input.take(3), Some(&b"abc"[..]));
+/// assert_eq!(input.take(3), None); // A callback would now return, and wait for more.
+/// assert_eq!(input.peek(), b"de");
+/// # coreloop::Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Input<'a> {
     bytes: &'a [u8],
@@ -194,6 +203,26 @@ impl io::BufRead for Input<'_> {
 }
 
 /// Finds frames for [`Input::frame`]. Pass one that has state as `&mut`.
+///
+/// ```
+/// # use doctest::*;
+/// /// A frame is a number of four bytes.
+/// struct Number;
+///
+/// impl codec::Decoder for Number {
+///     type Frame<'a> = u32;
+///
+///     fn decode(&mut self, input: &mut Input) -> Result<Option<u32>> {
+///         let Some(bytes) = input.take(4) else { return Ok(None) };
+///         Ok(Some(u32::from_be_bytes(bytes.try_into()?)))
+///     }
+/// }
+///
+/// let mut input = Input::new(&[0, 0, 1, 0, 9]);
+/// assert_eq!(input.frame(Number)?, Some(256));
+/// assert_eq!(input.frame(Number)?, None);
+/// # Result::<()>::Ok(())
+/// ```
 pub trait Decoder {
     /// A frame, which may borrow the input.
     type Frame<'a>;
@@ -203,6 +232,26 @@ pub trait Decoder {
 }
 
 /// Writes the frames that it decodes, for [`Stream::write_frame`](crate::Stream::write_frame).
+///
+/// ```
+/// # use doctest::*;
+/// # struct Number;
+/// # impl codec::Decoder for Number {
+/// #     type Frame<'a> = u32;
+/// #     fn decode(&mut self, _: &mut Input) -> Result<Option<u32>> { Ok(None) }
+/// # }
+/// impl codec::Encoder for Number {
+///     fn encode(&mut self, number: u32, mut write: impl FnMut(&[u8])) -> Result {
+///         write(&number.to_be_bytes());
+///         Ok(())
+///     }
+/// }
+///
+/// # let server = serve_stream(|stream, input| stream.write_frame(Number, input.take_all().len() as u32));
+/// let client = server.connect(); // Of a server that answers with the length of its input.
+/// client.send("hello");
+/// assert_eq!(client.read_bytes(), [0, 0, 0, 5]);
+/// ```
 pub trait Encoder: Decoder {
     /// Passes the bytes of `frame` to `write`, or fails without passing any.
     fn encode(&mut self, frame: Self::Frame<'_>, write: impl FnMut(&[u8])) -> Result;
@@ -243,6 +292,11 @@ fn find_byte(byte: u8, bytes: &[u8]) -> Option<usize> {
 
 /// A frame is longer than allowed. Returned from a callback, it closes the connection with
 /// [that reason](crate::CloseReason::FrameTooLarge).
+///
+/// ```
+/// let error = coreloop::Input::new(b"a line without an end").line(8).unwrap_err();
+/// assert_eq!(error.max, 8);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a frame is longer than {max} bytes")]
 pub struct FrameTooLarge {

@@ -90,18 +90,24 @@ impl Drop for OpenRoute {
 /// Where a reply goes, and the size that was stated for it.
 type Place = (Arc<ReplyRoute>, Ticket, Option<usize>);
 
-/// The duty to answer one request, from [`Stream::defer`](crate::Stream::defer). Any thread can fulfil it.
+/// The answer to one request, to be sent later and from any thread. [`Stream::defer`](crate::Stream::defer) makes it.
 ///
 /// Dropping it closes the connection with [`ReplyDropped`](crate::CloseReason::ReplyDropped), once what
 /// comes before it has been sent.
 ///
 /// ```
-/// # use coreloop::{Reply, Stream};
-/// # use std::sync::mpsc::SyncSender;
-/// /// The thread that empties `jobs` calls `reply.send(answer)`.
-/// fn hand_over(stream: &mut Stream, request: &[u8], jobs: &SyncSender<(Vec<u8>, Reply)>) {
-///     let _ = jobs.try_send((request.to_vec(), stream.defer())); // If it is full, this closes.
+/// # use doctest::*;
+/// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+///     let (request, reply) = (input.take_all().to_vec(), stream.defer());
+///     let thread = std::thread::spawn(move || reply.send(request.to_ascii_uppercase()));
+/// #   thread.join().unwrap();
+///     Ok(())
 /// }
+///
+/// # let server = serve_stream(on_data);
+/// let client = server.connect();
+/// client.send("hello");
+/// assert_eq!(client.read_text(), "HELLO");
 /// ```
 #[must_use = "dropping it closes the connection"]
 pub struct Reply {
@@ -134,11 +140,19 @@ impl Reply {
     /// that has only ended its input still wants its replies.
     ///
     /// ```
-    /// fn search(reply: coreloop::Reply, files: &[String], needle: &str) {
-    ///     let mut searched = files.iter().take_while(|_| reply.is_wanted());
-    ///     let found = searched.position(|text| text.contains(needle));
-    ///     reply.send(format!("{found:?}\n"));
+    /// # use doctest::*;
+    /// fn on_data(stream: &mut Stream, input: &mut Input) -> Result {
+    ///     input.take_all();
+    ///     let reply = stream.defer();
+    ///     assert!(reply.is_wanted());
+    ///     stream.abort();
+    ///     assert!(!reply.is_wanted());
+    ///     Ok(())
     /// }
+    /// # let server = serve_stream(on_data);
+    /// # let client = server.connect();
+    /// # client.send("search");
+    /// # assert_eq!(client.status(), Status::Reset);
     /// ```
     pub fn is_wanted(&self) -> bool {
         let place = self.place.as_ref();

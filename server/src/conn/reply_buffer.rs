@@ -8,10 +8,22 @@ use std::ops::Range;
 /// Takes the reply to a forwarded request, in [`Shard::on_request`](crate::Shard::on_request).
 ///
 /// ```
-/// fn describe(reply: &mut coreloop::ReplyBuffer, value: &coreloop::Bytes) {
+/// # use doctest::*;
+/// fn describe(reply: &mut ReplyBuffer, value: &Bytes) {
 ///     writeln!(reply, "{} bytes follow", value.len());
 ///     reply.write_shared(value);
 /// }
+/// # let server = serve(|conn, input| {
+/// #     conn.forward_all([((), [input.take_all()])], |_, reply| {
+/// #         describe(reply, &"red".into());
+/// #         Merge::DropReplies
+/// #     });
+/// #     Ok(())
+/// # });
+/// # let client = server.connect();
+/// # client.send("colour");
+///
+/// assert_eq!(client.read_text(), "3 bytes follow\nred");
 /// ```
 #[derive(Default)]
 pub struct ReplyBuffer {

@@ -555,14 +555,23 @@ impl Stream<'_> {
     /// again. This is for a request that must not take effect before the earlier ones.
     ///
     /// ```
-    /// # use coreloop::{Input, Result, Stream};
-    /// fn on_request(stream: &mut Stream, input: &mut Input) -> Result {
-    ///     if input.peek().starts_with(b"COMMIT") && stream.pause_until_answered() {
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     if input.peek().starts_with(b"done\n") && conn.pause_until_answered() {
     ///         return Ok(());
     ///     }
-    ///     // Take the request, and act on it.
-    /// #   Ok(())
+    ///     match input.line(80)? {
+    ///         Some(b"done") => conn.write("all have run\n"),
+    ///         Some(word) => conn.forward((), &[word]),
+    ///         None => {}
+    ///     }
+    ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("red\ndone\n");
+    /// assert_eq!(client.read_text(), "RED\nall have run\n");
     /// ```
     pub fn pause_until_answered(&mut self) -> bool {
         deferring::pause_until_answered(self.mark_dirty().0)

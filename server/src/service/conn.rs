@@ -232,14 +232,22 @@ impl<S: Shard> Conn<'_, S> {
     /// gets their outcomes in the same order, and writes that reply or its beginning.
     ///
     /// ```
-    /// # use coreloop::{Conn, Merge, Shard};
-    /// /// Each owner returns whether it has its key.
-    /// fn count<S: Shard<Request = (), Outcome = bool>>(conn: &mut Conn<S>, keys: &[&[u8]]) {
-    ///     conn.forward_all(keys.iter().map(|key| ((), [key])), |found, reply| {
-    ///         writeln!(reply, "{}", found.iter().filter(|&&is_found| is_found).count());
+    /// # use doctest::*;
+    /// // Here each owner's outcome is the length of its word.
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     let Some(line) = input.line(80)? else { return Ok(()) };
+    ///     let requests = line.split(|&byte| byte == b' ').map(|word| ((), [word]));
+    ///     conn.forward_all(requests, |lengths, reply| {
+    ///         writeln!(reply, "{} letters", lengths.iter().sum::<usize>());
     ///         Merge::DropReplies
     ///     });
+    ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send("red green\n");
+    /// assert_eq!(client.read_text(), "8 letters\n");
     /// ```
     pub fn forward_all<A: AsRef<[u8]>>(
         &mut self,

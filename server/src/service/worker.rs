@@ -67,13 +67,19 @@ impl<S: Service> Worker<'_, S> {
     /// argument of 4 KiB or more. Anything else is copied.
     ///
     /// ```
-    /// # use coreloop::{Bytes, Conn, Input, Result, Service, codec::LengthPrefix};
-    /// fn receive<S: Service>(conn: &mut Conn<S>, input: &mut Input, files: &mut Vec<Bytes>) -> Result {
-    ///     if let Some(file) = input.frame(LengthPrefix::new(4))? {
-    ///         files.push(conn.worker().to_bytes(file));
+    /// # use doctest::*;
+    /// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+    ///     if let Some(file) = input.take(1_000_000) {
+    ///         let file = conn.worker().to_bytes(file);
+    ///         conn.write_bytes(file);
     ///     }
     ///     Ok(())
     /// }
+    ///
+    /// # let server = serve(on_data);
+    /// let client = server.connect();
+    /// client.send(vec![7; 1_000_000]);
+    /// assert_eq!(client.read_bytes().len(), 1_000_000);
     /// ```
     pub fn to_bytes(&self, part: &[u8]) -> Bytes {
         self.w.table.cx().shared_input.to_bytes(part)

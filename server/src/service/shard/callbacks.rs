@@ -96,6 +96,24 @@ pub trait Shard: Service {
 }
 
 /// What becomes of the replies to the single requests of a [`forward_all`](crate::Conn::forward_all).
+///
+/// ```
+/// # use doctest::*;
+/// // Here each owner answers with its word in capitals.
+/// fn on_data(conn: &mut Conn<App>, input: &mut Input) -> Result {
+///     let words = input.take_all().split(|&byte| byte == b' ');
+///     conn.forward_all(words.map(|word| ((), [word])), |outcomes, reply| {
+///         writeln!(reply, "{} words:", outcomes.len());
+///         Merge::KeepReplies
+///     });
+///     Ok(())
+/// }
+///
+/// # let server = serve(on_data);
+/// let client = server.connect();
+/// client.send("red green");
+/// assert_eq!(client.read_text(), "2 words:\nRED\nGREEN\n");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Merge {
     /// They follow what the merging function has written, in the order of the requests.
