@@ -70,6 +70,22 @@ fn large_frames_take_turns_to_finish_and_nobody_is_cut_off() {
 }
 
 #[test]
+fn a_frame_of_middling_size_does_not_wait_behind_large_ones() {
+    let (server, _) = hub(None, "limits.max_buffered = '64MiB'");
+    let healthy = client(&server, "sub a");
+    let hogs = [(); 12].map(|()| server.connect());
+    for _ in 0..15 {
+        hogs.iter().for_each(|hog| hog.send(vec![b'x'; MIB]));
+        server.advance(MOMENT);
+    }
+    assert!(buffered(&server) > 40 * MIB);
+    for _ in 0..3 {
+        let reply = ask(&healthy, &format!("echo whole {}", "x".repeat(200_000)));
+        assert_eq!(reply, "whole\n");
+    }
+}
+
+#[test]
 fn unfinished_frames_are_cut_off_only_when_others_need_their_room() {
     let (server, _) = hub(
         None,

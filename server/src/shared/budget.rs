@@ -9,6 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 /// connections allows. So small requests are served throughout.
 const LEAST_ALLOWANCE: (usize, usize) = (1 << 10, 8 << 10);
 
+/// So many small grants together take a 16th of the budget.
+const SMALL_GRANTS: usize = 16;
+
 /// What one worker has published.
 struct WorkerUsage {
     /// The buffers of its connections.
@@ -26,6 +29,8 @@ pub(crate) struct MemoryBudget {
     workers: Vec<CachePadded<WorkerUsage>>,
     /// The room that connections have been granted to finish large frames.
     granted: AtomicUsize,
+    /// How many connections have been granted room for a small frame.
+    small_grants: AtomicUsize,
     /// All workers have been told that memory or descriptors are short.
     is_alarmed: AtomicBool,
 }
@@ -43,6 +48,7 @@ impl MemoryBudget {
             max: usize::MAX.into(),
             workers: accounts.map(usage).map(CachePadded::new).collect(),
             granted: 0.into(),
+            small_grants: 0.into(),
             is_alarmed: false.into(),
         }
     }
@@ -92,6 +98,17 @@ impl MemoryBudget {
 
     pub(crate) fn return_grant(&self, room: usize) {
         self.granted.fetch_sub(room, Relaxed);
+    }
+
+    pub(crate) fn take_small_grant(&self) -> bool {
+        let take = |taken| (taken < SMALL_GRANTS).then_some(taken + 1);
+        self.small_grants
+            .fetch_update(Relaxed, Relaxed, take)
+            .is_ok()
+    }
+
+    pub(crate) fn return_small_grant(&self) {
+        self.small_grants.fetch_sub(1, Relaxed);
     }
 
     pub(crate) fn set_waiting(&self, worker: usize, is_waiting: bool) {
@@ -170,6 +187,16 @@ impl Usage {
     /// small exchanges are read. So one large reply more doesn't fill the budget and stop those too.
     pub(crate) fn is_nearly_full(self) -> bool {
         self.total.saturating_sub(self.granted.min(self.eighths(2))) >= self.max / 16 * 13
+    }
+
+    /// The size up to which a frame can get a small grant. That is zero if the frames which have
+    /// outgrown such grants might leave no room for a large one.
+    pub(crate) fn small_frame(self) -> usize {
+        let without_grants = self.total.saturating_sub(self.granted.min(self.eighths(2)));
+        match without_grants < self.eighths(6) {
+            true => self.max / 16 / SMALL_GRANTS,
+            false => 0,
+        }
     }
 
     pub(crate) fn is_full(self) -> bool {

@@ -1,7 +1,8 @@
 //! Which connections may be read while memory is tight, and how much.
 //!
 //! Each may read up to its allowance. A frame that needs more waits for a grant, of which the server
-//! has only as many as it has room to finish. So slowing the senders cannot deadlock.
+//! has only as many as it has room to finish. So slowing the senders cannot deadlock. A frame's size is
+//! unknown until it ends, so it first gets a small grant, for which it doesn't wait behind large frames.
 
 use super::memory;
 use super::pressure::Grant;
@@ -29,14 +30,14 @@ fn admit(w: &mut WorkerContext, index: usize) -> usize {
     memory::refresh(w);
     let id = w.table[index].id();
     return_grants(w, false);
-    if w.state.slowed.has_grant(id) {
-        return usize::MAX;
+    if let Some(granted) = w.state.slowed.granted(id) {
+        return granted;
     }
     let room = room(w, &w.table[index]);
     if room > 0 {
         return room;
-    } else if w.state.slowed.waiting.is_empty() && grant(w, id) {
-        return usize::MAX;
+    } else if small_grant(w, id) || w.state.slowed.waiting.is_empty() && grant(w, id) {
+        return w.state.slowed.granted(id).unwrap_or(usize::MAX);
     }
     let (conn, _) = w.table.mark_dirty(index);
     conn.pause(Pause::MEMORY);
@@ -76,7 +77,27 @@ fn grant(w: &mut WorkerContext, id: ConnId) -> bool {
         w.state.slowed.grants.push(Grant {
             conn: id,
             room,
+            is_small: false,
             arrived: backlog::unfinished(conn),
+        });
+    }
+    is_granted
+}
+
+/// Lets a connection go on with a frame that is still small.
+fn small_grant(w: &mut WorkerContext, id: ConnId) -> bool {
+    let (conn, usage) = (&w.table[id.index()], w.state.budget.usage);
+    let (room, arrived) = (usage.small_frame(), backlog::unfinished(conn));
+    let is_granted = backlog::has_part_of_frame(conn)
+        && arrived < room
+        && !usage.is_full()
+        && w.state.shared.budget.take_small_grant();
+    if is_granted {
+        w.state.slowed.grants.push(Grant {
+            conn: id,
+            room,
+            is_small: true,
+            arrived,
         });
     }
     is_granted
@@ -94,13 +115,19 @@ fn return_grants(w: &mut WorkerContext, also_drained: bool) {
         let is_kept = w.table.find(grant.conn).is_some_and(|conn| {
             let before = mem::replace(&mut grant.arrived, backlog::unfinished(conn));
             let has_room = usage.total.saturating_add(grant.room) < usage.max;
-            let gives_way = also_drained && !conn.can_receive() && has_room && !usage.is_scarce();
+            let is_drained = also_drained && !conn.can_receive();
+            let gives_way = match grant.is_small {
+                true => is_drained || grant.arrived >= grant.room,
+                false => is_drained && has_room && !usage.is_scarce(),
+            };
             backlog::has_part_of_frame(conn)
                 && conn.delivers()
                 && grant.arrived >= before
                 && !gives_way
         });
-        if !is_kept {
+        if !is_kept && grant.is_small {
+            budget.return_small_grant();
+        } else if !is_kept {
             budget.return_grant(grant.room);
             if budget.is_awaited_by_others(w.state.index) {
                 slowed.next_grant = w.lp.now() + POLL;
@@ -159,7 +186,7 @@ fn poll(w: &mut WorkerContext) {
         else {
             return false;
         };
-        let waits = room(w, conn) == 0;
+        let waits = room(w, conn) == 0 && !small_grant(w, id);
         if !waits {
             w.table.mark_dirty(id.index()).0.resume(Pause::MEMORY);
         }

@@ -68,13 +68,20 @@ pub(super) struct Grant {
     pub(super) conn: ConnId,
     /// What is reserved for the frame.
     pub(super) room: usize,
+    /// The grant is one of the small ones, and ends when the frame outgrows `room`.
+    pub(super) is_small: bool,
     /// How much of the frame had come at the last look.
     pub(super) arrived: usize,
 }
 
 impl Slowed {
-    pub(super) fn has_grant(&self, conn: ConnId) -> bool {
-        self.grants.iter().any(|grant| grant.conn == conn)
+    /// How many bytes a connection may read under its grant, if it has one.
+    pub(super) fn granted(&self, conn: ConnId) -> Option<usize> {
+        let grant = self.grants.iter().find(|grant| grant.conn == conn)?;
+        Some(match grant.is_small {
+            true => grant.room - grant.arrived,
+            false => usize::MAX,
+        })
     }
 
     pub(super) fn is_waiting(&self) -> bool {
