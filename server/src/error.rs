@@ -30,7 +30,7 @@ pub enum Error {
         cause: io::Error,
     },
     /// A worker's factory, `on_panic` or `on_stop` failed, or the worker died.
-    #[error("worker-{worker} failed: {cause}")]
+    #[error("worker-{worker} failed: {}", WithSources(&**cause))]
     #[non_exhaustive]
     Worker {
         /// Its index.
@@ -63,6 +63,23 @@ impl fmt::Debug for Error {
     }
 }
 
+/// Shows an error with its sources, since many libraries name the real cause only there.
+pub(crate) struct WithSources<'a>(pub(crate) &'a dyn std::error::Error);
+
+impl fmt::Display for WithSources<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut text = self.0.to_string();
+        // The limit guards against an error that is its own source.
+        for source in std::iter::successors(self.0.source(), |error| error.source()).take(16) {
+            let cause = source.to_string();
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        f.write_str(&text)
+    }
+}
+
 /// Why work that ran elsewhere gave no value: a promise, a blocking job or a task.
 ///
 /// ```
@@ -91,4 +108,26 @@ pub enum Dropped {
     /// The task was [aborted](crate::task::JoinHandle::abort).
     #[error("the task was aborted")]
     Aborted,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("{0}")]
+    struct Wrapper(
+        &'static str,
+        #[source] Box<dyn std::error::Error + Send + Sync>,
+    );
+
+    #[test]
+    fn a_workers_error_names_each_of_its_sources_once() {
+        let inner = Wrapper("db error", "no such role".into());
+        let cause = Wrapper("cannot connect: db error", inner.into()).into();
+        assert_eq!(
+            Error::Worker { worker: 1, cause }.to_string(),
+            "worker-1 failed: cannot connect: db error: no such role"
+        );
+    }
 }

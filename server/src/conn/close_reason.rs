@@ -1,4 +1,5 @@
 use super::input::FrameTooLarge;
+use crate::error::WithSources;
 use std::error::Error;
 use std::io;
 
@@ -45,7 +46,7 @@ pub enum CloseReason {
     Shutdown,
     /// A callback returned this error, or the service passed it to [`fail`](crate::Stream::fail) or
     /// [`abort_with`](crate::Stream::abort_with).
-    #[error("{0}")]
+    #[error("{}", WithSources(&**.0))]
     Failed(Box<dyn Error + Send + Sync>),
     /// A callback panicked. What that call had written was taken back.
     #[error("a callback panicked")]

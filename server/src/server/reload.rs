@@ -1,7 +1,7 @@
 //! New settings for a running server: whole, or not at all.
 
 use crate::conn::ListenerConfig;
-use crate::error::Error;
+use crate::error::{Error, WithSources};
 use crate::observe::log::LogLayer;
 use crate::shared::messages::{Command, NewSettings, Proposal, Report};
 use crate::shared::resources::Resources;
@@ -164,7 +164,9 @@ fn ask_first_worker(
     (answered.recv_timeout(WORKER_TIMEOUT).ok())
         .or_else(|| has_begun().then(|| answered.recv().ok())?)
         .ok_or_else(|| refusal("worker-0 does not answer"))?
-        .map_err(|cause| Error::cannot("reload the service")(io::Error::other(cause)))
+        .map_err(|cause| {
+            Error::cannot("reload the service")(io::Error::other(WithSources(&*cause).to_string()))
+        })
 }
 
 fn refusal(why: &str) -> Error {

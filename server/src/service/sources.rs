@@ -4,7 +4,7 @@ use super::callbacks::Service;
 use super::context::Worker;
 use super::driver::call;
 use crate::conn::ServiceId;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, WithSources};
 use crate::observe::metrics::Activity;
 use crate::worker::state::{Source, WorkerContext};
 use coreloop_loop::Ready;
@@ -59,7 +59,7 @@ impl<F: AsFd, C: FnMut(&mut WorkerContext, &mut F, Ready) -> Option<Result>> Sou
             Some(Ok(())) => !(self.has_input_ended && ready.is_hung_up()),
             Some(Err(error)) => {
                 let fd = self.fd.as_fd().as_raw_fd();
-                warn!(fd, %error, "stopped watching a descriptor, as its callback has failed");
+                warn!(fd, error = %WithSources(&*error), "stopped watching a descriptor, as its callback has failed");
                 false
             }
             None => false,

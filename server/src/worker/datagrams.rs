@@ -2,6 +2,7 @@
 
 use super::token::Token;
 use crate::conn::ServiceId;
+use crate::error::WithSources;
 use crate::net::listener_id::ListenerId;
 use crate::net::udp::{Reads, UdpPeer, UdpSocket};
 use crate::observe::log::Throttle;
@@ -219,7 +220,7 @@ impl Datagrams {
         what: &str,
     ) {
         if let Some(suppressed) = self.warnings.admit(now) {
-            warn!(%address, %error, suppressed, "{what}");
+            warn!(%address, error = %WithSources(error), suppressed, "{what}");
         }
     }
 

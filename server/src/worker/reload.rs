@@ -3,7 +3,7 @@
 use super::state::WorkerContext;
 use super::{callback, memory, per_ip};
 use crate::conn::ServiceId;
-use crate::error::Result;
+use crate::error::{Result, WithSources};
 use crate::shared::messages::{NewSettings, Proposal};
 use coreloop_config::Config;
 use std::mem;
@@ -53,6 +53,6 @@ fn tell(w: &mut WorkerContext, service: ServiceId, config: &Config) -> Result {
 
 fn tell_or_log(w: &mut WorkerContext, service: ServiceId, config: &Config) {
     if let Err(error) = tell(w, service, config) {
-        error!(%error, "on_reload failed here, though worker-0 had accepted the settings");
+        error!(error = %WithSources(&*error), "on_reload failed here, though worker-0 had accepted the settings");
     }
 }

@@ -6,7 +6,7 @@
 use super::arrivals::{Descriptors, OldWorker};
 use crate::conn::saving::{self, Resolved};
 use crate::conn::{ConnId, Flags, ListenerIndex, ServiceId};
-use crate::error::Result;
+use crate::error::{Result, WithSources};
 use crate::net::relay::{RelayChannel, RelayedSocket};
 use crate::net::socket::Socket;
 use crate::saved::ids::Translation;
@@ -154,6 +154,7 @@ fn restore_item(
     let restored = (hooks.restore)(w, service, item, may_go_on);
     callback::end(w);
     restored.map_err(|error| {
+        let error = WithSources(&*error);
         format!(
             "{} cannot restore its state: {error}",
             driver.service_type().1

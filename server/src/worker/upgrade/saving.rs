@@ -4,7 +4,7 @@ use super::outlet::{ItemWriter, Outlet, Passed};
 use crate::conn::saving::{self, SharedOutput};
 use crate::conn::tls_split::{self, TlsEnd};
 use crate::conn::{Connection, Flags, Pause, ServiceId};
-use crate::error::Result;
+use crate::error::{Result, WithSources};
 use crate::net::socket::Socket;
 use crate::saved::{ids, records, wire};
 use crate::worker::state::{Transfer, WorkerContext, WorkerDriver, WorkerLoop, WorkerState};
@@ -132,6 +132,7 @@ pub(crate) fn save_state(w: &mut WorkerContext, agreement: &Agreement, outlet: &
         w.state.upgrade.udp_sockets = sockets;
         callback::end(w);
         saved.and_then(|()| items.finish()).map_err(|error| {
+            let error = WithSources(&*error);
             format!(
                 "{} cannot save its state: {error}",
                 w.driver(id).service_type().1
@@ -359,6 +360,7 @@ pub(crate) fn roll_back(w: &mut WorkerContext) {
         let driver = w.driver(id);
         if let Some(Err(error)) = driver.upgrade().state.map(|hooks| (hooks.resume)(w, id)) {
             let name = driver.service_type().1;
+            let error = WithSources(&*error);
             let error = format!("{name} cannot resume after a failed upgrade: {error}");
             w.state.failure.get_or_insert(error.into());
             // Without its files, the service must not serve another request.
