@@ -20,6 +20,8 @@ pub struct Config {
     pub pin: Pin,
     /// Which worker gets a new connection.
     pub dispatch: Dispatch,
+    /// How long a worker polls for more work before it sleeps. With `None` it sleeps at once.
+    pub spin: Option<Duration>,
     /// Where to accept connections: at most 256 listeners, or none in a program that only connects.
     pub listen: Vec<Listen>,
     /// Bounds on connections, memory, rates and threads.
@@ -82,6 +84,7 @@ impl Default for Config {
             threads: Threads::default(),
             pin: Pin::default(),
             dispatch: Dispatch::default(),
+            spin: None,
             listen: vec![Listen::default()],
             limits: Limits::default(),
             timeouts: Timeouts::default(),

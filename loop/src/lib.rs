@@ -35,6 +35,7 @@ mod mailbox_state;
 mod poller;
 mod readiness;
 mod refused;
+mod spin;
 mod sys;
 mod time;
 mod timer;

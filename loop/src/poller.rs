@@ -76,7 +76,7 @@ impl Poller {
     /// Sleeps until an event or until the system's clock reads `until`. `None` does not sleep.
     #[inline(always)]
     pub(crate) fn wait(&mut self, until: Option<Time>) -> io::Result<()> {
-        if self.reported < self.events.len() {
+        if self.has_events() {
             return Ok(()); // A callback panicked, and edges are not reported twice.
         }
         if let Some(until) = until {
@@ -120,6 +120,12 @@ impl Poller {
     #[inline]
     pub(crate) fn may_have_more(&self) -> bool {
         self.may_have_more
+    }
+
+    /// Whether the last wait has found an event that has yet to be taken.
+    #[inline]
+    pub(crate) fn has_events(&self) -> bool {
+        self.reported < self.events.len()
     }
 
     pub(crate) fn as_fd(&self) -> BorrowedFd<'_> {

@@ -13,6 +13,7 @@ const TOP_LEVEL: &[Key] = &[
     key!(threads: ThreadCount),
     key!(pin: Pinning),
     key!(dispatch: Word),
+    key!(spin: Off(Delay)),
     key!(listen: Listeners),
 ];
 

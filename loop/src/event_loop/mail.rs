@@ -60,6 +60,13 @@ impl<H: Handler> Mailbox<H> {
         Handle::new(self.shared.clone())
     }
 
+    /// Whether a post waits, or the mailbox is closed. Asking doesn't make senders wake the loop.
+    #[inline]
+    pub(super) fn needs_turn(&self) -> bool {
+        let state = &self.shared.state;
+        state.has_posts() || state.is_finished() || !self.chunk.is_empty()
+    }
+
     /// Exchanges the empty chunk for the next one.
     fn fetch(&mut self) {
         let mut singles = 0;

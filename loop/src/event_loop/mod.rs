@@ -5,12 +5,14 @@ mod handle;
 mod hosted;
 mod idling;
 mod mail;
+mod spinning;
 mod timers;
 mod watching;
 
 use crate::idle::IdleList;
 use crate::poller::Poller;
 use crate::readiness::Ready;
+use crate::spin::Spin;
 use crate::time::{Clock, Time};
 use std::time::Duration;
 use std::{fmt, io, mem};
@@ -45,6 +47,9 @@ pub struct Loop<H: Handler> {
     clock: Clock,
     now: Time,
     stay_awake: bool,
+    spin: Option<Box<Spin>>,
+    /// The last turn has served a descriptor, a post or a timer, and no spin has followed yet.
+    has_worked: bool,
 }
 
 impl<H: Handler> Loop<H> {
@@ -65,6 +70,8 @@ impl<H: Handler> Loop<H> {
             now: clock.now(),
             clock,
             stay_awake: false,
+            spin: None,
+            has_worked: false,
         })
     }
 
@@ -110,6 +117,7 @@ impl<H: Handler> Loop<H> {
         busy |= lp.report_ready(handler);
         busy |= lp.deliver_mail(handler, busy);
         busy |= lp.fire_timers(handler);
+        lp.has_worked = busy;
         lp.run_idle(handler, !busy && !lp.stay_awake);
         mem::forget(guard);
         handler.on_turn_end(self);
@@ -165,20 +173,20 @@ impl<H: Handler> Loop<H> {
         } else {
             self.timers.earliest().min(self.idle.earliest())
         };
-        let may_sleep = !max_wait.is_zero() && self.may_sleep(due);
-        let until = may_sleep.then(|| {
-            let due = if self.clock.is_manual() {
-                Time::NEVER
-            } else {
-                due
-            };
-            if max_wait == Duration::MAX {
-                due
-            } else {
-                due.min(Clock::system().now() + max_wait)
-            }
-        });
-        let result = self.poller.wait(until);
+        if max_wait.is_zero() {
+            return self.poller.wait(None);
+        }
+        let mut until = match self.clock.is_manual() {
+            true => Time::NEVER,
+            false => due,
+        };
+        if max_wait != Duration::MAX {
+            until = until.min(Clock::system().now() + max_wait);
+        }
+        if self.spin.is_some() && self.spin_until(until)? {
+            return Ok(());
+        }
+        let result = self.poller.wait(self.may_sleep(due).then_some(until));
         self.mailbox.shared.state.woke();
         result
     }

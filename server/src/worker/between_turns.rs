@@ -6,7 +6,9 @@ use crate::executor::host;
 use crate::sys::{Lendable, Scoped};
 use coreloop_loop::{NextTurn, Time};
 use std::future::poll_fn;
+use std::os::fd::OwnedFd;
 use std::pin::{Pin, pin};
+use tokio::io::unix::AsyncFd;
 
 pub(super) struct HostedWorker<'a> {
     pub(super) lp: &'a mut WorkerLoop,
@@ -15,6 +17,10 @@ pub(super) struct HostedWorker<'a> {
     pub(super) next: NextTurn,
     /// Tokio has run out of work since the last turn.
     pub(super) is_idle: bool,
+    /// Tokio's last wait was a step of a spin, which doesn't sleep.
+    pub(super) is_spinning: bool,
+    /// The eventfd that ends such a wait. Absent until the first spin.
+    pub(super) spin_event: Option<AsyncFd<OwnedFd>>,
     /// When the thread last woke, or ended a turn. It has been running tokio's tasks since.
     pub(super) busy_since: Time,
 }

@@ -34,6 +34,7 @@ pub(super) fn apply(w: &mut WorkerContext, new: NewSettings) {
             per_ip::recount(conn, cx, &w.state.shared.per_ip);
         }
     }
+    w.lp.set_spin(new.config.spin.unwrap_or_default());
     w.state.topic_settings = new.config.topics;
     if let Some(executor) = &mut w.state.executor {
         executor.set_max_tasks(new.config.limits.max_tasks);

@@ -245,7 +245,8 @@ impl WorkerBuilder {
     }
 
     pub(crate) fn build_without_services(self) -> Result<(WorkerLoop, WorkerDriver)> {
-        let lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
+        let mut lp = Loop::with_mailbox(self.mailbox).map_err(Error::cannot("create its loop"))?;
+        lp.set_spin(self.shared.config.spin.unwrap_or_default());
         let drivers = (self.routing.drivers.iter()).map(|&driver| (driver, driver.new_sessions()));
         let services = Services::new(drivers, self.routing.by_listener);
         let state = WorkerState::new(self.index, self.shared, self.workers, services, self.udp);

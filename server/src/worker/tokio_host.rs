@@ -13,6 +13,7 @@ use crate::observe::{log, panics};
 use crate::shared::cores;
 use crate::sys;
 use coreloop_loop::{NextTurn, TurnCause};
+use rustix::event::{EventfdFlags, eventfd};
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
@@ -21,9 +22,12 @@ use std::time::Duration;
 use std::{io, mem, panic};
 use tokio::io::unix::AsyncFd;
 use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
+use tracing::warn;
 
 /// How long a worker that ends waits for tokio's blocking jobs.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(1);
+/// During a spin, tokio needs less than this to find that it has no task to run.
+const EMPTY_PASS: Duration = Duration::from_micros(1);
 
 thread_local! {
     /// This thread's runtime, while the worker's loop is not running in it.
@@ -70,6 +74,8 @@ pub(super) fn run(lp: &mut WorkerLoop, driver: &mut WorkerDriver) -> io::Result<
     let mut worker = HostedWorker {
         next: NextTurn::Now,
         is_idle: false,
+        is_spinning: false,
+        spin_event: None,
         busy_since: lp.clock().now(),
         lp,
         driver,
@@ -135,16 +141,47 @@ fn turn(worker: &mut HostedWorker, is_readable: bool) -> io::Result<Option<NextT
 
 fn before_sleep(worker: &mut HostedWorker) {
     report_panic(worker);
-    let stats = &worker.driver.state.stats;
-    stats.add_busy(worker.lp.clock().now() - worker.busy_since);
+    let has_spun = mem::take(&mut worker.is_spinning);
+    let (stats, awake) = (
+        &worker.driver.state.stats,
+        worker.lp.clock().now() - worker.busy_since,
+    );
+    if !has_spun || awake >= EMPTY_PASS {
+        stats.add_busy(awake);
+    }
     stats.rest();
     if log::wants_flush() || worker.next == NextTurn::WhenIdle {
         worker.is_idle = true;
         host::wake();
+    } else if worker.lp.spin_hosted(!has_spun) {
+        worker.is_spinning = true;
+        if prevent_sleep(worker).is_err() {
+            host::wake(); // The turn prepares the loop for sleep again.
+            worker.lp.set_spin(Duration::ZERO);
+            warn!("cannot spin until the next reload, as the process is out of descriptors");
+        }
     }
 }
 
+/// Gives tokio an event that no task waits for, so that its next `epoll_wait` returns at once.
+fn prevent_sleep(worker: &mut HostedWorker) -> io::Result<()> {
+    let fd = match &mut worker.spin_event {
+        Some(fd) => fd,
+        absent => {
+            let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+            absent.insert(sys::watch_in_tokio(fd)?)
+        }
+    };
+    // Tokio watches by edge, so each write is an event and the counter is never read.
+    rustix::io::write(fd, &1u64.to_ne_bytes())?;
+    Ok(())
+}
+
 fn after_sleep(worker: &mut HostedWorker) {
+    // Tokio's tasks may now run for long, so posts must make the descriptor readable again.
+    if worker.is_spinning && worker.lp.prepare_to_sleep().ok() != Some(NextTurn::WhenReadable) {
+        host::wake();
+    }
     worker.busy_since = worker.lp.clock().now();
     callback::begin(&mut worker.driver.state, Activity::Tokio, None);
 }
