@@ -51,7 +51,7 @@ pub use flags::Flags;
 pub use load_hook::set_load_hook;
 pub use settings::{
     Admin, ClientCert, Config, Dispatch, Format, Identity, Level, Limits, Listen, ListenLimits,
-    ListenTimeouts, Log, Overflow, Pin, Threads, Timeouts, Tls, Topics,
+    ListenTimeouts, Log, Overflow, Pin, Priority, Threads, Timeouts, Tls, Topics,
 };
 pub use target::Target;
 

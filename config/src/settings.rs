@@ -162,6 +162,8 @@ pub struct Listen {
     pub tls: Option<Tls>,
     /// Each connection must begin with a PROXY header, which names the real client. Not for `udp:`.
     pub proxy_protocol: bool,
+    /// Whether the listener's clients are accepted and served ahead of others. Not for `udp:`.
+    pub priority: Priority,
     /// Overrides [`Config::limits`] for this listener's connections. Not for `udp:`.
     pub limits: ListenLimits,
     /// Overrides [`Config::timeouts`] for this listener's connections. Not for `udp:`.
@@ -177,6 +179,7 @@ impl Listen {
             mode: None,
             tls: None,
             proxy_protocol: false,
+            priority: Priority::default(),
             limits: ListenLimits::default(),
             timeouts: ListenTimeouts::default(),
         }
@@ -187,6 +190,24 @@ impl Default for Listen {
     fn default() -> Self {
         Self::new("main", "127.0.0.1:7000")
     }
+}
+
+/// How soon a busy worker serves a connection.
+///
+/// ```
+/// use coreloop_config::{Listen, Priority};
+///
+/// let mut control = Listen::new("control", "127.0.0.1:7001");
+/// control.priority = Priority::High;
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Served in the order in which connections become ready.
+    #[default]
+    Normal,
+    /// Served ahead of the normal connections, which still get every other turn.
+    High,
 }
 
 /// A listener's own [`Limits`]. [`Config::limits_of`] gives the values in effect.

@@ -208,3 +208,15 @@ fn listeners_built_in_code_obey_the_same_rules() {
             .starts_with("listen.mode: ")
     );
 }
+
+#[test]
+fn a_priority_prints_back_equal_and_needs_connections() {
+    let config: Config = "[[listen]]\npriority = 'High'".parse().unwrap();
+    assert_eq!(config.listen[0].priority, coreloop_config::Priority::High);
+    assert_eq!(config.to_string().parse::<Config>().unwrap(), config);
+    assert_refused("priority = 'hihg'", r#"did you mean "high""#);
+    assert_refused(
+        "address = 'udp:a:1'\npriority = 'high'",
+        "has no connections for priority",
+    );
+}

@@ -15,6 +15,17 @@ impl Interest {
     /// Report each change once, instead of in every turn while it lasts. The handler must then
     /// read or write until the descriptor would block, or come back to it unprompted.
     pub const EDGE: Self = Self(EPOLLET as u32);
+    /// Report the descriptor ahead of the others, in a loop that has
+    /// [priorities](crate::Loop::enable_priorities). Any other loop ignores this.
+    pub const HIGH_PRIORITY: Self = Self(1 << 24); // epoll has no use for this bit.
+
+    pub(crate) fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub(crate) fn epoll_events(self) -> u32 {
+        self.0 & !Self::HIGH_PRIORITY.0
+    }
 }
 
 impl BitOr for Interest {

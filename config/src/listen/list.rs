@@ -6,10 +6,10 @@ use super::readdress::replace_addresses;
 use super::tls::TlsTable;
 use crate::error::{Error, quote};
 use crate::keys::limits::{LIMITS, TIMEOUTS};
-use crate::settings::Listen;
+use crate::settings::{Listen, Priority};
 use crate::target::Target;
 use crate::tree::{Node, Value};
-use crate::value::{Kind, Mode, Switch};
+use crate::value::{Kind, Mode, Switch, Word};
 
 const MAX_LISTENERS: usize = 256;
 const NAME: &str = "name";
@@ -17,6 +17,7 @@ const ADDRESS: &str = "address";
 const MODE: &str = "mode";
 const TLS: &str = "tls";
 const PROXY: &str = "proxy_protocol";
+const PRIORITY: &str = "priority";
 
 /// Tables, which define the listeners, or addresses, which replace those of the listeners
 /// in the layer below.
@@ -25,7 +26,8 @@ pub(crate) struct Listeners;
 impl Listeners {
     pub(crate) const KEY: &str = "listen";
     /// The keys of each table.
-    pub(crate) const FIELDS: &[&str] = &[NAME, ADDRESS, MODE, TLS, PROXY, LIMITS, TIMEOUTS];
+    pub(crate) const FIELDS: &[&str] =
+        &[NAME, ADDRESS, MODE, TLS, PROXY, PRIORITY, LIMITS, TIMEOUTS];
 }
 
 impl Kind<Vec<Listen>> for Listeners {
@@ -50,12 +52,14 @@ impl Kind<Vec<Listen>> for Listeners {
 
     fn print(&self, listeners: &Vec<Listen>) -> Value {
         let table = |listener: &Listen| {
+            let priority = Some(listener.priority).filter(|&own| own != Priority::Normal);
             let fields = [
                 (NAME, Some(listener.name.as_str().into())),
                 (ADDRESS, Some(listener.address.as_str().into())),
                 (MODE, listener.mode.map(|mode| Mode.print(&mode))),
                 (TLS, listener.tls.as_ref().map(|tls| TlsTable.print(tls))),
                 (PROXY, listener.proxy_protocol.then(|| Switch.print(&true))),
+                (PRIORITY, priority.map(|own| Word.print(&own))),
                 (LIMITS, overrides::print(listener, LIMITS)),
                 (TIMEOUTS, overrides::print(listener, TIMEOUTS)),
             ];
@@ -96,6 +100,14 @@ fn from_table(table: &Node) -> Result<ParsedListener, Error> {
         if new.listener.proxy_protocol && matches!(new.target, Target::Udp(_)) {
             return Err(node.error(format!(
                 "{address} cannot carry PROXY headers; remove {PROXY}"
+            )));
+        }
+    }
+    if let Some(node) = table.field(PRIORITY) {
+        new.listener.priority = Word.parse(node)?;
+        if new.listener.priority != Priority::Normal && matches!(new.target, Target::Udp(_)) {
+            return Err(node.error(format!(
+                "{address} has no connections for {PRIORITY} to apply to; remove it"
             )));
         }
     }

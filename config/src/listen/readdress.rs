@@ -94,7 +94,7 @@ fn inherit_options(new: &mut ParsedListener, replaced: &[ParsedListener]) -> Res
     };
     if candidates.any(|other| other != listener) {
         return Err(new.error(
-            "replaces listeners that differ in tls, mode, proxy_protocol, limits or timeouts; give them different names in the file",
+            "replaces listeners that differ in tls, mode, proxy_protocol, priority, limits or timeouts; give them different names in the file",
         ));
     }
     if matches!(new.target, Target::Udp(_)) {
@@ -123,9 +123,10 @@ fn check_nothing_is_lost(old: &ParsedListener, moved: &[ParsedListener]) -> Resu
 /// The name of an option that is set in `old`, and that none of the `replacements` has.
 fn first_lost_option(old: &Listen, replacements: &[&Listen]) -> Option<&'static str> {
     type IsEqual = fn(&Listen, &Listen) -> bool;
-    let options: [(_, IsEqual); 4] = [
+    let options: [(_, IsEqual); 5] = [
         ("tls", |a, b| a.tls == b.tls),
         ("mode", |a, b| a.mode == b.mode),
+        ("priority", |a, b| a.priority == b.priority),
         ("limits", |a, b| a.limits == b.limits),
         ("timeouts", |a, b| a.timeouts == b.timeouts),
     ];

@@ -2,7 +2,7 @@
 
 use super::kind::Kind;
 use crate::error::{Error, quote};
-use crate::settings::{ClientCert, Dispatch, Format, Level, Overflow};
+use crate::settings::{ClientCert, Dispatch, Format, Level, Overflow, Priority};
 use crate::spelling::{one_of, suggest};
 use crate::tree::{Node, Value};
 
@@ -60,6 +60,11 @@ keywords!(Dispatch {
     RoundRobin = "round-robin",
     IpHash = "ip-hash",
     Reuseport = "reuseport",
+});
+
+keywords!(Priority {
+    Normal = "normal",
+    High = "high",
 });
 
 keywords!(ClientCert {

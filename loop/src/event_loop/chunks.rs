@@ -26,6 +26,8 @@ pub(super) struct ChunkWriter<H: Handler> {
     /// Unbounded, since `MailboxState` enforces the limit.
     channel: Sender<Chunk<H>>,
     spares: Vec<Chunk<H>>,
+    /// These posts are delivered ahead of the next chunk.
+    ahead: Chunk<H>,
     /// Kept apart from the posts, so that the loop can run these early: a timer's id can reach the
     /// loop before the post that starts the timer.
     pub(super) registrations: TimerRegistrations<H>,
@@ -38,6 +40,7 @@ impl<H: Handler> ChunkWriter<H> {
             batched: 0,
             channel,
             spares: Vec::new(),
+            ahead: Chunk::default(),
             registrations: TimerRegistrations::default(),
         }
     }
@@ -47,6 +50,19 @@ impl<H: Handler> ChunkWriter<H> {
         self.open.push(post);
         if self.open.len() >= POSTS_PER_CHUNK {
             self.send_open_chunk();
+        }
+    }
+
+    pub(super) fn add_ahead(&mut self, post: impl FnOnce(&mut H, &mut Loop<H>) + Send + 'static) {
+        self.ahead.push(post);
+    }
+
+    /// Moves the posts from [`add_ahead`](Self::add_ahead) to the front of `chunk`.
+    #[inline]
+    pub(super) fn put_ahead_of(&mut self, chunk: &mut Chunk<H>) {
+        if !self.ahead.is_empty() {
+            self.ahead.append(chunk);
+            mem::swap(&mut self.ahead, chunk);
         }
     }
 

@@ -62,6 +62,13 @@ impl<H: Handler> Handle<H> {
         self.post_with(event, |handler, lp, event| handler.on_event(lp, event))
     }
 
+    /// Like [`send`](Self::send), but the event overtakes the other posts that wait in the mailbox.
+    pub fn send_ahead(&self, event: H::Event) -> Result<(), Refused<H::Event>> {
+        self.add_posts(1, self.when_full, event, |writer, event| {
+            writer.add_ahead(|handler, lp| handler.on_event(lp, event))
+        })
+    }
+
     /// Runs `f` on the loop's thread.
     #[inline]
     pub fn post<F>(&self, f: F) -> Result<(), Refused<F>>

@@ -77,7 +77,8 @@ impl<H: Handler> Mailbox<H> {
                 singles = writer.singles();
                 writer.send_open_chunk();
             }
-            let chunk = self.channel.try_recv().unwrap_or_default();
+            let mut chunk = self.channel.try_recv().unwrap_or_default();
+            writer.put_ahead_of(&mut chunk);
             (chunk.len(), chunk)
         });
         self.filling_until =

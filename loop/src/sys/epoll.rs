@@ -1,6 +1,7 @@
 use rustix::buffer::spare_capacity;
 use rustix::event::{Timespec, epoll};
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 pub(crate) use epoll::{Event, EventData};
@@ -39,6 +40,19 @@ impl Epoll {
             spare_capacity(events),
             (!block).then_some(&Timespec::default()),
         )?;
+        Ok(())
+    }
+
+    /// Like [`wait`](Self::wait), but adds to `events`, and at most `MAX`.
+    pub(crate) fn wait_for_more<const MAX: usize>(
+        &self,
+        events: &mut Vec<Event>,
+        block: bool,
+    ) -> io::Result<()> {
+        let mut buffer = [MaybeUninit::uninit(); MAX];
+        let timeout = Timespec::default();
+        let (found, _) = epoll::wait(&self.0, &mut buffer, (!block).then_some(&timeout))?;
+        events.extend_from_slice(found);
         Ok(())
     }
 }

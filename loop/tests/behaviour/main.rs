@@ -2,7 +2,9 @@
 
 mod idle;
 mod mailbox;
+mod priorities;
 mod readiness;
+mod spin;
 mod timers;
 
 use coreloop_loop::{Clock, Handler, Loop, Mailbox, Ready};
