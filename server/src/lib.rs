@@ -75,7 +75,7 @@ pub use worker::source_table::SourceId;
 pub use worker::subscriptions::WhenBehind;
 
 pub use bytes::Bytes;
-pub use coreloop_config::{self as config, Config};
+pub use coreloop_config::{self as config, Config, Priority};
 pub use coreloop_loop::{
     Idle, IdleId, Interest, Interval, Ready, Refusal, Refused, Time, TimerId, When,
 };

@@ -132,6 +132,7 @@ impl Connection {
     /// Applies the listener's settings wherever the service has not made a choice of its own.
     pub(crate) fn apply_settings(&mut self, cx: &mut ConnContext, now: Time) {
         let limits = self.limits(cx);
+        (self.transport.priority_mut()).follow_listener(limits.priority);
         let has_rate = limits.read_rate.or(limits.write_rate).is_some();
         if self.extras.is_some() || has_rate || limits.read != Duration::MAX {
             self.extras().apply_read_timeout(limits.read);

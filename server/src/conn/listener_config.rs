@@ -3,7 +3,7 @@
 use crate::error::Error;
 use crate::net::listener_id::ListenerId;
 use crate::net::tls::Setup;
-use coreloop_config::{Config, Limits, Timeouts};
+use coreloop_config::{Config, Limits, Priority, Timeouts};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ impl ListenerConfig {
                 proxy_protocol: listen.proxy_protocol,
                 limits: ConnLimits {
                     has_own_ip_count: listen.limits.max_connections_per_ip.is_some(),
+                    priority: listen.priority,
                     ..ConnLimits::new(config.limits_of(listen), config.timeouts_of(listen))
                 },
             })
@@ -47,8 +48,8 @@ impl ListenerConfig {
     }
 }
 
-/// The keys of `[limits]` and `[timeouts]` that apply to one connection. A timeout that is off is
-/// `Duration::MAX`.
+/// The keys of `[limits]` and `[timeouts]` that apply to one connection, and its priority. A timeout
+/// that is off is `Duration::MAX`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ConnLimits {
     pub(crate) max_frame: usize,
@@ -66,6 +67,7 @@ pub(crate) struct ConnLimits {
     pub(crate) write: Duration,
     pub(crate) handshake: Duration,
     pub(super) connect: Duration,
+    pub(crate) priority: Priority,
 }
 
 impl ConnLimits {
@@ -85,6 +87,7 @@ impl ConnLimits {
             write: timeouts.write.unwrap_or(Duration::MAX),
             handshake: timeouts.handshake.unwrap_or(Duration::MAX),
             connect: timeouts.connect.unwrap_or(Duration::MAX),
+            priority: Priority::Normal,
         }
     }
 }

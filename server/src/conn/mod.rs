@@ -28,6 +28,7 @@ mod memory;
 pub(crate) mod opening;
 mod output;
 mod pipe;
+mod priority;
 mod rate;
 mod reader;
 pub(crate) mod receive;

@@ -22,6 +22,7 @@ use crate::net::endpoint::{Attempt, Endpoint};
 use crate::net::socket::Socket;
 use crate::saved::records::{self, Ending, Opening, Segment};
 use bytes::Bytes;
+use coreloop_config::Priority;
 use coreloop_loop::Time;
 use std::fs::File;
 use std::io;
@@ -143,6 +144,7 @@ pub(crate) fn save(
     saved.reads_while_congested = conn
         .has(Flags::READS_WHILE_CONGESTED | Flags::PAUSES_WHILE_CONGESTED)
         .then(|| conn.has(Flags::READS_WHILE_CONGESTED));
+    saved.high_priority = (conn.transport.priority().own()).map(|own| own == Priority::High);
     saved.idle_for = nanos(now - conn.idle.last());
     saved.idle_timeout = conn.idle.own_timeout().map(nanos);
     let Some(extras) = &conn.extras else {
@@ -200,6 +202,12 @@ pub(crate) fn restore(
         restore_side(saved.input_side),
         restore_side(saved.output_side),
     );
+    let of_listener = conn.limits(cx).priority;
+    match (conn.transport.priority_mut(), saved.high_priority) {
+        (priority, Some(true)) => priority.set_own(Priority::High),
+        (priority, Some(false)) => priority.set_own(Priority::Normal),
+        (priority, None) => priority.follow_listener(of_listener),
+    }
     if let Some(endpoint) = &saved.endpoint {
         let mut attempt = Attempt::first(&endpoint.parse::<Endpoint>()?);
         attempt.note_success(now);

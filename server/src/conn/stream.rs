@@ -22,6 +22,7 @@ use crate::net::address::{Address, Credentials};
 use crate::net::listener_id::ListenerId;
 use crate::net::tls_info::TlsInfo;
 use bytes::Bytes;
+use coreloop_config::Priority;
 use coreloop_loop::Time;
 use std::error::Error;
 use std::fs::File;
@@ -378,6 +379,32 @@ impl Stream<'_> {
     /// is done in steps. Like input, the call waits while the connection is paused or congested.
     pub fn request_on_data(&mut self) {
         self.mark_dirty().0.set(Flags::WANTS_ON_DATA, true);
+    }
+}
+
+/// # Priority
+impl Stream<'_> {
+    /// The priority of the connection's listener, unless [`set_priority`](Self::set_priority) has
+    /// replaced it. An outbound connection begins as normal.
+    pub fn priority(&self) -> Priority {
+        self.conn().transport().priority().get()
+    }
+
+    /// Says whether a busy worker serves this connection ahead of others. The choice holds through
+    /// a move, a handover, a reload and an upgrade.
+    ///
+    /// ```
+    /// use coreloop::{Priority, Stream};
+    ///
+    /// /// A replica's heartbeats must not wait behind the clients' requests.
+    /// fn on_login_of_replica(stream: &mut Stream) {
+    ///     stream.set_priority(Priority::High);
+    /// }
+    /// ```
+    pub fn set_priority(&mut self, priority: Priority) {
+        let (conn, _) = self.mark_dirty();
+        conn.transport.priority_mut().set_own(priority);
+        conn.set(Flags::STEADY, false); // The review watches the socket anew.
     }
 }
 

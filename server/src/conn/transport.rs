@@ -1,5 +1,6 @@
 //! A socket, what its edge-triggered events have said about it, and the state of each direction.
 
+use super::priority::ConnPriority;
 use super::transmit::{Transmit, file_too_short};
 use crate::net::socket::{Readiness, Socket};
 use crate::sys;
@@ -41,6 +42,7 @@ pub(crate) struct Transport {
     state: State,
     input: Side,
     output: Side,
+    priority: ConnPriority,
 }
 
 impl Transport {
@@ -52,6 +54,7 @@ impl Transport {
             state,
             input: Side::Open,
             output: Side::Open,
+            priority: ConnPriority::default(),
         }
     }
 
@@ -64,6 +67,16 @@ impl Transport {
     #[inline]
     pub(crate) fn socket(&self) -> &Socket {
         &self.socket
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> ConnPriority {
+        self.priority
+    }
+
+    #[inline]
+    pub(super) fn priority_mut(&mut self) -> &mut ConnPriority {
+        &mut self.priority
     }
 
     pub(super) fn is_unix(&self) -> bool {
@@ -127,7 +140,10 @@ impl Transport {
     /// What to watch the socket for. Room to write is left out until it is lacking, since a new
     /// socket would report it at once, and cost a turn.
     pub(crate) fn interest(&self) -> Interest {
-        let input = Interest::READ | Interest::EDGE;
+        let input = match self.priority.is_high() {
+            true => Interest::READ | Interest::EDGE | Interest::HIGH_PRIORITY,
+            false => Interest::READ | Interest::EDGE,
+        };
         match self.state.contains(State::WATCHES_OUTPUT) {
             true => input | Interest::WRITE,
             false => input,
@@ -141,7 +157,7 @@ impl Transport {
         let before = self.state.contains(State::WATCHES_OUTPUT);
         let after = !self.is_writable() || before && (has_output || !self.is_unix());
         self.state.set(State::WATCHES_OUTPUT, after);
-        after != before
+        self.priority.take_change() | (after != before)
     }
 
     /// Whether both directions are open, there is room to write, nothing to read and no error.

@@ -125,6 +125,7 @@ pub(crate) struct Connection {
     pub(crate) wants_on_data: bool,
     pub(crate) placed: bool,
     pub(crate) reads_while_congested: Option<bool>,
+    pub(crate) high_priority: Option<bool>,
     pub(crate) idle_for: u64,
     pub(crate) silent_for: u64,
     pub(crate) frame_for: u64,
