@@ -22,6 +22,7 @@ mod http;
 mod http_files;
 mod kv;
 mod kv_against_redis;
+mod latency;
 mod log_delivery;
 mod log_format;
 mod log_overflow;

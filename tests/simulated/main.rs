@@ -7,6 +7,7 @@ mod calls;
 mod failures;
 mod harness;
 mod http;
+mod latency;
 mod many_moves;
 mod memory;
 mod moves;

@@ -8,6 +8,7 @@ use crate::net::activated::EarlyClients;
 use crate::net::address::PackedAddress;
 use crate::net::socket::Socket;
 use crate::observe::log::Throttle;
+use coreloop_config::Priority;
 use coreloop_loop::{Handler, Interest, Loop};
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,6 +73,8 @@ pub(crate) trait Accepts: Handler {
 
 pub(crate) struct Acceptor {
     listeners: Vec<Listener>,
+    /// By `[[listen]]` table.
+    priorities: Vec<Priority>,
     limiter: Arc<ConnLimiter>,
     warnings: Throttle,
     /// New clients wait in the backlog, for the process that an upgrade is about to start.
@@ -83,6 +86,7 @@ impl Acceptor {
     pub(crate) fn new(limiter: Arc<ConnLimiter>) -> Self {
         Self {
             listeners: Vec::new(),
+            priorities: Vec::new(),
             limiter,
             warnings: Throttle::new(1),
             is_suspended: false,
@@ -94,13 +98,34 @@ impl Acceptor {
         self.resume(lp);
     }
 
+    /// Takes the priority of each `[[listen]]` table, and watches the listeners accordingly.
+    pub(crate) fn set_priorities<H: Accepts>(&mut self, lp: &mut Loop<H>, new: Vec<Priority>) {
+        if mem::replace(&mut self.priorities, new) != self.priorities {
+            (0..self.listeners.len()).for_each(|index| self.pause(lp, index));
+            self.resume(lp);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_high(&self, listener: ListenerIndex) -> bool {
+        self.priorities.get(usize::from(listener)) == Some(&Priority::High)
+    }
+
+    pub(crate) fn has_high(&self) -> bool {
+        self.priorities.contains(&Priority::High)
+    }
+
     /// Watches each listener that was paused, and has room now.
     pub(crate) fn resume<H: Accepts>(&mut self, lp: &mut Loop<H>) {
         for index in 0..self.listeners.len() {
+            let interest = match self.is_high(self.listeners[index].config) {
+                true => Interest::READ | Interest::HIGH_PRIORITY,
+                false => Interest::READ,
+            };
             let listener = &mut self.listeners[index];
             if !(listener.is_watched || self.is_suspended) && self.limiter.has_room(listener.config)
             {
-                match lp.watch(&listener.socket, H::listener_token(index), Interest::READ) {
+                match lp.watch(&listener.socket, H::listener_token(index), interest) {
                     Ok(()) => listener.is_watched = true,
                     Err(error) => self.retry_later(lp, index, &error),
                 }

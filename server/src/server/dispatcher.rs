@@ -14,7 +14,7 @@ use crate::process::signals::Signal;
 use crate::process::successor::Successor;
 use crate::shared::messages::{Command, DrainReason, Report};
 use crate::sys::SchedBatchGuard;
-use coreloop_config::{Dispatch, Timeouts};
+use coreloop_config::{Dispatch, Priority, Timeouts};
 use coreloop_loop::{Handler, Interest, Loop, Ready, Time};
 use std::mem;
 use std::sync::Arc;
@@ -98,7 +98,10 @@ impl Handler for Dispatcher {
                 (self.process.iter_mut()).for_each(|process| process.pass_on(Signal::Reload));
                 self.reload();
             }
-            Report::SettingsChanged => self.stalls.set_timeout(lp, self.timeouts().stall),
+            Report::SettingsChanged(priorities) => {
+                self.stalls.set_timeout(lp, self.timeouts().stall);
+                self.set_priorities(lp, priorities);
+            }
             Report::ReloadEnded => self.if_serving(Process::announce_ready),
             Report::ResumeAccepting => self.acceptor.resume(lp),
             Report::Shutdown => self.drain(lp, DrainReason::Stop),
@@ -151,11 +154,22 @@ impl Dispatcher {
         for thread in threads {
             self.workers.add_thread(thread?);
         }
-        // Where the dispatcher shares a core with a worker, it would otherwise interrupt that
-        // worker for each client. This comes after the threads, which would inherit it.
-        self.sched_batch = SchedBatchGuard::begin();
+        // This comes after the threads, which would inherit the scheduling policy.
+        let listeners = self.workers.shared().config.listen.iter();
+        self.set_priorities(lp, listeners.map(|listener| listener.priority).collect());
         let ran = lp.run(self).map_err(Error::cannot("wait for events"));
         self.take_failure().map_or(ran, Err)
+    }
+
+    /// Where the dispatcher shares a core with a worker, `SCHED_BATCH` keeps it from interrupting
+    /// that worker for each client. A client of high priority is worth the interruption.
+    fn set_priorities(&mut self, lp: &mut Loop<Self>, priorities: Vec<Priority>) {
+        self.acceptor.set_priorities(lp, priorities);
+        if self.acceptor.has_high() {
+            self.sched_batch = None;
+        } else if self.sched_batch.is_none() && self.workers.shared().env.is_real() {
+            self.sched_batch = SchedBatchGuard::begin();
+        }
     }
 
     pub(crate) fn take_failure(&mut self) -> Option<Error> {
@@ -249,7 +263,10 @@ impl Dispatcher {
         let load = |worker| shared.limiter.load(worker);
         let worker = self.placement.choose(client.peer.ip(), load);
         shared.limiter.assign(worker);
-        shared.command(worker, Command::Adopt(client));
+        match self.acceptor.is_high(client.listener) {
+            true => self.workers.command_ahead(worker, Command::Adopt(client)),
+            false => shared.command(worker, Command::Adopt(client)),
+        }
     }
 
     fn timeouts(&self) -> Timeouts {

@@ -111,7 +111,8 @@ impl Reloader {
         ask_first_worker(shared, config.clone(), &mut let_workers_run)?;
 
         shared.status.set_config(config.clone());
-        shared.status.report(Report::SettingsChanged);
+        let priorities = in_force.listen.iter().map(|listener| listener.priority);
+        (shared.status).report(Report::SettingsChanged(priorities.collect()));
         shared.set_limits(&in_force, self.resources);
         let (done, all_done) = mpsc::channel();
         for worker in 0..shared.workers() {

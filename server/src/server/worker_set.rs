@@ -62,6 +62,11 @@ impl WorkerSet {
         self.threads.push(Some(thread));
     }
 
+    /// Like `ServerShared::command`, but the command overtakes the posts that wait for the worker.
+    pub(super) fn command_ahead(&self, worker: usize, command: Command) {
+        let _ = self.mailboxes[worker].unlimited().send_ahead(command);
+    }
+
     pub(super) fn command_all(&self, command: impl Fn(usize) -> Command) {
         for &worker in &self.running {
             self.shared.command(worker, command(worker));

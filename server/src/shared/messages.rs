@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::executor::Notice;
 use crate::listen::{Accepted, Listener};
 use crate::net::udp::UdpSocket;
-use coreloop_config::Config;
+use coreloop_config::{Config, Priority};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, mpsc};
 
@@ -93,8 +93,8 @@ pub(crate) enum Report {
     FreedMemory,
     /// Somebody asks for a reload.
     Reload,
-    /// New settings are in force.
-    SettingsChanged,
+    /// New settings are in force, which give the listeners these priorities.
+    SettingsChanged(Vec<Priority>),
     /// A reload that the dispatcher began is over, whatever its outcome.
     ReloadEnded,
     /// There is room for connections again.

@@ -24,6 +24,7 @@ mod paced;
 mod pacing;
 mod per_ip;
 mod pressure;
+mod priority;
 mod reading;
 mod reload;
 mod review;

@@ -1,7 +1,7 @@
 //! A worker's part in a reload.
 
 use super::state::WorkerContext;
-use super::{callback, memory, per_ip};
+use super::{callback, memory, per_ip, priority};
 use crate::conn::ServiceId;
 use crate::error::Result;
 use crate::shared::messages::{NewSettings, Proposal};
@@ -34,6 +34,7 @@ pub(super) fn apply(w: &mut WorkerContext, new: NewSettings) {
             per_ip::recount(conn, cx, &w.state.shared.per_ip);
         }
     }
+    priority::follow_listeners(w);
     w.lp.set_spin(new.config.spin.unwrap_or_default());
     w.state.topic_settings = new.config.topics;
     if let Some(executor) = &mut w.state.executor {

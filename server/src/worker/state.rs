@@ -206,7 +206,11 @@ pub(super) struct TurnState {
     pub(super) read_buffer: Option<Box<ReadBuffer>>,
     /// Empty between turns, and kept for its capacity.
     pub(super) dirty: Vec<usize>,
-    /// The same, for published messages.
+    /// The same, for those that a worker with priorities selects for this turn.
+    pub(super) selected: Vec<usize>,
+    /// How many of the table's dirty slots such a worker has left for the next turn.
+    pub(super) postponed: usize,
+    /// Like `dirty`, for published messages.
     pub(super) deliveries: Vec<Delivery>,
     pub(super) last_length: Duration,
     /// Some connection has needed more than a flush.

@@ -3,8 +3,8 @@
 use super::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use super::token::Token;
 use super::{
-    admission, callback, drain, fan_out, memory, moving, opening, reading, reload, review, sources,
-    tasks, trimming, udp, wall_clock,
+    admission, callback, drain, fan_out, memory, moving, opening, priority, reading, reload,
+    review, sources, tasks, trimming, udp, wall_clock,
 };
 use crate::conn::{Answer, ConnId, Pause, ReplyPath, deferring, timeouts};
 use crate::listen::{Accepted, Acceptor, Accepts};
@@ -40,6 +40,7 @@ impl Handler for WorkerDriver {
             Command::Serve(sockets) => {
                 let (listeners, udp) = *sockets;
                 w.state.datagrams.start_reading(w.lp, udp);
+                priority::follow_listeners(w);
                 w.state.acceptor.start(w.lp, listeners);
             }
             Command::ResumeAccepting => w.state.acceptor.resume(w.lp),
@@ -106,6 +107,9 @@ impl Handler for WorkerDriver {
 fn process_connections(w: &mut WorkerContext) {
     let mut dirty = mem::take(&mut w.state.turn.dirty);
     w.table.swap_dirty(&mut dirty);
+    if w.lp.has_priorities() {
+        priority::select(w, &mut dirty);
+    }
     for &index in &dirty {
         callback::begin(w.state, Activity::Output, Some(w.table[index].id()));
         review::process(w, index);

@@ -1,14 +1,17 @@
 //! Having the loop report a connection's socket.
 
-use super::reading;
 use super::state::{WorkerContext, WorkerHandle};
 use super::token::Token;
+use super::{priority, reading};
 use crate::conn::{CloseReason, ConnId, Connection, failure};
 use crate::net::socket::{Socket, Waker};
 use std::sync::Arc;
 
 /// Begins or changes the watch. False if that failed, which ends the connection.
 pub(super) fn watch(w: &mut WorkerContext, index: usize) -> bool {
+    if w.table[index].transport().priority().is_high() {
+        priority::enable(w);
+    }
     let (conn, cx) = w.table.mark_dirty(index);
     let (id, transport) = (conn.id(), conn.transport());
     let watching = match transport.socket() {
