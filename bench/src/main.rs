@@ -27,6 +27,8 @@ enum Command {
     Timers(Options),
     /// Events and closures from other threads
     Posts(Options),
+    /// Latency with spin, and on a listener of high priority beside a saturating load
+    Latency(Options),
     /// CPU per log line, and echo with a line per request
     Logs(Options),
     /// Frames, UDP, TLS, Unix sockets and files
@@ -61,6 +63,7 @@ fn main() -> Result<ExitCode> {
         Command::Memory(options) => Bench::run("memory", options, suites::memory::run),
         Command::Timers(options) => Bench::run("timers", options, suites::timers::run),
         Command::Posts(options) => Bench::run("posts", options, suites::posts::run),
+        Command::Latency(options) => Bench::run("latency", options, suites::latency::run),
         Command::Logs(options) => Bench::run("logs", options, suites::logs::run),
         Command::Transports(options) => Bench::run("transports", options, suites::transports::run),
         Command::Web(options) => Bench::run("web", options, suites::web::run),

@@ -2,6 +2,7 @@
 
 pub mod async_await;
 pub mod echo;
+pub mod latency;
 pub mod logs;
 pub mod memory;
 mod payload;
@@ -23,6 +24,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
         .chain(async_await::served())
         .chain(transports::served())
         .chain(web::served())
+        .chain(latency::served())
         .chain(skew::SERVED)
 }
 
@@ -31,5 +33,6 @@ pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
     timers::micro_cases()
         .chain(async_await::micro_cases())
         .chain(posts::micro_cases())
+        .chain(latency::micro_cases())
         .chain(logs::micro_cases())
 }
