@@ -316,6 +316,8 @@ mod manual {
     mod recipes {}
     #[doc = include_str!("../../docs/operations.md")]
     mod operations {}
+    #[doc = include_str!("../../docs/latency.md")]
+    mod latency {}
     #[doc = include_str!("../../docs/settings.md")]
     mod settings {}
     #[doc = include_str!("../../docs/websocket.md")]
