@@ -8,9 +8,12 @@ use coreloop_config::Priority;
 use std::mem;
 use tracing::warn;
 
-/// The most connections of normal priority that the end of a turn processes. This is twice as many
-/// as the loop reports in a turn, so that postponed connections catch up.
+/// How many connections of normal priority the end of a turn processes. This is twice as many as
+/// the loop reports in a turn, so that postponed connections catch up.
 const NORMAL_PER_TURN: usize = 64;
+/// Of a long list, a turn processes this fraction instead. Each turn may write to a whole room, so
+/// with a fixed share the members' wait would grow with the square of the room's size.
+const LONG_LIST_DIVISOR: usize = 32;
 
 /// Applies the listeners' priorities, at the start and after a reload.
 pub(super) fn follow_listeners(w: &mut WorkerContext) {
@@ -41,7 +44,8 @@ pub(super) fn select(w: &mut WorkerContext, dirty: &mut Vec<usize>) {
     let is_high = |index: &mut usize| w.table[*index].transport().priority().is_high();
     let mut selected = mem::take(&mut w.state.turn.selected);
     selected.extend(dirty.extract_if(known.., is_high));
-    selected.extend(dirty.drain(..dirty.len().min(NORMAL_PER_TURN)));
+    let share = NORMAL_PER_TURN.max(dirty.len() / LONG_LIST_DIVISOR);
+    selected.extend(dirty.drain(..share.min(dirty.len())));
     w.state.turn.postponed = dirty.len();
     w.table.swap_dirty(dirty);
     w.state.turn.selected = mem::replace(dirty, selected);
