@@ -24,8 +24,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         println!("{}", results.table());
         match case {
             Case::Plain => {
-                judge_share(bench, &results, "caller", Sample::cost);
-                judge_share(bench, &results, "process", Sample::process_cost);
+                judge_share(bench, &results, "caller", Sample::cost, 0.2);
+                judge_share(bench, &results, "process", Sample::process_cost, 0.25);
             }
             Case::BelowLevel => judge_hidden(bench, &results),
             _ => {}
@@ -41,12 +41,18 @@ pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
         .chain([echo::micro_case()])
 }
 
-fn judge_share(bench: &mut Bench, results: &MicroResults, whose: &str, cost: fn(&Sample) -> f64) {
+fn judge_share(
+    bench: &mut Bench,
+    results: &MicroResults,
+    whose: &str,
+    cost: fn(&Sample) -> f64,
+    limit: f64,
+) {
     if let Some((peer, ratio)) = results.against_best(cost, |_| CORELOOP.name) {
-        let target = format!("{whose} CPU: at most 0.25x {peer}");
+        let target = format!("{whose} CPU: at most {limit}x {peer}");
         bench
             .verdicts
-            .judge(&results.case, target, ratio, ratio.median <= 0.25);
+            .judge(&results.case, target, ratio, ratio.median <= limit);
         bench.headline(format!("a line, {whose} CPU"), ratio.median);
     }
 }

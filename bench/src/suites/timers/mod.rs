@@ -42,12 +42,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             .iter()
             .product::<f64>()
             .powf(1.0 / ratios.len() as f64);
-        let target = "geometric mean: at most 0.5x the best peer";
+        let target = "geometric mean: at most 0.45x the best peer";
         bench.verdicts.judge(
             "the six timed cases",
             target,
             format!("{mean:.3}"),
-            mean <= 0.5,
+            mean <= 0.45,
         );
     }
     Ok(())
