@@ -100,13 +100,14 @@ impl<H: Handler> Loop<H> {
         when: impl Into<When>,
         f: impl FnOnce(&mut H, &mut Self) + 'static,
     ) -> TimerId {
-        let callback = Task::new(|handler, lp: &mut Self, due: Due| {
+        let callback = |handler: &mut H, lp: &mut Self, due: Due| {
             lp.timers.queue.remove(due.id);
             f(handler, lp);
-        });
-        self.timers
-            .queue
-            .insert(self.clock.deadline(when.into()), callback)
+        };
+        let needs_drop = Task::needs_drop(&callback);
+        let deadline = self.clock.deadline(when.into());
+        let id = self.timers.queue.insert(deadline, Task::new(callback));
+        id.marked(needs_drop)
     }
 
     /// Runs `f` repeatedly: forever for a [`Duration`](std::time::Duration), or as an

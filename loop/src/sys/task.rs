@@ -1,6 +1,6 @@
 //! Closures that are stored by value, so that setting a timer or posting allocates nothing.
 
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 
 /// A word of a stored closure. The type is a pointer, so that a container of words is neither
 /// `Send` nor `Sync` by default.
@@ -47,6 +47,12 @@ impl<A, B, C: Copy> Task<A, B, C> {
         } else {
             Self::in_place(Box::new(f))
         }
+    }
+
+    /// Whether dropping the task for this closure does anything.
+    #[inline(always)]
+    pub(crate) fn needs_drop<F: FnOnce(&mut A, &mut B, C)>(_: &F) -> bool {
+        mem::needs_drop::<F>() || words_for::<F>() > INLINE
     }
 
     #[inline]

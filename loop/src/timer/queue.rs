@@ -131,7 +131,10 @@ impl<T> Queue<T> {
             slot.order = mem::replace(&mut self.first_free, id.slot() as u32);
         }
         self.live -= 1;
-        self.values[id.slot()] = None;
+        match id.needs_drop() {
+            true => self.values[id.slot()] = None,
+            false => mem::forget(self.values[id.slot()].take()),
+        }
         true
     }
 
@@ -149,7 +152,7 @@ impl<T> Queue<T> {
     /// The present id of a timer that shrinking has moved, and that has not ended.
     #[inline]
     pub(crate) fn moved_to(&self, id: TimerId) -> Option<TimerId> {
-        self.forwarding.find(id, |id| self.contains(id))
+        self.forwarding.find(id.unmarked(), |id| self.contains(id))
     }
 
     /// The present id of a timer, whether or not shrinking has moved the timer.
@@ -365,7 +368,7 @@ impl<T> Queue<T> {
 
     fn add_group(&mut self) {
         let (first, end) = (self.values.len(), self.values.len() + GROUP);
-        assert!(end <= TimerId::SLOTS, "a loop holds at most 2^31 timers");
+        assert!(end <= TimerId::SLOTS, "a loop holds at most 2^30 timers");
         let unused = self.last_generation.wrapping_add(2);
         let generation = self.dropped_generations.pop().unwrap_or(unused);
         self.slots.extend((first + 1..=end).map(|next| Slot {

@@ -305,3 +305,16 @@ fn input_that_arrives_during_an_interruption_is_reported_in_the_same_turn() {
         }
     });
 }
+
+#[test]
+fn cancelling_drops_what_a_callback_owns_also_in_the_slot_of_one_that_owned_nothing() {
+    let (mut stepped, owned) = (Stepped::new(), std::rc::Rc::new(()));
+    let plain = stepped.lp.after(MS, note(1));
+    assert!(stepped.lp.cancel(plain));
+    let held = owned.clone();
+    let owning = stepped.lp.after(MS, move |_, _| drop(held));
+    assert!(!stepped.lp.cancel(plain));
+    assert!(stepped.lp.cancel(owning));
+    assert_eq!(std::rc::Rc::strong_count(&owned), 1);
+    assert_eq!(stepped.step(MS), []);
+}
