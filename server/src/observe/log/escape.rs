@@ -19,7 +19,28 @@ pub(super) fn push_escaped(line: &mut Vec<u8>, text: &str, place: Place) {
     if may_need_escaping(text.as_bytes(), place) {
         rewrite(line, text, place);
     } else {
-        line.extend_from_slice(text.as_bytes());
+        push_bytes(line, text.as_bytes());
+    }
+}
+
+/// Like `extend_from_slice`. Short values are the usual ones, and for them two copies of constant
+/// size, which may overlap, cost less than a call of `memcpy`.
+#[inline(always)]
+pub(super) fn push_bytes(line: &mut Vec<u8>, bytes: &[u8]) {
+    #[inline(always)]
+    fn in_two<const N: usize>(line: &mut Vec<u8>, bytes: &[u8]) {
+        let last = line.len() + bytes.len() - N;
+        line.extend_from_slice(&bytes[..N]);
+        line.truncate(last);
+        line.extend_from_slice(&bytes[bytes.len() - N..]);
+    }
+    match bytes.len() {
+        1 => line.push(bytes[0]),
+        2..4 => in_two::<2>(line, bytes),
+        4..8 => in_two::<4>(line, bytes),
+        8..16 => in_two::<8>(line, bytes),
+        16..=32 => in_two::<16>(line, bytes),
+        _ => line.extend_from_slice(bytes),
     }
 }
 
@@ -126,6 +147,15 @@ mod tests {
                     assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{c:?}");
                 }
             }
+        }
+    }
+
+    #[test]
+    fn bytes_of_any_length_are_appended_as_they_are() {
+        for len in 0..40 {
+            let mut line = vec![0];
+            push_bytes(&mut line, &Vec::from_iter(1..=len));
+            assert_eq!(line, Vec::from_iter(0..=len));
         }
     }
 

@@ -117,12 +117,11 @@ impl LogLayer {
     where
         S: Subscriber + for<'a> LookupSpan<'a>,
     {
+        let Some(scope) = context.event_scope(event) else {
+            return line.open_fields(false);
+        };
         let mut any_span = false;
-        for span in context
-            .event_scope(event)
-            .into_iter()
-            .flat_map(|scope| scope.from_root())
-        {
+        for span in scope.from_root() {
             let extensions = span.extensions();
             let fields = extensions
                 .get::<SpanFields>()
@@ -175,13 +174,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogLayer {
         local::log(self.log.sink(), urgent, |stamp, bytes| {
             let mut line = Line::new(bytes, self.format);
             line.time(stamp);
-            if let Some(origin) = stamp.origin_of(event, self.format) {
-                line.origin(origin);
-                self.add_spans(&mut line, event, &context);
-                event.record(&mut line);
-            } else {
+            let Some(site) = stamp.site_of(event, self.format) else {
                 self.add_record(&mut line, stamp, event, &context, suppressed);
-            }
+                return line.end();
+            };
+            let mut line = line.with_site(site);
+            self.add_spans(&mut line, event, &context);
+            event.record(&mut line);
             line.end();
         });
     }

@@ -5,8 +5,9 @@
 //! {"time":"…","level":"INFO","thread":"worker-0","target":"app","spans":[{"name":"span","fields":{"id":7}}],"fields":{"message":"hello","user":"ann","n":3}}
 //! ```
 
-use super::escape::{Place, escape_from, push_escaped};
-use super::stamp::Stamp;
+use super::escape::{Place, escape_from, push_bytes, push_escaped};
+use super::field_key::{FieldKey, push_key};
+use super::stamp::{CallSite, Stamp};
 use coreloop_config::Format;
 use std::error::Error;
 use std::io::Write;
@@ -17,6 +18,25 @@ use tracing::field::{Field, Visit};
 pub(super) struct Line<'a> {
     bytes: &'a mut Vec<u8>,
     json: bool,
+    /// The keys of the call site's fields, if those are known.
+    keys: &'a [FieldKey],
+}
+
+/// A field's name, and its index at its call site.
+#[derive(Clone, Copy)]
+pub(super) struct Name<'a>(&'a str, usize);
+
+impl<'a> From<&'a str> for Name<'a> {
+    fn from(name: &'a str) -> Self {
+        Self(name, usize::MAX)
+    }
+}
+
+impl From<&Field> for Name<'_> {
+    #[inline(always)]
+    fn from(field: &Field) -> Self {
+        Self(field.name(), field.index())
+    }
 }
 
 impl<'a> Line<'a> {
@@ -25,6 +45,7 @@ impl<'a> Line<'a> {
         Self {
             bytes,
             json: format == Format::Json,
+            keys: &[],
         }
     }
 
@@ -38,6 +59,14 @@ impl<'a> Line<'a> {
     #[inline(always)]
     pub(super) fn origin(&mut self, origin: &[u8]) {
         self.bytes.extend_from_slice(origin);
+    }
+
+    /// Like [`origin`](Self::origin). The fields that follow must be those of `site`.
+    #[inline(always)]
+    pub(super) fn with_site(mut self, site: &'a CallSite) -> Self {
+        self.origin(&site.origin);
+        self.keys = &site.keys;
+        self
     }
 
     /// `fields` were made by another `Line` of the same format.
@@ -81,16 +110,16 @@ impl<'a> Line<'a> {
         self.either("\n", "}}\n");
     }
 
-    #[inline]
-    pub(super) fn number(&mut self, name: &str, number: impl itoa::Integer) {
-        self.key(name);
-        self.push(itoa::Buffer::new().format(number));
+    #[inline(always)]
+    pub(super) fn number<'n>(&mut self, name: impl Into<Name<'n>>, number: impl itoa::Integer) {
+        self.key(name.into());
+        push_bytes(self.bytes, itoa::Buffer::new().format(number).as_bytes());
     }
 
     /// A field whose value `write` adds, safe for the place that it is given.
     #[inline(always)]
-    fn text(&mut self, name: &str, place: Place, write: impl Fn(&mut Vec<u8>, Place)) {
-        if !self.json && name == "message" {
+    fn text(&mut self, name: Name, place: Place, write: impl Fn(&mut Vec<u8>, Place)) {
+        if !self.json && name.0 == "message" {
             self.push(" ");
             return write(self.bytes, Place::Message);
         }
@@ -105,9 +134,9 @@ impl<'a> Line<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn string(&mut self, name: &str, value: &str) {
+    pub(super) fn string<'n>(&mut self, name: impl Into<Name<'n>>, value: &str) {
         self.text(
-            name,
+            name.into(),
             Place::Quoted,
             #[inline(always)]
             |bytes, place| push_escaped(bytes, value, place),
@@ -116,13 +145,14 @@ impl<'a> Line<'a> {
 
     /// Every field starts with one byte that separates it from the last.
     #[inline(always)]
-    fn key(&mut self, name: &str) {
+    fn key(&mut self, Name(name, index): Name) {
         if self.json && self.bytes.last() != Some(&b'{') {
             self.push(",");
         }
-        self.either(" ", "\"");
-        self.name(name);
-        self.either("=", "\":");
+        match self.keys.get(index) {
+            Some(key) => key.push_to(self.bytes),
+            None => push_key(self.bytes, name, self.json),
+        }
     }
 
     #[inline(always)]
@@ -148,7 +178,7 @@ impl<'a> Line<'a> {
 impl Visit for Line<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.text(
-            field.name(),
+            field.into(),
             Place::Bare,
             #[inline(always)]
             |bytes, place| {
@@ -161,7 +191,7 @@ impl Visit for Line<'_> {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.string(field.name(), value);
+        self.string(field, value);
     }
 
     fn record_error(&mut self, field: &Field, error: &(dyn Error + 'static)) {
@@ -172,15 +202,15 @@ impl Visit for Line<'_> {
     }
 
     fn record_i64(&mut self, field: &Field, value: i64) {
-        self.number(field.name(), value);
+        self.number(field, value);
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
-        self.number(field.name(), value);
+        self.number(field, value);
     }
 
     fn record_bool(&mut self, field: &Field, value: bool) {
-        self.key(field.name());
+        self.key(field.into());
         self.push(if value { "true" } else { "false" });
     }
 
@@ -188,7 +218,7 @@ impl Visit for Line<'_> {
         if !value.is_finite() {
             return self.record_debug(field, &value); // JSON has no such number.
         }
-        self.key(field.name());
+        self.key(field.into());
         let _ = write!(self.bytes, "{value:?}");
     }
 }
@@ -198,7 +228,7 @@ struct Utf8<'a>(&'a mut Vec<u8>);
 impl fmt::Write for Utf8<'_> {
     #[inline]
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        self.0.extend_from_slice(text.as_bytes());
+        push_bytes(self.0, text.as_bytes());
         Ok(())
     }
 }

@@ -7,6 +7,7 @@
 mod early;
 mod escape;
 mod exit;
+mod field_key;
 mod filter;
 mod install;
 mod layer;

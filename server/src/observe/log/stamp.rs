@@ -1,11 +1,13 @@
 //! What the lines of one thread begin with, formatted as seldom as possible.
 
 use super::escape::{Place, push_escaped};
+use super::field_key::FieldKey;
 use coreloop_config::Format;
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 use std::collections::hash_map::Entry;
 use std::thread;
+use tracing::field::Field;
 use tracing::{Event, Level, Metadata};
 use tracing_log::NormalizeEvent;
 
@@ -24,7 +26,26 @@ pub(super) struct Stamp {
     date: [u8; 19],
     thread: String,
     /// The key is the address of a call site's metadata, and whether the format is JSON.
-    origins: FxHashMap<(usize, bool), Vec<u8>>,
+    sites: FxHashMap<(usize, bool), CallSite>,
+}
+
+/// What all lines from one call site have in common.
+pub(super) struct CallSite {
+    /// As [`origin`] makes it.
+    pub(super) origin: Vec<u8>,
+    /// By the field's index, as far as the first name that is too long to be kept.
+    pub(super) keys: Vec<FieldKey>,
+}
+
+impl CallSite {
+    #[cold]
+    fn new(site: &Metadata, thread: &str, format: Format) -> Self {
+        let key = |field: Field| FieldKey::new(field.name(), format == Format::Json);
+        Self {
+            origin: origin(*site.level(), thread, site.target(), format),
+            keys: site.fields().iter().map_while(key).collect(),
+        }
+    }
 }
 
 impl Stamp {
@@ -36,7 +57,7 @@ impl Stamp {
             thread: current
                 .name()
                 .map_or_else(|| format!("{:?}", current.id()), str::to_owned),
-            origins: FxHashMap::default(),
+            sites: FxHashMap::default(),
         }
     }
 
@@ -62,18 +83,16 @@ impl Stamp {
         self.second = second;
     }
 
-    /// The [`origin`] of the lines from the event's call site. `None` for a record of the `log`
+    /// The constant parts of the lines from the event's call site. `None` for a record of the `log`
     /// crate, whose call site does not tell its target.
     #[inline(always)]
-    pub(super) fn origin_of(&mut self, event: &Event, format: Format) -> Option<&[u8]> {
+    pub(super) fn site_of(&mut self, event: &Event, format: Format) -> Option<&CallSite> {
         let site = event.metadata();
         let key = (std::ptr::from_ref(site).addr(), format == Format::Json);
-        match self.origins.entry(key) {
+        match self.sites.entry(key) {
             Entry::Occupied(known) => Some(known.into_mut()),
             Entry::Vacant(_) if event.is_log() => None,
-            Entry::Vacant(new) => {
-                Some(new.insert(origin(*site.level(), &self.thread, site.target(), format)))
-            }
+            Entry::Vacant(new) => Some(new.insert(CallSite::new(site, &self.thread, format))),
         }
     }
 
