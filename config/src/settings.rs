@@ -30,6 +30,8 @@ pub struct Config {
     pub pin: Pin,
     /// Which worker gets a new connection.
     pub dispatch: Dispatch,
+    /// How long a worker polls for more work before it sleeps. With `None` it sleeps at once.
+    pub spin: Option<Duration>,
     /// Where to accept connections: at most 256 listeners, or none in a program that only connects.
     pub listen: Vec<Listen>,
     /// Bounds on connections, memory, rates and threads.
@@ -92,6 +94,7 @@ impl Default for Config {
             threads: Threads::default(),
             pin: Pin::default(),
             dispatch: Dispatch::default(),
+            spin: None,
             listen: vec![Listen::default()],
             limits: Limits::default(),
             timeouts: Timeouts::default(),
@@ -197,6 +200,8 @@ pub struct Listen {
     pub tls: Option<Tls>,
     /// Each connection must begin with a PROXY header, which names the real client. Not for `udp:`.
     pub proxy_protocol: bool,
+    /// Whether the listener's clients are accepted and served ahead of others. Not for `udp:`.
+    pub priority: Priority,
     /// Overrides [`Config::limits`] for this listener's connections. Not for `udp:`.
     pub limits: ListenLimits,
     /// Overrides [`Config::timeouts`] for this listener's connections. Not for `udp:`.
@@ -212,6 +217,7 @@ impl Listen {
             mode: None,
             tls: None,
             proxy_protocol: false,
+            priority: Priority::default(),
             limits: ListenLimits::default(),
             timeouts: ListenTimeouts::default(),
         }
@@ -222,6 +228,24 @@ impl Default for Listen {
     fn default() -> Self {
         Self::new("main", "127.0.0.1:7000")
     }
+}
+
+/// How soon a busy worker serves a connection.
+///
+/// ```
+/// use coreloop_config::{Listen, Priority};
+///
+/// let mut control = Listen::new("control", "127.0.0.1:7001");
+/// control.priority = Priority::High;
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Served in the order in which connections become ready.
+    #[default]
+    Normal,
+    /// Served ahead of the normal connections, which still get every other turn.
+    High,
 }
 
 /// A listener's own [`Limits`]. [`Config::limits_of`] gives the values in effect.

@@ -318,6 +318,8 @@ mod manual {
     mod guide_http {}
     #[doc = include_str!("../../docs/guide/input.md")]
     mod guide_input {}
+    #[doc = include_str!("../../docs/guide/latency.md")]
+    mod guide_latency {}
     #[doc = include_str!("../../docs/guide/logs.md")]
     mod guide_logs {}
     #[doc = include_str!("../../docs/guide/mixing.md")]
