@@ -75,6 +75,10 @@ pub(super) struct Grant {
 }
 
 impl Slowed {
+    pub(super) fn has_large_grant(&self, conn: ConnId) -> bool {
+        (self.grants.iter()).any(|grant| grant.conn == conn && !grant.is_small)
+    }
+
     /// How many bytes a connection may read under its grant, if it has one.
     pub(super) fn granted(&self, conn: ConnId) -> Option<usize> {
         let grant = self.grants.iter().find(|grant| grant.conn == conn)?;

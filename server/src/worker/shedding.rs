@@ -45,7 +45,7 @@ pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     };
     for &(size, index) in &laggards {
         let id = w.table[index].id();
-        let has_grant = w.state.slowed.has_grant(id);
+        let has_grant = w.state.slowed.has_large_grant(id);
         // Larger laggards on other workers go first, unless cutting off all of those is not enough.
         let excess = w.state.budget.usage.total.checked_sub(target);
         let is_next = excess
