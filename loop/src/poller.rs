@@ -5,7 +5,7 @@
 
 use crate::readiness::{Interest, Ready};
 use crate::sys::{Epoll, Event, EventData, EventFd, TimerFd};
-use crate::time::Time;
+use crate::time::{Clock, Time};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{io, mem};
 
@@ -169,6 +169,13 @@ impl Poller {
             self.timer_at = until;
         }
         Ok(())
+    }
+
+    /// Whether the timerfd would have to be set for a time that has passed, as one does that fell due
+    /// during the turn. Reading the clock costs far less than that system call and its interrupt.
+    #[inline(always)]
+    pub(crate) fn has_just_passed(&self, until: Time) -> bool {
+        until < self.timer_at && until <= Clock::system().now()
     }
 
     /// Fetches events without sleeping, for a loop whose own descriptor is being watched.

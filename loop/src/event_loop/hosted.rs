@@ -113,7 +113,8 @@ impl<H: Handler> Loop<H> {
             due = self.shrink_due();
         }
         due = due.min(self.timers.earliest().min(self.idle.earliest_overdue()));
-        if self.stay_awake || self.poller.may_have_more() || !self.may_sleep(due) {
+        let has_passed = !self.clock.is_manual() && self.poller.has_just_passed(due);
+        if self.stay_awake || self.poller.may_have_more() || has_passed || !self.may_sleep(due) {
             return Ok(NextTurn::Now);
         }
         let (due, next) = match self.idle.earliest() {

@@ -222,7 +222,8 @@ impl<H: Handler> Loop<H> {
         if self.spin.is_some() && self.spin_until(until)? {
             return Ok(());
         }
-        let result = self.poller.wait(self.may_sleep(due).then_some(until));
+        let may_sleep = !self.poller.has_just_passed(until) && self.may_sleep(due);
+        let result = self.poller.wait(may_sleep.then_some(until));
         self.mailbox.shared.state.woke();
         result
     }
