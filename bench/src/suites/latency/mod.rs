@@ -12,8 +12,6 @@ pub use round_trip::micro_cases;
 
 /// The value of `spin` for every contender that spins.
 const SPIN: std::time::Duration = std::time::Duration::from_micros(200);
-/// A case gets no verdict if its control is further than this from the reference.
-const CONTROL_TOLERANCE: f64 = 0.05;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     paced::compare(bench)?;
@@ -25,20 +23,7 @@ pub fn served() -> impl Iterator<Item = Contender> {
     paced::SERVED.into_iter().chain(priority::SERVED)
 }
 
-/// Judges `ratio` against `limit`, unless `control` shows that the run was disturbed.
-fn judge(
-    bench: &mut Bench,
-    case: &str,
-    target: &str,
-    (ratio, limit): (Ratio, f64),
-    control: Ratio,
-) {
+fn judge(bench: &mut Bench, case: &str, target: &str, ratio: Ratio, limit: f64) {
     let target = format!("{target}: at most {limit}x");
-    match (control.median - 1.0).abs() <= CONTROL_TOLERANCE {
-        true => (bench.verdicts).judge(case, target, ratio, ratio.median <= limit),
-        false => {
-            let measured = format!("unknown, as the control is at {control}");
-            bench.verdicts.judge(case, target, measured, false);
-        }
-    }
+    (bench.verdicts).judge(case, target, ratio, ratio.median <= limit);
 }

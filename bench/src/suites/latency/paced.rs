@@ -43,32 +43,35 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     let programs = bench.build(&[TOKIO, CORELOOP, SPINNING, HOSTING, TOKIO.control()])?;
-    let mut servers = Vec::new();
-    for program in &programs {
-        let server = Server::start(bench, program)?;
-        servers.push((server.open(WORKLOAD)?, server));
-    }
-    let samples = interleave(&mut servers, bench.rounds(), |(clients, server)| {
-        server.process.annotate(take_turn(clients, server))
+    let medians = |turns: &[Sample]| Vec::from_iter(turns.iter().map(|turn| turn.p50_micros));
+    let samples = bench.until_control_agrees(CASE, |bench| {
+        let mut servers = Vec::new();
+        for program in &programs {
+            let server = Server::start(bench, program)?;
+            servers.push((server.open(WORKLOAD)?, server));
+        }
+        let samples = interleave(&mut servers, bench.rounds(), |(clients, server)| {
+            server.process.annotate(take_turn(clients, server))
+        })?;
+        let control = Ratio::paired(&medians(&samples[samples.len() - 1]), &medians(&samples[0]));
+        Ok((samples, control))
     })?;
 
-    let medians = |row: usize| Vec::from_iter(samples[row].iter().map(|turn| turn.p50_micros));
-    let ratio = |row| Ratio::paired(&medians(row), &medians(0));
+    let ratio = |row: usize| Ratio::paired(&medians(&samples[row]), &medians(&samples[0]));
     let header = ["contender", "p50 / tokio (95%)", "p50 µs", "p99 µs", "core"];
     let mut table = Table::new(CASE, &header);
     for (row, (program, turns)) in programs.iter().zip(&samples).enumerate() {
         table.row([
             program.name.into(),
             ratio(row).to_string(),
-            format!("{:.1}", median(medians(row))),
+            format!("{:.1}", median(medians(turns))),
             format!("{:.1}", median(turns.iter().map(|turn| turn.p99_micros))),
             format!("{:.0}%", median(turns.iter().map(|turn| turn.cpu * 100.0))),
         ]);
     }
     println!("{table}");
     if let Some(row) = (programs.iter()).position(|program| program.name == SPINNING.name) {
-        let control = ratio(programs.len() - 1);
-        judge(bench, CASE, "p50 to tokio's", (ratio(row), 0.75), control);
+        judge(bench, CASE, "p50 to tokio's", ratio(row), 0.75);
         bench.headline("median latency with spin", ratio(row).median);
     }
     Ok(())

@@ -12,7 +12,7 @@ use coreloop::config::Listen;
 use coreloop::{Config, Priority};
 
 use super::judge;
-use crate::harness::{Bench, Contender, Ratio, Role, Table, interleave, median, quantile};
+use crate::harness::{Bench, Contender, Program, Ratio, Role, Table, interleave, median, quantile};
 use crate::load::{Generator, Plan, Workload};
 use crate::servers::coreloop::Echo;
 use crate::servers::{ANY_PORT, Server};
@@ -89,9 +89,9 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn compare_with(bench: &mut Bench, case: &str, work: u64) -> Result<()> {
-    let (programs, mut servers) = (bench.build(&SERVED)?, Vec::new());
-    for program in &programs {
+fn measure(bench: &mut Bench, programs: &[Program], work: u64) -> Result<Vec<Vec<Sample>>> {
+    let mut servers = Vec::new();
+    for program in programs {
         let mut command = program.command();
         command.env(WORK_VARIABLE, work.to_string());
         let server = Server::start_as(bench, program, command)?;
@@ -107,15 +107,37 @@ fn compare_with(bench: &mut Bench, case: &str, work: u64) -> Result<()> {
         });
     }
     let rounds = bench.rounds().div_ceil(ROUNDS_DIVISOR);
-    let samples = interleave(&mut servers, rounds, |probed| {
+    interleave(&mut servers, rounds, |probed| {
         let sample = take_turn(probed);
         probed.server.process.annotate(sample)
-    })?;
+    })
+}
 
-    let each = |row: usize, probe: Probe, share| {
-        let of_turn = |sample| quantile(probe(sample).iter().copied(), share);
-        Vec::from_iter(samples[row].iter().map(of_turn))
+/// One quantile of a probe's latency for each turn.
+fn quantiles(turns: &[Sample], probe: Probe, share: f64) -> Vec<f64> {
+    Vec::from_iter(
+        turns
+            .iter()
+            .map(|turn| quantile(probe(turn).iter().copied(), share)),
+    )
+}
+
+fn compare_with(bench: &mut Bench, case: &str, work: u64) -> Result<()> {
+    let programs = bench.build(&SERVED)?;
+    let attempt = |bench: &mut Bench| {
+        let samples = measure(bench, &programs, work)?;
+        let control = Ratio::paired(
+            &quantiles(&samples[0], PROBES[1].1, 0.99),
+            &quantiles(&samples[0], PROBES[0].1, 0.99),
+        );
+        Ok((samples, control))
     };
+    let samples = match work {
+        0 => attempt(bench)?.0,
+        _ => bench.until_control_agrees(case, attempt)?,
+    };
+
+    let each = |row: usize, probe, share| quantiles(&samples[row], probe, share);
     let ratio = |row, probe| Ratio::paired(&each(row, probe, 0.99), &each(0, PROBES[0].1, 0.99));
     let header = [
         "listener",
@@ -138,13 +160,12 @@ fn compare_with(bench: &mut Bench, case: &str, work: u64) -> Result<()> {
     }
     println!("{table}");
     if work > 0 && programs.len() == SERVED.len() {
-        let (high, control) = (ratio(1, PROBES[1].1), ratio(0, PROBES[1].1));
         judge(
             bench,
             case,
             "p99 to a normal listener's",
-            (high, 0.1),
-            control,
+            ratio(1, PROBES[1].1),
+            0.1,
         );
     }
     Ok(())

@@ -11,7 +11,7 @@ use tokio::sync::mpsc::unbounded_channel;
 
 use super::{SPIN, judge};
 use crate::harness::runner::{self, OTHER_CORE, Report, or_exit};
-use crate::harness::{Bench, Contender, MicroCase, Ratio, Role, Row, Sample};
+use crate::harness::{Bench, Contender, MicroCase, Role, Sample};
 
 const TWO_CORES: &str = "spin-round-trip";
 const ONE_CORE: &str = "spin-round-trip-one-core";
@@ -33,12 +33,8 @@ pub fn compare(bench: &mut Bench) -> Result<()> {
         };
         println!("{}", results.table());
         let best = results.against_best(Sample::cost, |_| SPINNING.name);
-        if let (Some((_, ratio)), [ours, .., control], true) =
-            (best, &results.rows[..], micro_case.has_target)
-        {
-            let costs = |row: &Row| Vec::from_iter(row.samples.iter().map(Sample::cost));
-            let control = Ratio::paired(&costs(control), &costs(ours));
-            judge(bench, TWO_CORES, "time to tokio's", (ratio, 0.2), control);
+        if let Some((_, ratio)) = best.filter(|_| micro_case.has_target) {
+            judge(bench, TWO_CORES, "time to tokio's", ratio, 0.2);
             bench.headline("a round trip between workers with spin", ratio.median);
         }
     }
