@@ -2,6 +2,7 @@
 
 use crate::harness::*;
 use rustls::client::Tls12Resumption;
+use rustls::crypto::CipherSuiteCommon;
 use rustls::version::{TLS12, TLS13};
 use rustls::{AlertDescription, ClientConfig, HandshakeKind, SupportedCipherSuite};
 use std::io::{Read, Write};
@@ -337,27 +338,34 @@ fn requests_that_arrive_together_with_a_bad_record_or_a_fatal_alert_are_delivere
     }
 }
 
-/// Makes rustls's default provider one whose TLS 1.2 keys may encrypt only `records` records.
+/// Makes rustls's default provider one whose keys may encrypt only `records` records.
 fn install_provider_with_limit(records: u64) {
     let mut provider = rustls::crypto::aws_lc_rs::default_provider();
     for suite in &mut provider.cipher_suites {
-        if let SupportedCipherSuite::Tls12(usual) = suite {
-            let common = rustls::crypto::CipherSuiteCommon {
-                confidentiality_limit: records,
-                ..usual.common
-            };
-            *usual = Box::leak(Box::new(rustls::Tls12CipherSuite { common, ..**usual }));
+        let limited = |usual: &CipherSuiteCommon| CipherSuiteCommon {
+            confidentiality_limit: records,
+            ..*usual
+        };
+        match suite {
+            SupportedCipherSuite::Tls12(usual) => {
+                let common = limited(&usual.common);
+                *usual = Box::leak(Box::new(rustls::Tls12CipherSuite { common, ..**usual }));
+            }
+            SupportedCipherSuite::Tls13(usual) => {
+                let common = limited(&usual.common);
+                *usual = Box::leak(Box::new(rustls::Tls13CipherSuite { common, ..**usual }));
+            }
         }
     }
     provider.install_default().unwrap();
 }
 
 #[test]
-fn running_out_of_tls_1_2_records_is_a_tls_failure_and_no_clean_end() {
+fn running_out_of_records_fails_under_tls_1_2_and_changes_keys_under_tls_1_3() {
     // The provider belongs to the whole process, so this test runs in a process of its own.
     if env::var_os("TESTS_ALONE").is_none() {
         let report = Program::new(env::current_exe().unwrap().to_str().unwrap())
-            .args(&["--nocapture", "running_out_of_tls_1_2_records"])
+            .args(&["--nocapture", "running_out_of_records"])
             .env("TESTS_ALONE", "1")
             .output("");
         return assert_contains(&report, "1 passed");
@@ -371,6 +379,11 @@ fn running_out_of_tls_1_2_records_is_a_tls_failure_and_no_clean_end() {
     let reason = server.close_reason(server.opened(0));
     assert_contains(&reason, "Tls(");
     assert_contains(&reason, "2^24 records");
+
+    let (mut client, mut reply) = (authority.connect(server.address()), Vec::new());
+    client.say(&format!("fill {MIB};close"));
+    client.read_to_end(&mut reply).unwrap();
+    assert_eq!(reply.len(), MIB);
 }
 
 #[test]
@@ -644,4 +657,108 @@ fn a_peer_certificate_that_cannot_be_verified_is_refused_with_its_cause_and_cure
     let plain: coreloop::Endpoint = peer.address().to_string().parse().unwrap();
     let endpoint = plain.tls(&authority.outbound()).unwrap();
     assert_contains(&server.close_reason(server.dial(&endpoint, "")), "CA:FALSE");
+}
+
+#[test]
+fn the_server_name_is_known_in_a_resumed_session_and_absent_if_none_was_sent() {
+    let authority = Authority::new();
+    let server = Embedded::start(&format!("threads = 1\n{}", authority.listener("")));
+    let mut nameless = authority.client();
+    nameless.enable_sni = false;
+    let configs = resuming_clients(&authority, None).map(|config| [config.clone(), config]);
+    let configs = configs.into_iter().flatten().chain([nameless.into()]);
+    for (n, config) in configs.enumerate() {
+        let name = config.enable_sni.then(|| "localhost".to_owned());
+        let mut client = secure(Client::connect(server.address()), config, "localhost");
+        client.ping();
+        let seen = server.on_conn(server.opened(n), |conn| {
+            let tls = conn.tls().unwrap();
+            (tls.server_name().map(String::from), tls.is_resumed())
+        });
+        assert_eq!(seen, (name, n % 2 == 1));
+    }
+}
+
+#[test]
+fn a_client_may_update_its_keys_between_any_two_requests() {
+    let (authority, server) = start("");
+    let mut client = authority.connect(server.address());
+    client.ping();
+    for _ in 0..100 {
+        client.conn.refresh_traffic_keys().unwrap();
+        client.ping();
+    }
+    client.conn.refresh_traffic_keys().unwrap();
+    client.say("close");
+    client.expect_end();
+}
+
+/// A client whose hello offers this many kilobytes of protocols, in records of 32 bytes.
+fn client_with_long_hello(
+    authority: &Authority,
+    address: SocketAddr,
+    kilobytes: usize,
+) -> TlsClient {
+    let mut config = authority.client();
+    config.alpn_protocols = vec![vec![b'x'; 249]; 4 * kilobytes];
+    config.max_fragment_size = Some(32);
+    secure(Client::connect(address), config, "localhost")
+}
+
+#[test]
+fn a_hello_that_spans_many_records_and_reads_is_understood() {
+    let authority = Authority::new();
+    let server = Embedded::start(&authority.listener(""));
+    let mut client = client_with_long_hello(&authority, server.address(), 40);
+    let mut hello = Vec::new();
+    while client.conn.wants_write() {
+        client.conn.write_tls(&mut hello).unwrap();
+    }
+    let mut sent = 0;
+    for part in hello[..hello.len() - 1].chunks(15_001) {
+        client.sock.write_all(part).unwrap();
+        sent += part.len();
+        wait_until("the read", || buffered(&server) >= sent);
+    }
+    client.sock.write_all(&hello[sent..]).unwrap();
+    client.ping();
+}
+
+#[test]
+fn a_handshake_message_cannot_hold_more_than_64_kib() {
+    let (authority, server) = start("");
+    let mut client = client_with_long_hello(&authority, server.address(), 60);
+    let mut hello = Vec::new();
+    while client.conn.wants_write() {
+        client.conn.write_tls(&mut hello).unwrap();
+    }
+    client.sock.write_all(&hello[..64 << 10]).unwrap();
+    let closed = || {
+        server
+            .running
+            .metrics()
+            .sum("coreloop_closes_total", &[("reason", "tls")])
+    };
+    wait_until("the close", || closed() == 1.0);
+}
+
+fn buffered(server: &Embedded) -> usize {
+    server.running.metrics().sum("coreloop_buffered_bytes", &[]) as usize
+}
+
+#[test]
+fn part_of_a_record_counts_as_buffered_until_the_rest_has_come() {
+    let (authority, server) = start("");
+    let mut client = authority.connect(server.address());
+    client.ping();
+    writeln!(client.conn.writer(), "echo {}", "x".repeat(16_000)).unwrap();
+    let mut records = Vec::new();
+    while client.conn.wants_write() {
+        client.conn.write_tls(&mut records).unwrap();
+    }
+    client.sock.write_all(&records[..15_000]).unwrap();
+    wait_until("the count", || buffered(&server) >= 14_000);
+    client.sock.write_all(&records[15_000..]).unwrap();
+    assert_eq!(client.line().len(), 16_000);
+    wait_until("the release", || buffered(&server) < 14_000);
 }

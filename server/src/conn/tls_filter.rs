@@ -76,21 +76,20 @@ impl TlsFilter {
         slices: &[IoSlice],
         transport: &mut Transport,
     ) -> io::Result<usize> {
-        let taken = match self.in_clear {
-            0 => self.session.encrypt(slices)?,
-            _ => transport
-                .send(slices, false)
-                .inspect(|sent| self.in_clear -= sent)?,
-        };
+        if self.in_clear == 0 {
+            return (self.session).encrypt(slices, |records| send_if_writable(records, transport));
+        }
+        let sent = transport.send(slices, false)?;
+        self.in_clear -= sent;
         self.flush(transport)?;
-        Ok(taken)
+        Ok(sent)
     }
 
     #[inline]
     pub(super) fn flush(&mut self, transport: &mut Transport) -> io::Result<()> {
-        while self.has_records() && transport.is_writable() {
+        if self.has_records() {
             self.session
-                .send_records(|records| transport.send(records, false))?;
+                .send_records(|records| send_if_writable(records, transport))?;
         }
         Ok(())
     }
@@ -123,9 +122,17 @@ impl TlsFilter {
         };
         let plain = self.session.decrypt(&mut buffer[..HEADROOM + raw]);
         if self.session.peer_has_closed() || self.session.has_error() {
-            transport.assume_ready(); // The next call reports it.
+            transport.assume_ready(); // The next call reports the end or the error.
         }
         Ok(plain.map_or_else(Received::TlsError, |plain| Received::Bytes { raw, plain }))
+    }
+}
+
+#[inline]
+fn send_if_writable(records: &[u8], transport: &mut Transport) -> io::Result<usize> {
+    match transport.is_writable() {
+        true => transport.send(&[IoSlice::new(records)], false),
+        false => Ok(0),
     }
 }
 

@@ -55,8 +55,8 @@ impl TlsSession {
         decrypt(&mut [u8]) -> Result<usize>;
         has_error() -> bool;
         take_error() -> Option<Box<dyn std::error::Error + Send + Sync>>;
-        encrypt(&[IoSlice]) -> io::Result<usize>;
-        send_records(impl FnMut(&[IoSlice]) -> io::Result<usize>) -> io::Result<()>;
+        encrypt(&[IoSlice], impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<usize>;
+        send_records(impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<()>;
         close() -> ();
         server_name() -> Option<&str>;
         alpn() -> Option<&[u8]>;

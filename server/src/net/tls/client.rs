@@ -3,12 +3,13 @@
 use super::expiry::{self, Expiry, RecordingVerifier};
 use super::pem::{self, cannot};
 use super::provider::provider;
+use super::unbuffered::Unbuffered;
 use crate::error::Error;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::client::{Resumption, UnbufferedClientConnection, WebPkiServerVerifier};
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, ClientConnection, RootCertStore};
+use rustls::{ClientConfig, RootCertStore};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -115,14 +116,15 @@ impl Connector {
         })
     }
 
-    pub(super) fn connect(&self) -> Result<ClientConnection, rustls::Error> {
+    pub(super) fn connect(&self) -> Result<Unbuffered, rustls::Error> {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if expiry::has_passed(current.1.last_second()) {
             *current = without_sessions(&current.0, &self.verifier);
         }
-        let config = current.0.clone();
+        let (config, expiry) = current.clone();
         drop(current);
-        ClientConnection::new(config, self.name.clone())
+        let client = UnbufferedClientConnection::new(config, self.name.clone())?;
+        Ok(Unbuffered::Client(client, expiry))
     }
 }
 

@@ -6,7 +6,20 @@ use crate::error::Error;
 use coreloop_config::Tls;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use std::cell::Cell;
 use std::sync::Arc;
+
+thread_local! {
+    static REQUESTED_NAME: Cell<Option<Box<str>>> = const { Cell::new(None) };
+}
+
+/// Takes the host name (SNI) from the hello that rustls has just processed on this thread.
+///
+/// rustls's unbuffered server shows that name only to the resolver of certificates, which it asks
+/// for every hello, also when a session is resumed.
+pub(super) fn take_requested_name() -> Option<Box<str>> {
+    REQUESTED_NAME.take()
+}
 
 #[derive(Debug)]
 pub(super) struct Identities {
@@ -31,6 +44,7 @@ impl Identities {
 
 impl ResolvesServerCert for Identities {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        REQUESTED_NAME.set(hello.server_name().map(Box::from));
         let named = hello
             .server_name()
             .and_then(|name| self.by_host.iter().find(|(host, _)| covers(host, name)));

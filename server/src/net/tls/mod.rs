@@ -6,13 +6,13 @@ mod expiry;
 mod identities;
 mod pem;
 mod provider;
-mod record_counter;
 mod resumption;
 mod server;
 mod session;
 mod setup;
 #[cfg(feature = "upgrade")]
 mod tickets;
+mod unbuffered;
 mod wrong_file;
 
 pub use client::ClientTls;

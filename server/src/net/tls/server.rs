@@ -5,11 +5,12 @@ use super::identities::Identities;
 use super::pem::{self, cannot};
 use super::provider::provider;
 use super::resumption::ExpiringSessions;
+use super::unbuffered::Unbuffered;
 use crate::error::Error;
 use coreloop_config::{ClientCert, Tls};
-use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
-use rustls::{ConfigBuilder, ServerConfig, ServerConnection, WantsVerifier};
+use rustls::server::{UnbufferedServerConnection, WebPkiClientVerifier};
+use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -60,7 +61,7 @@ impl Acceptor {
         &self.tickets
     }
 
-    pub(super) fn accept(&self, alpn: &[&str]) -> Result<ServerConnection, rustls::Error> {
+    pub(super) fn accept(&self, alpn: &[&str]) -> Result<Unbuffered, rustls::Error> {
         let mut config = match &self.verifier {
             None => self.config.clone(),
             Some(verifier) => self.config_that_verifies(verifier).into(),
@@ -69,7 +70,7 @@ impl Acceptor {
             let names = alpn.iter().map(|&name| name.into());
             Arc::make_mut(&mut config).alpn_protocols = names.collect();
         }
-        ServerConnection::new(config)
+        UnbufferedServerConnection::new(config).map(Unbuffered::Server)
     }
 
     /// A configuration for one connection. rustls doesn't tell a ticketer whose session it saves,

@@ -1,42 +1,63 @@
-//! One connection's TLS state.
+//! One connection's TLS state. A session has buffers only while bytes wait in them.
 
-use super::record_counter::RecordCounter;
+use super::identities;
+use super::unbuffered::{Outgoing, Step, Unbuffered};
 use crate::error::Result;
 use crate::observe::panics;
-use rustls::{CertificateError, Connection, HandshakeKind, OtherError};
+use rustls::unbuffered::EncryptError;
+use rustls::{CertificateError, HandshakeKind, OtherError};
+use std::cell::RefCell;
 use std::error::Error;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, IoSlice};
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
-/// More than the largest record, which is the most that a session holds back from one read to
-/// the next. With this much room before them, records can be decrypted within their own buffer.
+/// More than the largest record. With this much room before the bytes of a read, the unfinished
+/// record of the last read can be joined to them, and all can be decrypted within one buffer.
 pub(crate) const HEADROOM: usize = 20 << 10;
+
+/// The most that the records of an unfinished handshake message may take, as in rustls's own buffer.
+const MAX_UNFINISHED: usize = 64 << 10;
 
 const OUT_OF_RECORDS: &str = "the connection has sent the 2^24 records that TLS 1.2 allows with \
     AES-GCM; use TLS 1.3, which changes its keys";
 
+thread_local! {
+    /// The buffers in which all sessions of a thread encrypt: for plaintext that comes in several
+    /// slices, and for the records. Each grows to the most that one call has needed.
+    static SCRATCH: RefCell<(Vec<u8>, Vec<u8>)> = RefCell::default();
+}
+
 pub(crate) struct TlsSession {
-    inner: Connection,
+    inner: Unbuffered,
+    /// The input that rustls cannot process yet: part of a record, or of a handshake message.
+    unfinished: Box<[u8]>,
+    /// The records that the socket has not taken.
+    unsent: Vec<u8>,
+    server_name: Option<Box<str>>,
     peer_has_closed: bool,
+    /// Stays set when `error` is taken. After a failure rustls must be given no more input.
+    has_failed: bool,
     error: Option<Box<dyn Error + Send + Sync>>,
-    input: RecordCounter,
     /// All bytes that have come from the peer.
     received: u64,
-    /// The plaintext in the records that were last made.
-    encrypted: usize,
 }
 
 impl TlsSession {
-    pub(super) fn new(mut inner: Connection) -> Self {
-        inner.set_buffer_limit(None); // The connection limits how much it encrypts at once.
-        Self {
+    pub(super) fn new(inner: Unbuffered) -> Self {
+        let mut session = Self {
             inner,
+            unfinished: Box::default(),
+            unsent: Vec::new(),
+            server_name: None,
             peer_has_closed: false,
+            has_failed: false,
             error: None,
-            input: RecordCounter::default(),
             received: 0,
-            encrypted: 0,
-        }
+        };
+        session.decrypt_in_place(&mut [], 0); // This fetches a client's hello.
+        session
     }
 
     #[inline]
@@ -47,21 +68,16 @@ impl TlsSession {
     /// Whether records wait to be sent.
     #[inline]
     pub(crate) fn has_records(&self) -> bool {
-        self.inner.wants_write()
+        !self.unsent.is_empty()
     }
 
-    /// The bytes of unfinished input and of unsent records that rustls holds. During a handshake
-    /// that may be all that has come, since one message can span many records.
+    /// The bytes held for unfinished input and for unsent records. During a handshake all input
+    /// counts, since rustls may keep the peer's messages until the end.
     #[inline]
     pub(crate) fn buffered(&self) -> usize {
-        let output = if self.has_records() {
-            self.encrypted
-        } else {
-            0
-        };
         match self.is_handshaking() {
-            true => output + self.received as usize,
-            false => output + self.input.partial(),
+            true => self.unsent.capacity() + self.received as usize,
+            false => self.unsent.capacity() + self.unfinished.len(),
         }
     }
 
@@ -81,36 +97,74 @@ impl TlsSession {
     /// If good records are followed by a bad one or by a fatal alert, their plaintext is returned,
     /// and the error is kept for [`take_error`](Self::take_error).
     pub(crate) fn decrypt(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        self.input.feed(&buffer[HEADROOM..]);
         self.received += (buffer.len() - HEADROOM) as u64;
-        let (mut plain, mut next) = (0, HEADROOM);
-        while next < buffer.len() && !self.peer_has_closed && self.error.is_none() {
-            let mut records = &buffer[next..];
-            self.error = self.process(&mut records).err();
-            next = buffer.len() - records.len();
-            // The reader fails only to say that it has no plaintext.
-            let read = self.inner.reader().read(&mut buffer[plain..next]);
-            plain += read.unwrap_or(0);
-        }
+        let earlier = mem::take(&mut self.unfinished);
+        let plain = match HEADROOM.checked_sub(earlier.len()) {
+            Some(start) => {
+                buffer[start..HEADROOM].copy_from_slice(&earlier);
+                self.decrypt_in_place(buffer, start)
+            }
+            // Only a handshake message outgrows the headroom, and that yields no plaintext.
+            None => {
+                let mut joined = [&earlier, &buffer[HEADROOM..]].concat();
+                let plain = self.decrypt_in_place(&mut joined, 0);
+                buffer[..plain].copy_from_slice(&joined[..plain]);
+                plain
+            }
+        };
         match self.error.take_if(|_| plain == 0) {
             Some(error) => Err(error),
             None => Ok(plain),
         }
     }
 
-    /// Gives rustls some bytes from the front of `records`, and lets it process them.
-    #[inline]
-    fn process(&mut self, records: &mut &[u8]) -> Result {
-        if self.inner.read_tls(records)? == 0 {
-            return Err(io::Error::from(ErrorKind::InvalidData).into());
+    /// Decrypts the records from `start` on, and returns the length of their plaintext.
+    fn decrypt_in_place(&mut self, buffer: &mut [u8], start: usize) -> usize {
+        if self.has_failed || self.peer_has_closed {
+            return 0;
         }
+        let was_handshaking = self.is_handshaking();
+        let mut free = 0..start;
         // A peer's bytes must never stop the server. With debug assertions, rustls panics on a
         // bad record that arrives after our `close_notify`, as it would have to send a second alert.
-        let state = panics::catch(|| self.inner.process_new_packets())
-            .map_err(|panic| format!("rustls gave up on a record: {}", panic.message()))?
-            .map_err(explain)?;
-        self.peer_has_closed = state.peer_has_closed();
-        Ok(())
+        let result = panics::catch(|| self.process(buffer, &mut free));
+        if was_handshaking && let Some(name) = identities::take_requested_name() {
+            self.server_name = Some(name);
+        }
+        let rest = &buffer[free.end..];
+        match result {
+            Ok(Ok(())) if self.peer_has_closed || rest.is_empty() => {}
+            Ok(Ok(())) if rest.len() < MAX_UNFINISHED => self.unfinished = rest.into(),
+            Ok(Ok(())) => self.fail("a handshake message takes more than 64 KiB"),
+            Ok(Err(error)) => {
+                self.inner.take_queued_records(&mut self.unsent);
+                self.fail(explain(error));
+            }
+            Err(panic) => self.fail(format!("rustls gave up on a record: {}", panic.message())),
+        }
+        free.start
+    }
+
+    /// Processes all whole records. In `buffer`, the plaintext lies before `free` and the records
+    /// behind it. A record is longer than its plaintext, so the room that it frees is enough.
+    #[inline]
+    fn process(&mut self, buffer: &mut [u8], free: &mut Range<usize>) -> Result<(), rustls::Error> {
+        loop {
+            let (front, records) = buffer.split_at_mut(free.end);
+            let room = &mut front[free.start..];
+            let (processed, step) = self.inner.step(records, room, &mut self.unsent)?;
+            free.end += processed;
+            match step {
+                Step::Advanced(plain) => free.start += plain,
+                Step::PeerClosed => self.peer_has_closed = true,
+                Step::Finished => return Ok(()),
+            }
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
+        (self.has_failed, self.error) = (true, Some(cause.into()));
     }
 
     /// Whether [`take_error`](Self::take_error) has an error.
@@ -125,57 +179,86 @@ impl TlsSession {
         self.error.take()
     }
 
-    /// Turns `slices` into records, and returns how many bytes it took. After a failure,
-    /// [`take_error`](Self::take_error) has the cause.
+    /// Turns all of `slices` into records, and returns the length of their plaintext. The records
+    /// are offered to `send`, which returns how many bytes it took, and the rest are kept.
+    /// If TLS itself has failed, [`take_error`](Self::take_error) has the cause.
     #[inline]
-    pub(crate) fn encrypt(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        if let Some(error) = &self.error {
-            return Err(io::Error::other(error.to_string()));
+    pub(crate) fn encrypt(
+        &mut self,
+        slices: &[IoSlice],
+        send: impl FnOnce(&[u8]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        if self.has_failed {
+            return Err(self.io_error());
         }
-        let written = self.inner.writer().write_vectored(slices);
-        self.encrypted = written.map_err(|error| self.fail_to_encrypt(&error))?;
-        Ok(self.encrypted)
+        SCRATCH.with_borrow_mut(|(joined, records)| {
+            // rustls takes one slice, and a record for each would cost more than the copy.
+            let plaintext: &[u8] = match slices {
+                [only] => only,
+                _ => {
+                    joined.clear();
+                    (slices.iter()).for_each(|slice| joined.extend_from_slice(slice));
+                    joined
+                }
+            };
+            let data = Outgoing::Data(plaintext);
+            let records = match self.inner.encrypt(&mut self.unfinished, data, records) {
+                Some(Ok(len)) => &records[..len],
+                failure => return Err(self.fail_to_encrypt(failure.and_then(Result::err))),
+            };
+            let sent = match self.has_records() {
+                true => 0,
+                false => send(records)?,
+            };
+            self.unsent.extend_from_slice(&records[sent..]);
+            Ok(plaintext.len())
+        })
+    }
+
+    /// When rustls runs out of records it queues `close_notify`. That alert is never fetched, as it
+    /// would make the cut-off stream look whole.
+    #[cold]
+    fn fail_to_encrypt(&mut self, error: Option<EncryptError>) -> io::Error {
+        self.fail(match error {
+            Some(EncryptError::EncryptExhausted) => OUT_OF_RECORDS,
+            _ => "the TLS session takes no more output",
+        });
+        self.io_error()
     }
 
     #[cold]
-    fn fail_to_encrypt(&mut self, error: &io::Error) -> io::Error {
-        let cause = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::EncryptError) => {
-                // rustls has queued `close_notify`, which would make the cut-off stream look whole.
-                while self
-                    .inner
-                    .write_tls(&mut io::sink())
-                    .is_ok_and(|len| len > 0)
-                {}
-                OUT_OF_RECORDS.into()
-            }
-            _ => error.to_string(),
-        };
-        self.error = Some(cause.as_str().into());
-        io::Error::other(cause)
+    fn io_error(&self) -> io::Error {
+        let cause = self.error.as_ref().map(ToString::to_string);
+        io::Error::other(cause.unwrap_or_else(|| "the TLS session has failed".into()))
     }
 
     /// Offers the waiting records to `send` once, which returns how many bytes it took.
     #[inline]
     pub(crate) fn send_records(
         &mut self,
-        send: impl FnMut(&[IoSlice]) -> io::Result<usize>,
+        send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> io::Result<()> {
-        self.inner.write_tls(&mut FnWriter(send)).map(drop)
+        match send(&self.unsent)? {
+            sent if sent == self.unsent.len() => self.unsent = Vec::new(),
+            sent => drop(self.unsent.drain(..sent)),
+        }
+        Ok(())
     }
 
-    /// Queues `close_notify`, unless an earlier call has done so or the session has failed.
+    /// Queues `close_notify`, unless an earlier call has done so, the session has failed, or the
+    /// handshake has not got far enough to encrypt.
     pub(crate) fn close(&mut self) {
-        if !self.has_error() {
-            self.inner.send_close_notify();
+        if self.has_failed {
+            return;
+        }
+        let (input, mut alert) = (&mut self.unfinished, Vec::new());
+        if let Some(Ok(len)) = self.inner.encrypt(input, Outgoing::CloseNotify, &mut alert) {
+            self.unsent.extend_from_slice(&alert[..len]);
         }
     }
 
     pub(crate) fn server_name(&self) -> Option<&str> {
-        match &self.inner {
-            Connection::Server(server) => server.server_name(),
-            Connection::Client(_) => None,
-        }
+        self.server_name.as_deref()
     }
 
     pub(crate) fn alpn(&self) -> Option<&[u8]> {
@@ -210,21 +293,4 @@ fn explain(error: rustls::Error) -> rustls::Error {
     };
     let cause = Box::<dyn Error + Send + Sync>::from(format!("{name}: {explanation}"));
     CertificateError::Other(OtherError(Arc::from(cause))).into()
-}
-
-/// A `Write` that passes its bytes to a closure.
-struct FnWriter<F>(F);
-
-impl<F: FnMut(&[IoSlice]) -> io::Result<usize>> Write for FnWriter<F> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice]) -> io::Result<usize> {
-        self.0(slices)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -46,8 +46,8 @@ impl Setup {
     /// A listener that names no application protocol offers those of `alpn`.
     pub(crate) fn session(&self, alpn: &[&str]) -> Result<TlsSession> {
         Ok(TlsSession::new(match &self.role {
-            Role::Server(acceptor) => acceptor.accept(alpn)?.into(),
-            Role::Client(connector) => connector.connect()?.into(),
+            Role::Server(acceptor) => acceptor.accept(alpn)?,
+            Role::Client(connector) => connector.connect()?,
         }))
     }
 }
