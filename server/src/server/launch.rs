@@ -62,7 +62,10 @@ impl Launch {
         let more_files = files_to_come(&shared.config, cores.len(), &listeners.addresses());
         let more_files =
             more_files + usize::from(routing.hosts_tokio) * FILES_OF_TOKIO * cores.len();
-        let resources = Resources::inspect(more_files, cores.len(), thread::STACK);
+        let mut resources = Resources::inspect(more_files, cores.len(), thread::STACK);
+        if !shared.env.is_real() {
+            resources = resources.without_file_limit();
+        }
         shared.set_limits(&shared.config, resources);
         #[cfg(feature = "upgrade")]
         if let Some(process) = &mut process {

@@ -40,6 +40,14 @@ impl Resources {
         }
     }
 
+    /// For a test server, whose sockets need no descriptors.
+    pub(crate) fn without_file_limit(self) -> Self {
+        Self {
+            connections: ConnId::SLOTS / 2,
+            ..self
+        }
+    }
+
     pub(crate) fn max_connections(self, limits: &Limits) -> usize {
         let Self {
             file_limit,
