@@ -11,6 +11,7 @@ mod many_moves;
 mod memory;
 mod moves;
 mod outbound;
+mod scale;
 mod seeds;
 mod services;
 mod shutdown;

@@ -6,6 +6,8 @@ use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::io::{IoSlice, Read};
 use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A peer with this many unread bytes stops receiving, so that an endless reply cannot keep the
@@ -52,16 +54,18 @@ pub(super) struct State {
     /// The size of the server's send buffer, and of its receive buffer.
     window: usize,
     waker: Option<Waker>,
+    /// By `Direction`, whether a [`Transfer`] for it exists.
+    has_transfer: [bool; 2],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Direction {
     ToServer,
     ToPeer,
 }
 
 impl State {
-    pub(super) fn can_advance(&self, direction: Direction) -> bool {
+    fn can_advance(&self, direction: Direction) -> bool {
         !self.is_reset
             && match direction {
                 Direction::ToServer => self.to_server.can_advance(self.window),
@@ -70,7 +74,7 @@ impl State {
     }
 
     /// Lets up to `most` bytes arrive. Bytes that arrive at a closed socket reset the connection.
-    pub(super) fn advance(&mut self, direction: Direction, most: usize) {
+    fn advance(&mut self, direction: Direction, most: usize) {
         let (flow, room, is_closed) = match direction {
             Direction::ToServer => (&mut self.to_server, self.window, self.server_has_closed),
             Direction::ToPeer => (&mut self.to_peer, MAX_UNREAD, self.peer_has_closed),
@@ -103,34 +107,108 @@ impl State {
         });
     }
 
-    /// Whether nothing more can happen on the connection.
-    pub(super) fn is_over(&self) -> bool {
-        self.is_reset || self.to_server.end_has_arrived && self.to_peer.end_has_arrived
-    }
-
     fn wake(&self, readiness: Readiness) {
         self.waker.iter().for_each(|wake| wake(readiness));
     }
 }
 
 #[derive(Clone)]
-pub(super) struct MemoryConnection(Arc<Mutex<State>>);
+pub(super) struct MemoryConnection(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    /// Counts the connections of a network in the order in which they were made.
+    number: u32,
+    transfers: Sender<Transfer>,
+}
 
 impl MemoryConnection {
-    /// A connection, and the server's end of it, which has the address `local`.
-    pub(super) fn new(window: usize, local: SocketAddr) -> (Self, Socket) {
-        let shared = Self(Arc::new(Mutex::new(State {
+    /// A connection, and the server's end of it, which has the address `local`. The connection sends
+    /// to `transfers` when something can arrive, so that nobody has to look at idle connections.
+    pub(super) fn new(
+        number: u32,
+        window: usize,
+        local: SocketAddr,
+        transfers: Sender<Transfer>,
+    ) -> (Self, Socket) {
+        let state = Mutex::new(State {
             window,
             ..State::default()
-        })));
+        });
+        let shared = Self(Arc::new(Shared {
+            state,
+            number,
+            transfers,
+        }));
         (
             shared.clone(),
             Socket::Memory(Box::new(Arc::new(ServerEnd { shared, local }))),
         )
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn lock(&self) -> StateGuard<'_> {
+        StateGuard {
+            state: self.0.state.lock().unwrap_or_else(PoisonError::into_inner),
+            connection: self,
+        }
+    }
+}
+
+/// Access to a connection's state. Dropping the guard announces each transfer that has become possible.
+pub(super) struct StateGuard<'a> {
+    state: MutexGuard<'a, State>,
+    connection: &'a MemoryConnection,
+}
+
+impl Deref for StateGuard<'_> {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.state
+    }
+}
+
+impl DerefMut for StateGuard<'_> {
+    fn deref_mut(&mut self) -> &mut State {
+        &mut self.state
+    }
+}
+
+impl Drop for StateGuard<'_> {
+    fn drop(&mut self) {
+        for direction in [Direction::ToServer, Direction::ToPeer] {
+            if !self.has_transfer[direction as usize] && self.can_advance(direction) {
+                self.has_transfer[direction as usize] = true;
+                // This fails only once the network is gone.
+                let _ = self.connection.0.transfers.send(Transfer {
+                    order: (self.connection.0.number, direction),
+                    connection: self.connection.clone(),
+                });
+            }
+        }
+    }
+}
+
+/// A direction of a connection in which something could arrive when the transfer was announced.
+/// Each direction has at most one transfer at a time.
+pub(super) struct Transfer {
+    order: (u32, Direction),
+    connection: MemoryConnection,
+}
+
+impl Transfer {
+    /// Sorts older connections first, and within a connection the bytes for the server.
+    pub(super) fn order(&self) -> (u32, Direction) {
+        self.order
+    }
+
+    /// Lets up to `most` bytes arrive, if that is still possible. A new transfer is announced for the rest.
+    pub(super) fn run(self, most: usize) {
+        let (mut state, direction) = (self.connection.lock(), self.order.1);
+        state.has_transfer[direction as usize] = false;
+        if state.can_advance(direction) {
+            state.advance(direction, most);
+        }
     }
 }
 
@@ -207,7 +285,7 @@ impl MemorySocket for Arc<ServerEnd> {
 
 impl Drop for ServerEnd {
     fn drop(&mut self) {
-        let mut state = self.shared.lock();
+        let state = &mut *self.shared.lock();
         (
             state.waker,
             state.server_has_closed,

@@ -27,11 +27,13 @@
 //! ```
 
 mod backend;
+mod backlog;
 mod memory_socket;
 mod network;
 mod peer;
 mod server;
 mod simulation;
+mod transfers;
 mod udp_peer;
 #[cfg(feature = "upgrade")]
 mod upgrade;

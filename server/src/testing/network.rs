@@ -1,6 +1,7 @@
 //! A test server's network: its connections and datagrams, and what the test listens on.
 
-use super::memory_socket::{Direction, MemoryConnection};
+use super::memory_socket::MemoryConnection;
+use super::transfers::Transfers;
 use crate::conn::ServiceId;
 use crate::net::address::PackedAddress;
 use crate::net::endpoint::Endpoint;
@@ -22,7 +23,7 @@ const MAX_DATAGRAMS: usize = 65_536;
 
 #[derive(Default)]
 pub(super) struct Network {
-    connections: Vec<MemoryConnection>,
+    transfers: Transfers,
     /// The connections that each backend has yet to accept.
     backends: HashMap<String, VecDeque<(MemoryConnection, SocketAddr)>>,
     datagrams: HashMap<SocketAddr, Inbox>,
@@ -60,22 +61,13 @@ impl Network {
     pub(super) fn new_connection(&mut self) -> (MemoryConnection, Socket, SocketAddr) {
         let window = self.rng.as_mut().and_then(|rng| rng.choice(WINDOWS));
         let local = (Ipv4Addr::LOCALHOST, 7000).into();
-        let (connection, socket) = MemoryConnection::new(window.unwrap_or(WINDOW), local);
-        self.connections.push(connection.clone());
+        let (window, transfers) = (window.unwrap_or(WINDOW), self.transfers.sender());
+        let (connection, socket) = MemoryConnection::new(self.addresses, window, local, transfers);
         (connection, socket, self.new_address())
     }
 
-    /// Each connection and direction in which something can arrive.
-    pub(super) fn transfers(&mut self) -> impl Iterator<Item = (usize, Direction)> {
-        self.connections.retain(|one| !one.lock().is_over());
-        let both = |index| [Direction::ToServer, Direction::ToPeer].map(|way| (index, way));
-        (0..self.connections.len())
-            .flat_map(both)
-            .filter(|&(index, way)| self.connections[index].lock().can_advance(way))
-    }
-
-    pub(super) fn transfer(&self, index: usize, direction: Direction, most: usize) {
-        self.connections[index].lock().advance(direction, most);
+    pub(super) fn transfers(&mut self) -> &mut Transfers {
+        &mut self.transfers
     }
 
     pub(super) fn listen(&mut self, address: &str) {

@@ -135,7 +135,7 @@ impl Write for Peer {
 
 impl Drop for Peer {
     fn drop(&mut self) {
-        let mut state = self.connection.lock();
+        let state = &mut *self.connection.lock();
         (
             state.to_server.end_is_sent,
             state.peer_has_closed,

@@ -1,6 +1,7 @@
 //! The scheduler that stands in for threads and the kernel.
 
-use super::memory_socket::{Direction, MemoryConnection};
+use super::backlog::Backlog;
+use super::memory_socket::{MemoryConnection, Transfer};
 use super::network::{Network, lock};
 use crate::conn::{ListenerIndex, ServiceId};
 use crate::error::Error;
@@ -25,7 +26,6 @@ use crate::worker::{tasks, udp, wall_clock};
 use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
 use fastrand::Rng;
-use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -35,17 +35,22 @@ const MAX_TURNS: usize = 1_000_000;
 /// From the Unix epoch to 2030-01-01 00:00 UTC.
 const START_DATE: Duration = Duration::from_secs(1_893_456_000);
 
-/// Something that can happen next.
+/// Something that a thread of the server can do next.
 #[derive(Clone, Copy)]
 enum Step {
-    /// Accepts the client at this index in the backlog.
-    Accept(usize),
+    /// Accepts the first client in this listener's backlog.
+    Accept(ListenerIndex),
     Dispatcher,
     Worker(usize),
     Job,
-    Transfer(usize, Direction),
     /// The next step of a server that has been replaced.
     Predecessor(usize),
+}
+
+/// What happens next.
+enum Choice {
+    Transfer(Transfer),
+    Step(Step),
 }
 
 pub(super) struct Simulation {
@@ -54,7 +59,7 @@ pub(super) struct Simulation {
     mailboxes: Arc<[WorkerHandle]>,
     routing: Routing,
     reloader: Arc<Reloader>,
-    backlog: VecDeque<Accepted>,
+    backlog: Backlog,
     dispatcher: (Loop<Dispatcher>, Dispatcher),
     /// A worker that has ended is absent.
     workers: Vec<Option<(WorkerLoop, WorkerDriver)>>,
@@ -125,7 +130,7 @@ impl Simulation {
         });
         Ok(Self {
             workers: workers.collect::<Result<_, _>>()?,
-            backlog: VecDeque::new(),
+            backlog: Backlog::default(),
             dispatcher: (lp, dispatcher),
             job: None,
             shared,
@@ -177,7 +182,7 @@ impl Simulation {
     ) -> (MemoryConnection, SocketAddr) {
         let (connection, socket, unique) = self.network().new_connection();
         let address = from.unwrap_or(unique);
-        self.backlog.push_back(Accepted {
+        self.backlog.push(Accepted {
             socket,
             peer: PackedAddress::new(&address.into()),
             listener,
@@ -292,10 +297,9 @@ impl Simulation {
     pub(super) fn settle(&mut self) {
         let (mut steps, mut turns) = (Vec::new(), 0);
         loop {
-            self.list_steps(&mut steps);
-            let choice = (self.rng.as_mut()).map_or(steps.first(), |rng| rng.choice(&steps));
+            let choice = self.choose(&mut steps);
             turns = match choice {
-                Some(Step::Transfer(..)) => 0,
+                Some(Choice::Transfer(_)) => 0,
                 _ => turns + 1,
             };
             assert!(
@@ -303,7 +307,7 @@ impl Simulation {
                 "the server never comes to rest: has a timer or an idle entry no pause?"
             );
             match choice {
-                Some(&step) => self.take(step),
+                Some(choice) => self.run(choice),
                 None if self.poll_descriptors() => {}
                 None => return,
             }
@@ -324,9 +328,36 @@ impl Simulation {
         was_ready
     }
 
+    /// Without a seed, all bytes arrive before any thread runs. With one, each transfer and each step
+    /// is equally likely. `steps` is only a buffer.
+    fn choose(&mut self, steps: &mut Vec<Step>) -> Option<Choice> {
+        self.list_steps(steps);
+        let mut network = lock(&self.network);
+        let transfers = network.transfers();
+        let count = transfers.count();
+        let Some(rng) = &mut self.rng else {
+            let transfer = transfers.take_first().map(Choice::Transfer);
+            return transfer.or(steps.first().copied().map(Choice::Step));
+        };
+        Some(match rng.choice(0..count + steps.len())? {
+            index if index < count => Choice::Transfer(transfers.take(index)),
+            index => Choice::Step(steps[index - count]),
+        })
+    }
+
+    fn run(&mut self, choice: Choice) {
+        let piece = |rng: &mut Rng| {
+            let most = rng.choice([1, 4, 64, 4096, usize::MAX]).unwrap_or(1);
+            rng.usize(1..=most)
+        };
+        match choice {
+            Choice::Transfer(transfer) => transfer.run(self.rng.as_mut().map_or(usize::MAX, piece)),
+            Choice::Step(step) => self.take(step),
+        }
+    }
+
     fn list_steps(&mut self, steps: &mut Vec<Step>) {
         steps.clear();
-        steps.extend((self.network().transfers()).map(|(index, way)| Step::Transfer(index, way)));
         #[cfg(feature = "upgrade")]
         self.publish_forwarded();
         for stopped in self.predecessors.extract_if(.., |old| old.is_stopped()) {
@@ -356,9 +387,8 @@ impl Simulation {
         }
         steps.extend(self.job.as_ref().map(|_| Step::Job));
         steps.extend((self.dispatcher.0.next_due() <= now).then_some(Step::Dispatcher));
-        let is_next =
-            |client: &Accepted| !is_serving || self.shared.limiter.has_room(client.listener);
-        steps.extend(self.backlog.iter().position(is_next).map(Step::Accept));
+        let may_accept = |listener| !is_serving || self.shared.limiter.has_room(listener);
+        steps.extend(self.backlog.next(may_accept).map(Step::Accept));
         for (index, worker) in self.workers.iter_mut().enumerate() {
             // The test itself may have woken a task, as by sending into a channel.
             let has_work = worker.as_mut().is_some_and(|(lp, driver)| {
@@ -382,7 +412,7 @@ impl Simulation {
                     .for_each(|step| old.take(step));
             }
             Step::Job => self.job.take().into_iter().for_each(|job| job()),
-            Step::Accept(place) => match self.backlog.remove(place) {
+            Step::Accept(listener) => match self.backlog.pop(listener) {
                 Some(client)
                     if dispatcher.is_serving() && self.shared.limiter.admit(client.listener) =>
                 {
@@ -392,14 +422,6 @@ impl Simulation {
                     .iter()
                     .for_each(|client| client.socket.reset_on_close()),
             },
-            Step::Transfer(index, direction) => {
-                let piece = |rng: &mut Rng| {
-                    let most = rng.choice([1, 4, 64, 4096, usize::MAX]).unwrap_or(1);
-                    rng.usize(1..=most)
-                };
-                let most = self.rng.as_mut().map_or(usize::MAX, piece);
-                self.network().transfer(index, direction, most);
-            }
         }
     }
 
@@ -459,9 +481,9 @@ impl Simulation {
         match most.filter(|_| self.dispatcher.1.is_serving()) {
             None => self.settle(),
             Some(most) => (0..most).for_each(|_| {
-                self.list_steps(&mut steps);
-                let step = self.rng.as_mut().and_then(|rng| rng.choice(&steps));
-                step.into_iter().for_each(|&step| self.take(step));
+                if let Some(choice) = self.choose(&mut steps) {
+                    self.run(choice);
+                }
             }),
         }
         self.dispatcher.1.is_serving()
@@ -474,11 +496,13 @@ impl Simulation {
         let (lp, dispatcher) = &mut self.dispatcher;
         dispatcher.drain(lp, crate::shared::messages::DrainReason::Upgrade);
         let listen = &new.shared.config.listen;
-        for mut client in self.backlog.drain(..) {
+        while let Some(mut client) =
+            (self.backlog.next(|_| true)).and_then(|next| self.backlog.pop(next))
+        {
             let name = &self.shared.config.listen[usize::from(client.listener)].name;
             if let Some(listener) = ListenerId::find(listen, name) {
                 client.listener = listener.first_index();
-                new.backlog.push_back(client);
+                new.backlog.push(client);
             }
         }
         (new.rng, new.predecessors) = (self.rng.take(), std::mem::take(&mut self.predecessors));
