@@ -6,19 +6,30 @@ use crate::error::Error;
 use coreloop_config::Tls;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 thread_local! {
-    static REQUESTED_NAME: Cell<Option<Box<str>>> = const { Cell::new(None) };
+    static REQUESTED_NAME: Cell<Option<Arc<String>>> = const { Cell::new(None) };
+    /// Most clients ask for the same name as the one before, and share its copy.
+    static LAST_NAME: RefCell<Arc<String>> = RefCell::default();
 }
 
 /// Takes the host name (SNI) from the hello that rustls has just processed on this thread.
 ///
 /// rustls's unbuffered server shows that name only to the resolver of certificates, which it asks
 /// for every hello, also when a session is resumed.
-pub(super) fn take_requested_name() -> Option<Box<str>> {
+pub(super) fn take_requested_name() -> Option<Arc<String>> {
     REQUESTED_NAME.take()
+}
+
+fn share(name: &str) -> Arc<String> {
+    LAST_NAME.with_borrow_mut(|last| {
+        if **last != name {
+            *last = Arc::new(name.into());
+        }
+        last.clone()
+    })
 }
 
 #[derive(Debug)]
@@ -44,7 +55,7 @@ impl Identities {
 
 impl ResolvesServerCert for Identities {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
-        REQUESTED_NAME.set(hello.server_name().map(Box::from));
+        REQUESTED_NAME.set(hello.server_name().map(share));
         let named = hello
             .server_name()
             .and_then(|name| self.by_host.iter().find(|(host, _)| covers(host, name)));

@@ -31,29 +31,33 @@ thread_local! {
 
 pub(crate) struct TlsSession {
     inner: Unbuffered,
+    /// Absent while nothing waits.
+    waiting: Option<Box<Waiting>>,
+    server_name: Option<Arc<String>>,
+    peer_has_closed: bool,
+    /// Stays set when the error is taken. After a failure rustls must be given no more input.
+    has_failed: bool,
+    /// All bytes that have come from the peer.
+    received: u64,
+}
+
+#[derive(Default)]
+struct Waiting {
     /// The input that rustls cannot process yet: part of a record, or of a handshake message.
     unfinished: Box<[u8]>,
     /// The records that the socket has not taken.
     unsent: Vec<u8>,
-    server_name: Option<Box<str>>,
-    peer_has_closed: bool,
-    /// Stays set when `error` is taken. After a failure rustls must be given no more input.
-    has_failed: bool,
     error: Option<Box<dyn Error + Send + Sync>>,
-    /// All bytes that have come from the peer.
-    received: u64,
 }
 
 impl TlsSession {
     pub(super) fn new(inner: Unbuffered) -> Self {
         let mut session = Self {
             inner,
-            unfinished: Box::default(),
-            unsent: Vec::new(),
+            waiting: None,
             server_name: None,
             peer_has_closed: false,
             has_failed: false,
-            error: None,
             received: 0,
         };
         session.decrypt_in_place(&mut [], 0); // This fetches a client's hello.
@@ -68,16 +72,18 @@ impl TlsSession {
     /// Whether records wait to be sent.
     #[inline]
     pub(crate) fn has_records(&self) -> bool {
-        !self.unsent.is_empty()
+        (self.waiting.as_ref()).is_some_and(|waiting| !waiting.unsent.is_empty())
     }
 
     /// The bytes held for unfinished input and for unsent records. During a handshake all input
     /// counts, since rustls may keep the peer's messages until the end.
     #[inline]
     pub(crate) fn buffered(&self) -> usize {
+        let sizes = |waiting: &Waiting| (waiting.unfinished.len(), waiting.unsent.capacity());
+        let (input, output) = self.waiting.as_deref().map_or((0, 0), sizes);
         match self.is_handshaking() {
-            true => self.unsent.capacity() + self.received as usize,
-            false => self.unsent.capacity() + self.unfinished.len(),
+            true => output + self.received as usize,
+            false => output + input,
         }
     }
 
@@ -98,7 +104,8 @@ impl TlsSession {
     /// and the error is kept for [`take_error`](Self::take_error).
     pub(crate) fn decrypt(&mut self, buffer: &mut [u8]) -> Result<usize> {
         self.received += (buffer.len() - HEADROOM) as u64;
-        let earlier = mem::take(&mut self.unfinished);
+        let take = |waiting: &mut Waiting| mem::take(&mut waiting.unfinished);
+        let earlier = self.waiting.as_deref_mut().map(take).unwrap_or_default();
         let plain = match HEADROOM.checked_sub(earlier.len()) {
             Some(start) => {
                 buffer[start..HEADROOM].copy_from_slice(&earlier);
@@ -112,7 +119,8 @@ impl TlsSession {
                 plain
             }
         };
-        match self.error.take_if(|_| plain == 0) {
+        self.free_if_empty();
+        match (plain == 0).then(|| self.take_error()).flatten() {
             Some(error) => Err(error),
             None => Ok(plain),
         }
@@ -124,35 +132,42 @@ impl TlsSession {
             return 0;
         }
         let was_handshaking = self.is_handshaking();
-        let mut free = 0..start;
+        let (mut free, mut answer) = (0..start, Vec::new());
         // A peer's bytes must never stop the server. With debug assertions, rustls panics on a
         // bad record that arrives after our `close_notify`, as it would have to send a second alert.
-        let result = panics::catch(|| self.process(buffer, &mut free));
+        let result = panics::catch(|| self.process(buffer, &mut free, &mut answer));
         if was_handshaking && let Some(name) = identities::take_requested_name() {
             self.server_name = Some(name);
         }
         let rest = &buffer[free.end..];
         match result {
             Ok(Ok(())) if self.peer_has_closed || rest.is_empty() => {}
-            Ok(Ok(())) if rest.len() < MAX_UNFINISHED => self.unfinished = rest.into(),
+            Ok(Ok(())) if rest.len() < MAX_UNFINISHED => self.waiting().unfinished = rest.into(),
             Ok(Ok(())) => self.fail("a handshake message takes more than 64 KiB"),
             Ok(Err(error)) => {
-                self.inner.take_queued_records(&mut self.unsent);
+                self.inner.take_queued_records(&mut answer);
                 self.fail(explain(error));
             }
             Err(panic) => self.fail(format!("rustls gave up on a record: {}", panic.message())),
         }
+        self.queue(&answer);
         free.start
     }
 
     /// Processes all whole records. In `buffer`, the plaintext lies before `free` and the records
     /// behind it. A record is longer than its plaintext, so the room that it frees is enough.
+    /// The records with which rustls answers are appended to `answer`.
     #[inline]
-    fn process(&mut self, buffer: &mut [u8], free: &mut Range<usize>) -> Result<(), rustls::Error> {
+    fn process(
+        &mut self,
+        buffer: &mut [u8],
+        free: &mut Range<usize>,
+        answer: &mut Vec<u8>,
+    ) -> Result<(), rustls::Error> {
         loop {
             let (front, records) = buffer.split_at_mut(free.end);
             let room = &mut front[free.start..];
-            let (processed, step) = self.inner.step(records, room, &mut self.unsent)?;
+            let (processed, step) = self.inner.step(records, room, answer)?;
             free.end += processed;
             match step {
                 Step::Advanced(plain) => free.start += plain,
@@ -162,21 +177,45 @@ impl TlsSession {
         }
     }
 
+    fn waiting(&mut self) -> &mut Waiting {
+        self.waiting.get_or_insert_default()
+    }
+
+    #[inline]
+    fn queue(&mut self, records: &[u8]) {
+        if !records.is_empty() {
+            self.waiting().unsent.extend_from_slice(records);
+        }
+    }
+
+    #[inline]
+    fn free_if_empty(&mut self) {
+        self.waiting.take_if(|waiting| {
+            waiting.unfinished.is_empty() && waiting.unsent.is_empty() && waiting.error.is_none()
+        });
+    }
+
     #[cold]
     fn fail(&mut self, cause: impl Into<Box<dyn Error + Send + Sync>>) {
-        (self.has_failed, self.error) = (true, Some(cause.into()));
+        self.has_failed = true;
+        self.waiting().error = Some(cause.into());
     }
 
     /// Whether [`take_error`](Self::take_error) has an error.
     #[inline]
     pub(crate) fn has_error(&self) -> bool {
-        self.error.is_some()
+        self.error().is_some()
+    }
+
+    #[inline]
+    fn error(&self) -> Option<&(dyn Error + Send + Sync)> {
+        self.waiting.as_ref()?.error.as_deref()
     }
 
     /// Takes the error that `decrypt` met behind good records, or that made `encrypt` fail.
     /// The session is of no more use, and its connection closes with `CloseReason::Tls`.
     pub(crate) fn take_error(&mut self) -> Option<Box<dyn Error + Send + Sync>> {
-        self.error.take()
+        self.waiting.as_mut()?.error.take()
     }
 
     /// Turns all of `slices` into records, and returns the length of their plaintext. The records
@@ -201,8 +240,7 @@ impl TlsSession {
                     joined
                 }
             };
-            let data = Outgoing::Data(plaintext);
-            let records = match self.inner.encrypt(&mut self.unfinished, data, records) {
+            let records = match self.make_records(Outgoing::Data(plaintext), records) {
                 Some(Ok(len)) => &records[..len],
                 failure => return Err(self.fail_to_encrypt(failure.and_then(Result::err))),
             };
@@ -210,9 +248,19 @@ impl TlsSession {
                 true => 0,
                 false => send(records)?,
             };
-            self.unsent.extend_from_slice(&records[sent..]);
+            self.queue(&records[sent..]);
             Ok(plaintext.len())
         })
+    }
+
+    #[inline]
+    fn make_records(
+        &mut self,
+        what: Outgoing,
+        output: &mut Vec<u8>,
+    ) -> Option<Result<usize, EncryptError>> {
+        let unfinished = (self.waiting.as_mut()).map(|waiting| &mut *waiting.unfinished);
+        (self.inner).encrypt(unfinished.unwrap_or_default(), what, output)
     }
 
     /// When rustls runs out of records it queues `close_notify`. That alert is never fetched, as it
@@ -228,7 +276,7 @@ impl TlsSession {
 
     #[cold]
     fn io_error(&self) -> io::Error {
-        let cause = self.error.as_ref().map(ToString::to_string);
+        let cause = self.error().map(ToString::to_string);
         io::Error::other(cause.unwrap_or_else(|| "the TLS session has failed".into()))
     }
 
@@ -238,10 +286,12 @@ impl TlsSession {
         &mut self,
         send: impl FnOnce(&[u8]) -> io::Result<usize>,
     ) -> io::Result<()> {
-        match send(&self.unsent)? {
-            sent if sent == self.unsent.len() => self.unsent = Vec::new(),
-            sent => drop(self.unsent.drain(..sent)),
+        let unsent = &mut self.waiting().unsent;
+        match send(unsent)? {
+            sent if sent == unsent.len() => *unsent = Vec::new(),
+            sent => drop(unsent.drain(..sent)),
         }
+        self.free_if_empty();
         Ok(())
     }
 
@@ -251,14 +301,14 @@ impl TlsSession {
         if self.has_failed {
             return;
         }
-        let (input, mut alert) = (&mut self.unfinished, Vec::new());
-        if let Some(Ok(len)) = self.inner.encrypt(input, Outgoing::CloseNotify, &mut alert) {
-            self.unsent.extend_from_slice(&alert[..len]);
+        let mut alert = Vec::new();
+        if let Some(Ok(len)) = self.make_records(Outgoing::CloseNotify, &mut alert) {
+            self.queue(&alert[..len]);
         }
     }
 
     pub(crate) fn server_name(&self) -> Option<&str> {
-        self.server_name.as_deref()
+        self.server_name.as_deref().map(String::as_str)
     }
 
     pub(crate) fn alpn(&self) -> Option<&[u8]> {
