@@ -328,13 +328,13 @@ impl Simulation {
         was_ready
     }
 
-    /// Without a seed, all bytes arrive before any thread runs. With one, each transfer and each step
-    /// is equally likely. `steps` is only a buffer.
+    /// Without a seed, all bytes arrive before any thread runs. With one, each candidate among the
+    /// transfers and each step is equally likely. `steps` is only a buffer.
     fn choose(&mut self, steps: &mut Vec<Step>) -> Option<Choice> {
         self.list_steps(steps);
         let mut network = lock(&self.network);
         let transfers = network.transfers();
-        let count = transfers.count();
+        let count = transfers.candidates();
         let Some(rng) = &mut self.rng else {
             let transfer = transfers.take_first().map(Choice::Transfer);
             return transfer.or(steps.first().copied().map(Choice::Step));

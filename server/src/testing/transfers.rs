@@ -4,6 +4,10 @@ use super::memory_socket::Transfer;
 use std::cmp::Reverse;
 use std::sync::mpsc::{self, Receiver, Sender};
 
+/// A seed chooses among the latest transfers only. Choosing among a million would miss the
+/// processor's caches at each step, and would hardly ever give a worker its turn.
+const MAX_CANDIDATES: usize = 256;
+
 pub(super) struct Transfers {
     announced: (Sender<Transfer>, Receiver<Transfer>),
     waiting: Vec<Transfer>,
@@ -27,12 +31,12 @@ impl Transfers {
         self.announced.0.clone()
     }
 
-    /// Fetches the transfers that have been announced, and returns how many wait.
-    pub(super) fn count(&mut self) -> usize {
+    /// Fetches the transfers that have been announced, and returns among how many a seed chooses.
+    pub(super) fn candidates(&mut self) -> usize {
         let before = self.waiting.len();
         self.waiting.extend(self.announced.1.try_iter());
         self.is_sorted &= self.waiting.len() == before;
-        self.waiting.len()
+        self.waiting.len().min(MAX_CANDIDATES)
     }
 
     /// Takes the transfer of the oldest connection.
@@ -44,9 +48,9 @@ impl Transfers {
         self.waiting.pop()
     }
 
-    /// `index` is below the last [`count`](Self::count).
+    /// `index` is below the last [`candidates`](Self::candidates).
     pub(super) fn take(&mut self, index: usize) -> Transfer {
         self.is_sorted = false;
-        self.waiting.swap_remove(index)
+        self.waiting.swap_remove(self.waiting.len() - 1 - index)
     }
 }
