@@ -180,3 +180,26 @@ fn a_relay_begins_with_the_input_behind_the_frame_that_asked_for_it() {
     server.on_conn(from, |conn| conn.throttle_by(None)).unwrap();
     source.ping();
 }
+
+#[test]
+fn short_messages_and_those_behind_urgent_data_pass_between_large_ones() {
+    each_way(|client, mut peer| {
+        for short_messages in 0..8 {
+            thread::scope(|scope| {
+                let writer = client.writer();
+                scope.spawn(move || writer.send(pattern(MIB)));
+                peer.expect_pattern(MIB);
+            });
+            for _ in 0..short_messages {
+                client.say("short");
+                assert_eq!(peer.line(), "short");
+            }
+            let socket = socket2::SockRef::from(client.socket());
+            socket.send_out_of_band(b"!").unwrap();
+            client.say("behind");
+            assert_eq!(peer.line(), "behind");
+        }
+        client.end_output();
+        peer.expect_end();
+    });
+}

@@ -8,6 +8,9 @@ use std::time::Duration;
 
 /// After a read of this size, more is likely to follow, and `splice` beats copying.
 const BULK: usize = 32 << 10;
+/// After this many smaller reads in a row, a relay copies again. One is too few, since a large
+/// message often ends with a short segment.
+const SMALL_READS: u8 = 4;
 /// The shortest and the longest wait between two looks at what a sink has yet to deliver.
 const POLL: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
 
@@ -30,8 +33,8 @@ enum Mode {
     Throttle,
     /// Input is read, and written to the sink.
     Copy,
-    /// Input goes to the sink through a pipe.
-    Splice,
+    /// Input goes to the sink through a pipe, for at least this many more reads.
+    Splice(u8),
 }
 
 impl Link {
@@ -65,15 +68,15 @@ impl Link {
 
     #[inline(always)]
     pub(super) fn splices(&self) -> bool {
-        self.mode == Mode::Splice
+        matches!(self.mode, Mode::Splice(_))
     }
 
-    /// Chooses how to relay the next input, from the size of the last.
+    /// Chooses how to relay the next input, from the sizes of the last reads.
     pub(super) fn note_read(&mut self, len: usize) {
-        self.mode = if len >= BULK {
-            Mode::Splice
-        } else {
-            Mode::Copy
+        self.mode = match self.mode {
+            _ if len >= BULK => Mode::Splice(SMALL_READS),
+            Mode::Splice(left @ 2..) => Mode::Splice(left - 1),
+            _ => Mode::Copy,
         };
     }
 

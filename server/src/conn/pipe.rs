@@ -31,14 +31,18 @@ impl Pipe {
         self.len == 0
     }
 
-    /// Returns how many bytes came from the socket. After zero, a plain read must find out why.
-    /// An error is the socket's own, which the kernel reports only once.
-    pub(super) fn fill(&mut self, from: &Transport) -> io::Result<usize> {
+    /// Returns how many bytes came from the socket. After zero, a plain read must find out why,
+    /// unless the socket is no longer readable. An error is the socket's own, which the kernel reports only once.
+    pub(super) fn fill(&mut self, from: &mut Transport) -> io::Result<usize> {
         let Some(socket) = from.socket().kernel() else {
             return Ok(0);
         };
         self.len = match splice(socket, &self.write_end, CAPACITY) {
-            Err(Errno::AGAIN | Errno::INTR | Errno::INVAL | Errno::NOMEM | Errno::NOSYS) => 0,
+            Err(Errno::AGAIN) => {
+                from.note_no_data();
+                0
+            }
+            Err(Errno::INTR | Errno::INVAL | Errno::NOMEM | Errno::NOSYS) => 0,
             other => other?,
         };
         Ok(self.len)

@@ -176,7 +176,7 @@ pub(super) fn splice(
     cx: &mut ConnContext,
     now: Time,
 ) -> usize {
-    let len = pipe.fill(&conn.transport).unwrap_or_else(|error| {
+    let len = pipe.fill(&mut conn.transport).unwrap_or_else(|error| {
         failure::read_failed(conn, error, cx);
         0
     });

@@ -64,8 +64,8 @@ pub(crate) fn forward(table: &mut Table, index: usize, bytes: &[u8], now: Time) 
     pause_for_sink(table, index);
 }
 
-/// Moves a relay's input from socket to socket. False if it has to be read instead, which is also
-/// how its end and urgent data are found.
+/// Moves a relay's input from socket to socket. False if nothing was moved. A socket that is still
+/// readable then has to be read, which is how its end and urgent data are found.
 pub(crate) fn splice(table: &mut Table, index: usize, now: Time) -> bool {
     let sink = table[index].sink().and_then(|sink| table.locate(sink).ok());
     let Some(sink) = sink.filter(|&sink| send::can_splice(&table[sink])) else {
@@ -74,8 +74,8 @@ pub(crate) fn splice(table: &mut Table, index: usize, now: Time) -> bool {
     let spliced = table.with_pipe(|table, pipe| {
         let (source, cx) = table.mark_dirty(index);
         let len = receive::splice(source, pipe, cx, now);
-        source.link_mut().note_read(len);
         if len > 0 {
+            source.link_mut().note_read(len);
             let (sink, cx) = table.mark_dirty(sink);
             send::splice(sink, pipe, len, cx, now);
             pause_for_sink(table, index);

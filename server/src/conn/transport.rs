@@ -196,6 +196,11 @@ impl Transport {
         Ok(received)
     }
 
+    /// Notes that `splice` has found no data. Only the end, an error or urgent data can be left then.
+    pub(super) fn note_no_data(&mut self) {
+        self.state.set(State::READABLE, self.may_have_ended());
+    }
+
     /// A read also ends at descriptors that the peer has passed, and only `recvmsg` says so.
     #[inline(always)]
     fn receive_from_unix(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
