@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::harness::{Bench, Program, Role, Table};
-use crate::load::Workload;
+use crate::load::{Plan, Workload};
 use crate::servers::{self, Server};
 
 const TARGET_BYTES: f64 = 128.0;
@@ -67,10 +67,19 @@ fn compare(bench: &mut Bench, programs: &[Program], connections: usize) -> Resul
 }
 
 pub fn bytes_per_connection(server: &Server, connections: usize) -> Result<f64> {
+    bytes_per_connection_with(server, connections, Plan::from)
+}
+
+/// For clients that need more than a plain TCP connection.
+pub fn bytes_per_connection_with(
+    server: &Server,
+    connections: usize,
+    plan: impl Fn(Workload) -> Plan,
+) -> Result<f64> {
     // What the first request brings into memory is no cost of each connection.
-    server.open(Workload::connect(1, 64))?;
+    server.open(plan(Workload::connect(1, 64)))?;
     let before = server.process.anonymous_bytes()?;
-    let mut clients = server.open(Workload::echo(connections, 64))?;
+    let mut clients = server.open(plan(Workload::echo(connections, 64)))?;
     let after = server.process.anonymous_bytes()?;
 
     // A server that had dropped connections would seem to need little memory.
