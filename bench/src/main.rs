@@ -39,6 +39,8 @@ enum Command {
     Async(Options),
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
+    /// A million connections on the test server against ten thousand
+    Simulated(Options),
     /// How long clients wait in an upgrade, and a hundred upgrades in a row under checked load
     Upgrade(Options),
     /// The example servers under checked traffic, faulty clients, signals and upgrades
@@ -67,6 +69,7 @@ fn main() -> Result<ExitCode> {
         Command::Servers(options) => Bench::run("servers", options, suites::servers::run),
         Command::Async(options) => Bench::run("async", options, suites::async_await::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
+        Command::Simulated(options) => Bench::run("simulated", options, suites::simulated::run),
         Command::Upgrade(options) => Bench::run("upgrade", options, suites::upgrade::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),
         Command::Chart(chart) => chart.run().map(|()| ExitCode::SUCCESS),

@@ -7,6 +7,7 @@ pub mod memory;
 mod payload;
 pub mod posts;
 pub mod servers;
+pub mod simulated;
 pub mod skew;
 pub mod soak;
 pub mod timers;
@@ -32,4 +33,5 @@ pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
         .chain(async_await::micro_cases())
         .chain(posts::micro_cases())
         .chain(logs::micro_cases())
+        .chain(simulated::micro_cases())
 }
