@@ -9,6 +9,7 @@ mod payload;
 pub mod posts;
 pub mod scaling;
 pub mod servers;
+pub mod simulated;
 pub mod skew;
 pub mod soak;
 pub mod timers;
@@ -37,4 +38,5 @@ pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
         .chain(posts::micro_cases())
         .chain(latency::micro_cases())
         .chain(logs::micro_cases())
+        .chain(simulated::micro_cases())
 }
