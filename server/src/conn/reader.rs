@@ -14,7 +14,7 @@ use std::time::Duration;
 /// An input buffer may stay this large, however little it holds.
 const KEPT_CAPACITY: usize = 128 << 10;
 /// From this size on, the service can keep a frame without a copy.
-const LARGE_FRAME: usize = 64 << 10;
+pub(super) const LARGE_FRAME: usize = 64 << 10;
 /// A buffer gets this much beyond its frame, for a trailer, and so that the last read comes back short.
 const SLACK: usize = 512;
 
@@ -222,6 +222,17 @@ impl Reader {
             taken: 0,
             ..progress
         };
+    }
+
+    /// Gives a reader that holds nothing a spare buffer for a large frame, so that its first part is copied only once.
+    pub(super) fn expect_frame(
+        &mut self,
+        search: Search,
+        pools: (&mut BufferPool<InputBuffer>, &mut FramePool),
+    ) {
+        if let Some(buffer) = pools.1.take(search.wanted().saturating_add(SLACK)) {
+            self.0.get_or_insert_with(|| pools.0.take()).unread.bytes = buffer;
+        }
     }
 
     /// Adds new input behind what is waiting.

@@ -9,7 +9,7 @@ use super::flags::Flags;
 use super::life_cycle::Phase;
 use super::link::Link;
 use super::pipe::Pipe;
-use super::reader::{Progress, SharedUnread, Unread};
+use super::reader::{LARGE_FRAME, Progress, SharedUnread, Unread};
 use super::timeouts;
 use super::tls_filter::Received;
 use super::transport::Side;
@@ -140,6 +140,11 @@ pub(crate) fn keep_rest(
     cx: &mut ConnContext,
 ) {
     if progress.taken < bytes.len() && conn.is_open() {
+        let is_large = bytes.len() - progress.taken >= LARGE_FRAME / 2;
+        if is_large && progress.wants_more && conn.reader.is_empty() && !cx.memory.is_tight() {
+            let pools = (&mut cx.input_pool, &mut cx.frame_pool);
+            conn.reader.expect_frame(progress.search, pools);
+        }
         conn.reader.keep_rest(bytes, progress, &mut cx.input_pool);
     }
 }
