@@ -2,7 +2,7 @@
 
 use super::conn_error::ConnError;
 use super::input::Read;
-use super::worker::publish_except;
+use super::publish::publish_except;
 use super::writer::AsyncWriter;
 use crate::conn::{Decoder, Elsewhere, FrameTooLarge, Input, Stream, backlog};
 use crate::error::Result;
@@ -278,7 +278,7 @@ impl AsyncConn {
 /// # Topics
 ///
 /// These calls are those of a [`Conn`](crate::Conn#topics). To publish to all subscribers, use
-/// [`task::publish`](super::publish).
+/// [`task::publish`](super::publish()).
 impl AsyncConn {
     /// See [`Conn::subscribe`](crate::Conn::subscribe).
     ///
@@ -330,7 +330,7 @@ impl AsyncConn {
         })
     }
 
-    /// Like [`task::publish`](super::publish), but this connection doesn't get the message, and is
+    /// Like [`task::publish`](super::publish()), but this connection doesn't get the message, and is
     /// not counted.
     pub async fn publish_to_others(
         &self,

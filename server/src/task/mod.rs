@@ -30,6 +30,7 @@ pub(crate) mod input;
 #[cfg(any(feature = "futures-io", feature = "tokio", feature = "http"))]
 pub(crate) mod io;
 mod other_threads;
+mod publish;
 mod service;
 mod spawn;
 mod time;
@@ -41,8 +42,9 @@ pub use crate::executor::{JoinHandle, SpawnError};
 pub use conn::AsyncConn;
 pub use conn_error::ConnError;
 pub use other_threads::{ask, spawn_blocking, spawn_serial};
+pub use publish::publish;
 pub use service::{AsyncService, AsyncSession, connect};
 pub use spawn::{spawn, spawn_daemon, yield_now};
 pub use time::{Ticker, TimedOut, draining, idle, interval, sleep, timeout};
-pub use worker::{publish, with_service, worker};
+pub use worker::{with_service, worker};
 pub use writer::AsyncWriter;
