@@ -17,6 +17,18 @@ fn a_silent_client_is_closed_after_the_idle_timeout() {
 }
 
 #[test]
+fn the_read_timeout_does_not_wait_for_a_peer_that_takes_no_output() {
+    for server in probes("timeouts.read = '3s'") {
+        let client = server.connect();
+        ping(&client);
+        client.stop_reading();
+        server.on_conn(0, |conn| conn.write(pattern(900_000)));
+        server.advance(3 * SECOND);
+        assert_eq!(server.closes(), ["ReadTimeout"]);
+    }
+}
+
+#[test]
 fn each_of_many_clients_times_out_at_its_own_moment() {
     let server = ProbeServer::start(Some(0), "timeouts.idle = '1h'");
     let clients = [(); 200].map(|()| {

@@ -57,7 +57,8 @@ pub enum CloseReason {
     /// No byte went either way for `timeouts.idle`.
     #[error("idle for too long")]
     IdleTimeout,
-    /// No byte arrived for `timeouts.read`, while the connection was being read.
+    /// No byte arrived for `timeouts.read`, while the connection was being read. *Reset* if the peer
+    /// is not taking its output either.
     #[error("the peer sent nothing for timeouts.read")]
     ReadTimeout,
     /// A frame stayed incomplete for `timeouts.frame`.

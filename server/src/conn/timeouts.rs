@@ -134,7 +134,11 @@ pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
         return conn.close_for(CloseReason::FrameTimeout);
     }
     if conn.has_extra(|extras| extras.read_deadline() <= now) {
-        return conn.close_for(CloseReason::ReadTimeout);
+        // A peer that neither sends nor reads has gone, and its service should hear of that now.
+        return match conn.is_blocked() {
+            true => failure::abort(conn, CloseReason::ReadTimeout, cx),
+            false => conn.close_for(CloseReason::ReadTimeout),
+        };
     }
     let is_idle = conn.idle.deadline(limits.idle) <= now;
     if !is_idle && conn.writer.deadline(limits.write) > now {
