@@ -95,7 +95,7 @@ impl Shard for Counters {
         usize::from(key[0] - b'0')
     }
 
-    fn on_request(
+    fn on_forwarded(
         &mut self,
         worker: &mut Worker<Self>,
         op: Op,

@@ -336,6 +336,25 @@ fn a_stop_closes_with_1001_and_still_delivers_what_was_on_its_way() {
 }
 
 #[test]
+fn a_stop_lets_a_paused_socket_answer_what_it_has_been_sent() {
+    for (server, _) in servers("") {
+        let peer = open(&server, "/");
+        peer.send(
+            ["pause 1", "queued", "pause 2"]
+                .map(|it| frame(TEXT, it))
+                .concat(),
+        );
+        server.advance(Duration::ZERO);
+        server.shutdown();
+        server.advance(3 * SECOND - MOMENT);
+        assert_eq!(read(&peer), [text("resumed"), text("queued")]);
+        server.advance(MOMENT);
+        let goodbye = (CLOSE, close(1001, "the server is stopping"));
+        assert_eq!(read(&peer), [text("resumed"), goodbye]);
+    }
+}
+
+#[test]
 fn only_a_silent_peer_is_pinged_and_one_that_does_not_answer_is_reset() {
     for (server, handler) in servers("threads = 2") {
         let peer = open(&server, "/");

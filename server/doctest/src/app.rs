@@ -77,7 +77,7 @@ impl Shard for App {
     type Request = ();
     type Outcome = usize;
 
-    fn on_request(
+    fn on_forwarded(
         &mut self,
         _: &mut Worker<Self>,
         (): (),

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use std::fmt;
 use std::ops::Range;
 
-/// Takes the reply to a forwarded request, in [`Shard::on_request`](crate::Shard::on_request).
+/// Takes the reply to a forwarded request, in [`Shard::on_forwarded`](crate::Shard::on_forwarded).
 ///
 /// ```
 /// # use doctest::*;

@@ -220,7 +220,7 @@ impl<S: Service> Conn<'_, S> {
 /// connection closes meanwhile, and a shutdown waits for them. While 8 MiB of requests and of room for
 /// their replies are under way, the service's connections on this worker wait their turn.
 impl<S: Shard> Conn<'_, S> {
-    /// Has [`on_request`](Shard::on_request) run on the worker that owns the first of `args`, which
+    /// Has [`on_forwarded`](Shard::on_forwarded) run on the worker that owns the first of `args`, which
     /// may be this one. The reply takes the next place in the output. [`Shard`] has an example.
     #[inline]
     pub fn forward(&mut self, request: S::Request, args: &[impl AsRef<[u8]>]) {

@@ -28,6 +28,8 @@ pub use handle::Handle;
 pub(crate) use handle::Publisher;
 pub use promise::Promise;
 pub(crate) use registry::{Listeners, ServiceRegistry};
+#[cfg(feature = "websocket")]
+pub(crate) use shard::DEFAULT_MAX_REPLY;
 pub use shard::{Merge, Shard};
 #[cfg(feature = "upgrade")]
 pub use {

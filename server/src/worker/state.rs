@@ -103,7 +103,7 @@ pub(crate) struct WorkerState {
     pub(crate) outboxes: Outboxes<WorkerDriver>,
     pub(crate) forward_budget: ForwardBudget,
     /// The services that have forwarded requests in this turn, each with the function that sends those.
-    pub(crate) open_rounds: Vec<(ServiceId, fn(&mut WorkerContext, ServiceId))>,
+    pub(crate) open_rounds: Vec<(ServiceId, SendRound)>,
     pub(crate) conn_timers: ConnTimers,
     pub(crate) continuations: Slab<Continuation>,
     /// Each task that has a continuation holds a clone.
@@ -343,6 +343,7 @@ pub(super) enum Transfer {
 pub(crate) type Carrier = fn(&mut WorkerContext, ServiceId, ConnId) -> Arrival;
 pub(crate) type Arrival = Box<dyn FnOnce(&mut WorkerContext, usize) + Send>;
 pub(crate) type PutSession = Box<dyn FnOnce(&mut WorkerContext, usize)>;
+pub(crate) type SendRound = fn(&mut WorkerContext, ServiceId);
 pub(super) type Work = Box<dyn FnOnce(&mut WorkerContext) + Send>;
 
 /// What waits for a promise. It gets `None` if the worker stops first.

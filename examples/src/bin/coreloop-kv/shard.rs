@@ -77,7 +77,7 @@ impl Shard for Kv {
     }
 
     #[inline]
-    fn on_request(
+    fn on_forwarded(
         &mut self,
         worker: &mut Worker<Self>,
         request: Request,

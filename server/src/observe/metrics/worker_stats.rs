@@ -31,7 +31,7 @@ macro_rules! activities {
 activities! {
     Open: "on_open", Ready: "on_ready", Data: "on_data", Eof: "on_eof", Writable: "on_writable",
     Drain: "on_drain", DrainStart: "on_drain_start", Source: "source", Close: "on_close", Event: "on_event", Datagram: "on_datagram",
-    Move: "on_leave or on_arrive", Reload: "on_reload", Request: "on_request", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
+    Move: "on_leave or on_arrive", Reload: "on_reload", Request: "on_forwarded", Post: "post", Continuation: "continuation", Timer: "timer", Idle: "idle",
     Output: "output", Upgrade: "save, restore or resume", Task: "task", Tokio: "a task of tokio",
 }
 

@@ -245,7 +245,7 @@ impl<S: Shard> Batch<S> {
 
             let request = ahead[0].request.take().expect("a request runs once");
             worker.w.state.outboxes.causes.begin_request(conn);
-            let outcome = service.on_request(worker, request, args, &mut self.replies);
+            let outcome = service.on_forwarded(worker, request, args, &mut self.replies);
             (ahead[0].outcome, ahead[0].reply_end) = (Some(outcome), self.replies.end());
             let (causes, cx) = (&mut worker.w.state.outboxes.causes, worker.w.table.cx_mut());
             cx.shared_input.clear();

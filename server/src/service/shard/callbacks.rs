@@ -4,10 +4,12 @@ use crate::conn::ReplyBuffer;
 use crate::service::callbacks::Service;
 use crate::service::context::Worker;
 
+pub(crate) const DEFAULT_MAX_REPLY: usize = 4096;
+
 /// A service whose state is divided among the workers by key, so that each part needs no lock.
 ///
 /// [`Conn::forward`](crate::Conn::forward) sends a request to the worker that owns its key. There
-/// [`on_request`](Self::on_request) writes the reply, which reaches the client in its place among
+/// [`on_forwarded`](Self::on_forwarded) writes the reply, which reaches the client in its place among
 /// the connection's other output.
 ///
 /// Requests take effect as if one thread ran them all, and those of each connection in their order.
@@ -42,7 +44,7 @@ use crate::service::context::Worker;
 ///     type Request = ();
 ///     type Outcome = ();
 ///
-///     fn on_request(&mut self, _: &mut Worker<Self>, _: (), args: &[&[u8]], reply: &mut ReplyBuffer) {
+///     fn on_forwarded(&mut self, _: &mut Worker<Self>, _: (), args: &[&[u8]], reply: &mut ReplyBuffer) {
 ///         let count = self.0.entry(args[0].to_vec()).or_default();
 ///         *count += 1;
 ///         writeln!(reply, "{count}");
@@ -67,14 +69,14 @@ pub trait Shard: Service {
 
     /// The most bytes that one reply copies, not counting those of
     /// [`write_shared`](ReplyBuffer::write_shared). This much is reserved for each request under
-    /// way, so that replies cannot pile up beyond `limits.max_buffered`.
-    const MAX_REPLY: usize = 4096;
+    /// way, so that replies cannot pile up beyond `limits.max_buffered`. The default is 4 KiB.
+    const MAX_REPLY: usize = DEFAULT_MAX_REPLY;
 
     /// Runs a request on the worker that owns its key. The reply may be empty. To keep a large
     /// argument without a copy, use [`Worker::to_bytes`].
     ///
     /// If this panics, the connection closes once its earlier replies have been sent.
-    fn on_request(
+    fn on_forwarded(
         &mut self,
         worker: &mut Worker<Self>,
         request: Self::Request,

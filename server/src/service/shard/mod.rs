@@ -8,4 +8,6 @@ mod callbacks;
 pub(super) mod forwarder;
 mod round;
 
+#[cfg(feature = "websocket")]
+pub(crate) use callbacks::DEFAULT_MAX_REPLY;
 pub use callbacks::{Merge, Shard};

@@ -10,7 +10,7 @@ use super::session::Session;
 use super::socket::call;
 use super::state::{Phase, State};
 use super::{heartbeat, opening, send};
-use crate::conn::{CloseReason, ConnId, Input, Stream};
+use crate::conn::{CloseReason, ConnId, Input, Pause, Stream};
 use crate::error::Result;
 use crate::service::{Conn, Rebalance, Service, Worker};
 use crate::shared::messages::DrainReason;
@@ -42,6 +42,23 @@ impl<H: Handler> WebSocket<H> {
             max_message: self.options.max_message,
             max_frame: input.max_frame(),
         }
+    }
+
+    /// Delivers the messages that a pause has held up, and then tells the handler of the drain.
+    #[cold]
+    fn read_before_drain(
+        &mut self,
+        conn: &mut Conn<Self>,
+        session: &mut Session<H::Session>,
+        input: &mut Input,
+    ) -> Result {
+        self.read_frames(conn, session, input)?;
+        if input.has_been_taken_from() {
+            conn.request_on_data();
+            return Ok(());
+        }
+        session.state.is_drain_due = false;
+        self.on_drain(conn, session)
     }
 
     /// All of `on_data` but its usual case.
@@ -117,6 +134,8 @@ impl<H: Handler> Service for WebSocket<H> {
     ) -> Result {
         if session.state.phase().is_some() {
             return self.read_frames(conn, session, input);
+        } else if session.state.is_drain_due {
+            return self.read_before_drain(conn, session, input);
         }
         session.state.wait_from(conn.now(), false);
         let (rules, decoder) = (self.rules(&session.state, input), &session.state.decoder);
@@ -140,6 +159,13 @@ impl<H: Handler> Service for WebSocket<H> {
 
     fn on_drain(&mut self, conn: &mut Conn<Self>, session: &mut Self::Session) -> Result {
         match session.state.phase() {
+            None if conn
+                .conn()
+                .is_paused(Pause::SERVICE | Pause::REPLIES | Pause::FORWARDING) =>
+            {
+                session.state.is_drain_due = true;
+                conn.request_on_data();
+            }
             None => return call(&mut self.handler, conn, session, H::on_drain),
             Some(Phase::Closing { .. }) => {}
             Some(Phase::Handshake { client: None, .. }) => conn.close_when_quiet(),

@@ -119,7 +119,8 @@ pub trait Handler: Sized + 'static {
     fn on_drain_start(&mut self, worker: &mut Worker<WebSocket<Self>>, why: DrainReason) {}
 
     /// The server is shutting down, and waits up to `timeouts.drain` for this socket to close. The
-    /// default closes with 1001.
+    /// default closes with 1001. A socket that is paused gets this call once it has been resumed, and
+    /// its waiting messages have been delivered.
     fn on_drain(&mut self, socket: &mut Socket<Self>, session: &mut Self::Session) -> Result {
         socket.close(CloseCode::GOING_AWAY, "the server is stopping");
         Ok(())

@@ -51,6 +51,7 @@ mod random;
 mod rejection;
 mod send;
 mod session;
+mod shard;
 mod socket;
 mod state;
 #[cfg(test)]
@@ -69,6 +70,7 @@ pub use options::Options;
 pub use persist::PersistHandler;
 pub use rejection::Rejection;
 pub use session::Session;
+pub use shard::ShardHandler;
 #[cfg(feature = "http")]
 pub use upgrade::upgrade;
 

@@ -36,6 +36,8 @@ pub(super) struct State {
     waits_since: Time,
     awaits_pong: bool,
     is_client: bool,
+    /// The server drains, and the handler is told once it has dealt with the messages that have come.
+    pub(super) is_drain_due: bool,
     pub(super) decoder: Decoder,
 }
 
@@ -46,6 +48,7 @@ impl State {
             waits_since: Time::NEVER,
             awaits_pong: false,
             is_client: false,
+            is_drain_due: false,
             decoder: Decoder::default(),
         }
     }
@@ -181,6 +184,7 @@ impl State {
             waits_since: Time::default() + std::time::Duration::from_nanos(saved.waits_since),
             awaits_pong: saved.awaits_pong,
             is_client: saved.is_client,
+            is_drain_due: false,
             decoder: Decoder::restore(&saved.message),
         })
     }
