@@ -102,8 +102,9 @@ pub enum Dropped {
     /// What was to make the value panicked.
     #[error("the work panicked")]
     Panicked,
-    /// The blocking pool or the serial queue was full, and the work never began.
-    #[error("the blocking pool is full")]
+    /// The work never began: the blocking pool or the serial queue was full, or an upgrade has saved
+    /// the state of the service whose task asked for it.
+    #[error("the blocking pool is full, or the service has been handed over")]
     Refused,
     /// The task was [aborted](crate::task::JoinHandle::abort).
     #[error("the task was aborted")]

@@ -137,6 +137,27 @@ fn replies_that_travel_between_workers_are_bounded() {
 }
 
 #[test]
+fn long_pipelines_and_long_commands_fit_in_a_small_budget() {
+    let server = Program::new(env!("CARGO_BIN_EXE_tested-kv"))
+        .serve("threads = 2\npin = false\nlimits.max_buffered = '32MiB'");
+    let mut clients = [(); 6].map(|()| server.connect());
+    let keys = Vec::from_iter((0..60).map(|key| key.to_string()));
+    (keys.iter()).for_each(|key| set(&mut clients[0], key, &pattern(MIB)));
+    clients[0].send(String::from_iter(
+        keys.iter().map(|key| format!("get {key}\n")),
+    ));
+    for _ in &keys {
+        assert_eq!(clients[0].line(), format!("${MIB}\r"));
+        clients[0].expect_pattern(MIB);
+        assert_eq!(clients[0].line(), "\r");
+    }
+    let keys = keys.iter().cycle().take(260_000).map(String::as_bytes);
+    let exists = request(&Vec::from_iter([&b"exists"[..]].into_iter().chain(keys)));
+    clients.iter().for_each(|client| client.send(&exists));
+    (clients.iter_mut()).for_each(|client| assert_eq!(client.reply(), ":260000"));
+}
+
+#[test]
 fn a_request_with_too_many_arguments_is_refused_with_the_limit() {
     let server = store(1);
     let mut client = server.connect();

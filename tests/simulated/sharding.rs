@@ -2,7 +2,9 @@
 
 use crate::harness::*;
 use coreloop::testing::{Peer, Status, TestServer};
-use coreloop::{Bytes, Conn, Input, Merge, ReplyBuffer, Result, Service, Shard, Worker};
+use coreloop::{
+    Bytes, Conn, Input, Merge, Priority, Reply, ReplyBuffer, Result, Service, Shard, Worker,
+};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,6 +18,7 @@ struct Counters {
     /// How many requests have run on all workers, less the posts of `Post` that have.
     ran: Arc<AtomicUsize>,
     peak: usize,
+    polls: Vec<Reply>,
 }
 
 #[derive(Clone, Copy)]
@@ -29,6 +32,8 @@ enum Op {
     /// Starts a chain of posts.
     Post,
     Panic,
+    /// Answers with a MiB, as if that were stored.
+    Large,
 }
 
 impl Service for Counters {
@@ -56,6 +61,13 @@ impl Service for Counters {
             b"echo" => conn.forward(Op::Echo, args),
             b"fill" => conn.forward(Op::Fill, args),
             b"post" => conn.forward(Op::Post, args),
+            b"large" => conn.forward(Op::Large, args),
+            b"poll" => self.polls.push(conn.defer_unordered()),
+            b"cancel" => self
+                .polls
+                .drain(..)
+                .for_each(|poll| poll.send("cancelled\n")),
+            b"urgent" => conn.set_priority(Priority::High),
             b"panic" => conn.forward(Op::Panic, args),
             b"add-all" => conn.forward_all(each(Op::Add), |counts, reply| {
                 writeln!(reply, "{counts:?}");
@@ -95,6 +107,13 @@ impl Shard for Counters {
         usize::from(key[0] - b'0')
     }
 
+    fn reply_size(op: &Op) -> usize {
+        match op {
+            Op::Large => MIB,
+            _ => 4096,
+        }
+    }
+
     fn on_forwarded(
         &mut self,
         worker: &mut Worker<Self>,
@@ -116,6 +135,7 @@ impl Shard for Counters {
                 reply.write("\n");
             }
             Op::Fill => reply.write([b'x'; 4000]),
+            Op::Large => reply.write_shared(&vec![b'x'; MIB].into()),
             Op::Post => post_on(worker, 20),
             Op::Panic => {
                 reply.write_shared(&Bytes::from(vec![b'x'; 5000]));
@@ -327,4 +347,46 @@ fn work_that_requests_cause_on_their_owner_slows_their_connection() {
     // Each chain takes twenty turns, in which an unchecked client would start 20,000 more.
     let peak = server.with(1, |counters, _| counters.peak);
     assert!(peak < 12_000, "{peak}");
+}
+
+#[test]
+fn a_pipeline_of_large_replies_is_slowed_and_not_reset() {
+    let server = counters(None, "limits.max_buffered = '32MiB'");
+    let peer = server.connect();
+    peer.send("large 1\n".repeat(100));
+    assert_eq!(peer.read_bytes().len(), 100 * MIB);
+}
+
+#[test]
+fn a_reset_ends_a_connection_that_pauses_until_answered() {
+    let server = counters(None, "");
+    let peer = server.connect();
+    assert_eq!(ask(&peer, "poll\nran"), "");
+    peer.reset();
+    server.advance(2 * SECOND);
+    assert_eq!(metric(&server, "closes_total", &[]), 1);
+}
+
+#[test]
+fn a_shortage_leaves_no_pause_on_a_connection_with_a_long_poll() {
+    let server = counters(None, "limits.max_buffered = '16MiB'");
+    let [peer, hog] = [(); 2].map(|()| server.connect());
+    assert_eq!(ask(&peer, "poll\nping"), "here\n");
+    hog.send(vec![b'x'; 11 * MIB]);
+    assert!(metric(&server, "buffered_bytes", &[]) > 10 * MIB);
+    assert_eq!(ask(&peer, "add 0\nadd 0\nadd 0"), "1\n2\n3\n");
+    hog.reset();
+    assert_eq!(ask(&peer, "cancel"), "cancelled\n");
+}
+
+#[test]
+fn a_connection_of_high_priority_does_not_queue_for_the_budget() {
+    let server = counters(None, "");
+    let urgent = server.connect();
+    assert_eq!(ask(&urgent, "urgent\nping"), "here\n");
+    let crowd = [(); 150].map(|()| server.connect());
+    crowd.iter().for_each(ping_here);
+    (crowd.iter()).for_each(|peer| peer.send("add 1\n".repeat(1000)));
+    let seen: usize = ask(&urgent, "get 1").trim().parse().unwrap();
+    assert!(seen < 15_000, "{seen}");
 }

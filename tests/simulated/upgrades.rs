@@ -4,8 +4,8 @@ use crate::harness::*;
 use coreloop::testing::{Status, TestServer};
 use coreloop::web::websocket::{Handler, Message, Rejection, Request, Socket, WebSocket};
 use coreloop::{
-    CloseReason, Conn, ConnId, Endpoint, Input, Missing, Persist, Refusal, Result, Saver, Server,
-    Service, Stream, Upgrade, Worker,
+    CloseReason, Conn, ConnId, Dropped, Endpoint, Input, Missing, Persist, Refusal, Result, Saver,
+    Server, Service, Stream, Upgrade, Worker, task,
 };
 use coreloop_tests::ledger::Ledger;
 use coreloop_tests::{Probe, pattern};
@@ -485,4 +485,27 @@ fn the_time_of_an_unfinished_frame_goes_on_counting() {
         server.advance(2 * SECOND);
         assert_eq!(client.status(), Status::Closed);
     }
+}
+
+#[test]
+fn a_task_cannot_start_a_job_for_a_service_that_has_handed_over() {
+    let ticks = Arc::default();
+    let server = TestServer::from_server(clock_and_probe(1, &ticks), None).unwrap();
+    let (outcomes, seen) = std::sync::mpsc::channel();
+    server.with_service(0, |_: &mut Clock, worker| {
+        let task = worker.spawn(async move {
+            for _ in 0..2 {
+                outcomes.send(task::spawn_blocking(|| ()).await).unwrap();
+                task::sleep(5 * SECOND).await;
+            }
+        });
+        assert!(task.is_ok());
+    });
+    server.advance(SECOND);
+    server.upgrade_to(clock_and_probe(1, &ticks)).unwrap();
+    server.advance(10 * SECOND);
+    assert_eq!(
+        Vec::from_iter(seen.try_iter()),
+        [Ok(()), Err(Dropped::Refused)]
+    );
 }

@@ -101,7 +101,9 @@ fn advance_broken(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
     if !has_more {
         conn.life.end();
         failure::drop_buffers(conn, cx);
-    } else if conn.is_paused(Pause::BY_SERVICE | Pause::PENDING) || conn.has(Flags::WANTS_ON_DATA) {
+    } else if conn.is_paused(Pause::BY_SERVICE | Pause::PENDING | Pause::REPLIES)
+        || conn.has(Flags::WANTS_ON_DATA)
+    {
         conn.life
             .wait_until(conn.life.deadline().min(now + BROKEN_PAUSE));
     }

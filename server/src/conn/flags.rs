@@ -34,6 +34,8 @@ bitflags! {
         const FORWARDING = 1 << 12;
         /// It waits until all its deferred and forwarded replies have come.
         const REPLIES = 1 << 13;
+        /// Memory is tight, and it has forwarded more than its allowance.
+        const LONG_PIPELINE = 1 << 14;
         /// The reasons that end when the service is ready for more.
         const BY_SERVICE = Self::SERVICE.bits() | Self::TASK.bits();
     }

@@ -73,8 +73,8 @@ enum Segment {
     },
     /// Kept for a deferred reply. Nothing behind it is sent until the reply has come.
     Place,
-    /// A reply in several chunks. They become segments of their own at the front of the queue,
-    /// where that changes the number of no place.
+    /// A reply in several chunks. Places are found by their position, so the chunks become segments
+    /// of their own only at the front of the queue, where no place is ahead of them.
     Chunks(Box<[Chunk]>),
 }
 
@@ -88,10 +88,11 @@ impl Segment {
         }
     }
 
-    fn bytes(&self) -> Option<&[u8]> {
+    fn chunks(&self) -> &[Chunk] {
         match self {
-            Self::Bytes(chunk) => Some(&chunk.bytes),
-            _ => None,
+            Self::Bytes(chunk) => std::slice::from_ref(chunk),
+            Self::Chunks(chunks) => chunks,
+            Self::File { .. } | Self::Place => &[],
         }
     }
 }
@@ -512,10 +513,11 @@ impl Output {
     /// The bytes at the front, and whether a file is next.
     fn slices<'a>(&'a self, borrowed: &'a [u8], mut room: usize) -> (Vec<IoSlice<'a>>, bool) {
         let mut slices = Vec::with_capacity(SLICES_PER_SEND.min(self.segments.len() + 2));
-        let segments = self
-            .segments
-            .iter()
-            .map(|segment| segment.bytes().ok_or(segment));
+        let segments = self.segments.iter().flat_map(|segment| {
+            let stop = matches!(segment, Segment::File { .. } | Segment::Place);
+            let chunks = segment.chunks().iter().map(|chunk| Ok(&chunk.bytes[..]));
+            chunks.chain(stop.then_some(Err(segment)))
+        });
         for part in iter::once(Ok(borrowed))
             .chain(segments)
             .chain([Ok(&self.tail[..])])
@@ -585,15 +587,11 @@ impl Output {
     pub(super) fn parts(&self) -> impl Iterator<Item = Part<'_>> {
         let segments = self.segments.iter().filter(|segment| segment.len() > 0);
         let parts = segments.flat_map(|segment| {
-            let (chunks, file) = match segment {
-                Segment::Bytes(chunk) => (std::slice::from_ref(chunk), None),
-                Segment::Chunks(chunks) => (&chunks[..], None),
-                Segment::File { file, offset, len } => {
-                    (&[][..], Some(Part::File(&file.value, *offset, *len)))
-                }
-                Segment::Place => (&[][..], None),
+            let file = match segment {
+                Segment::File { file, offset, len } => Some(Part::File(&file.value, *offset, *len)),
+                _ => None,
             };
-            let chunks = chunks.iter().map(|chunk| match chunk.own {
+            let chunks = segment.chunks().iter().map(|chunk| match chunk.own {
                 0 => Part::Shared(&chunk.bytes),
                 _ => Part::Own(&chunk.bytes),
             });

@@ -117,7 +117,7 @@ impl SharedUnread {
                 progress: before,
             },
             _ => {
-                // One byte that has been taken comes along, so that the frame still counts as progress.
+                // The copy begins with the last byte taken. Taking that restarts the frame timeout.
                 progress.taken = progress.taken.min(1);
                 Unread {
                     bytes: frame.bytes[end_of_taken - progress.taken..].to_vec(),

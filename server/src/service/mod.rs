@@ -29,7 +29,7 @@ pub(crate) use handle::Publisher;
 pub use promise::Promise;
 pub(crate) use registry::{Listeners, ServiceRegistry};
 #[cfg(feature = "websocket")]
-pub(crate) use shard::DEFAULT_MAX_REPLY;
+pub(crate) use shard::DEFAULT_REPLY_SIZE;
 pub use shard::{Merge, Shard};
 #[cfg(feature = "upgrade")]
 pub use {

@@ -186,14 +186,17 @@ impl Usage {
     /// From thirteen sixteenths on, apart from the grants, only connections that have kept to
     /// small exchanges are read. So one large reply more doesn't fill the budget and stop those too.
     pub(crate) fn is_nearly_full(self) -> bool {
-        self.total.saturating_sub(self.granted.min(self.eighths(2))) >= self.max / 16 * 13
+        self.without_grants() >= self.max / 16 * 13
     }
 
-    /// The size up to which a frame can get a small grant. That is zero if the frames which have
-    /// outgrown such grants might leave no room for a large one.
+    fn without_grants(self) -> usize {
+        self.total.saturating_sub(self.granted.min(self.eighths(2)))
+    }
+
+    /// The size up to which a frame can get a small grant. From three quarters of the budget on
+    /// that is zero, since the rest is kept for the large grants.
     pub(crate) fn small_frame(self) -> usize {
-        let without_grants = self.total.saturating_sub(self.granted.min(self.eighths(2)));
-        match without_grants < self.eighths(6) {
+        match self.without_grants() < self.eighths(6) {
             true => self.max / 16 / SMALL_GRANTS,
             false => 0,
         }

@@ -23,7 +23,8 @@ impl<T> OrderedQueues<T> {
     }
 
     /// Adds an item, and asks `is_urgent` whether the worker should hear of its queue now. True if the
-    /// caller must tell it. That closure runs under the lock, so what it has counted is in the queue.
+    /// caller must tell it. That closure runs under the lock, so a sender which it finds to be the
+    /// last knows that the items of all the others are in the queue.
     pub(crate) fn push(&self, worker: usize, item: T, is_urgent: impl FnOnce(&T) -> bool) -> bool {
         let mut queue = self.lock(worker);
         let must_tell = is_urgent(&item) && !mem::replace(&mut queue.is_told, true);

@@ -25,7 +25,10 @@ pub fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = Result<T, Dropped>> + Send + 'static {
     let (answer, fill) = Answer::new();
-    for_own_conn(|worker| worker.spawn_blocking(work, |_, _, result| fill(result)));
+    start_job(fill, |worker, guard, fill| {
+        let work = move || (work(), guard).0;
+        worker.spawn_blocking(work, |_, _, result| fill(result));
+    });
     answer
 }
 
@@ -51,17 +54,36 @@ where
     W: FnOnce(&mut V) -> T + Send + 'static,
 {
     let (answer, fill) = Answer::new();
-    for_own_conn(|worker| worker.spawn_serial(queue, work, |_, _, result| fill(result)));
+    start_job(fill, |worker, guard, fill| {
+        let work = move |value: &mut V| (work(value), guard).0;
+        worker.spawn_serial(queue, work, |_, _, result| fill(result));
+    });
     answer
 }
 
-/// Has the jobs that `start` adds take the turn of the task's connection in the blocking pool.
+/// Runs `start` so that its job counts toward the task's connection. If the task belongs to a service
+/// with state, the job may write to that service's files. So an upgrade waits until the job has dropped
+/// its guard, and the job is refused once the new process has the service.
 #[track_caller]
-fn for_own_conn(start: impl FnOnce(&mut Worker<super::service::AsyncService>)) {
+fn start_job<T, F: FnOnce(Result<T, Dropped>)>(
+    fill: F,
+    start: impl FnOnce(&mut Worker<super::service::AsyncService>, Option<Arc<()>>, F),
+) {
     scope::with(|scope| {
+        #[cfg(not(feature = "upgrade"))]
+        let guard = None;
+        #[cfg(feature = "upgrade")]
+        let guard = {
+            let (state, owner) = (&scope.w.state, scope.task.service);
+            let hooks = scope.w.driver(owner).upgrade().state;
+            if hooks.is_some() && state.upgrade.handed_over.contains(&owner) {
+                return fill(Err(Dropped::Refused));
+            }
+            hooks.map(|_| state.shared.status.upgrade().job())
+        };
         let service = scope.w.state.services.built_in();
         callback::caused_by(&mut scope.w, scope.task.conn(), |w| {
-            start(&mut Worker::new(w, service));
+            start(&mut Worker::new(w, service), guard, fill);
         });
     });
 }

@@ -21,8 +21,8 @@ pub(crate) struct Causes {
     origins: FxHashMap<ConnId, Arc<Origin>>,
     /// The connection whose frames are being delivered. Its cause is made when it is first needed.
     reading: Option<ConnId>,
-    /// The same for the connection, of any worker, whose forwarded requests are being run.
-    forwarder: Option<ConnId>,
+    /// The connection whose forwarded requests are being run. It may belong to another worker.
+    requester: Option<ConnId>,
     current: Option<Trace>,
     /// Names the present read or run of posts, and is zero outside of them.
     scope: u64,
@@ -40,7 +40,7 @@ impl Causes {
             group: group.into(),
             origins: FxHashMap::default(),
             reading: None,
-            forwarder: None,
+            requester: None,
             current: None,
             scope: 0,
             scopes: 0,
@@ -63,7 +63,7 @@ impl Causes {
 
     /// The cause of the running callback, if it has one.
     pub(super) fn trace(&mut self) -> Option<&Trace> {
-        if let (None, Some(conn)) = (&self.current, self.reading.or(self.forwarder)) {
+        if let (None, Some(conn)) = (&self.current, self.reading.or(self.requester)) {
             let new = || Origin::new(Some(conn), self.group.clone()).into();
             let origin = self.origins.entry(conn).or_insert_with(new).clone();
             self.current = Some(Trace {
@@ -149,9 +149,9 @@ impl Causes {
     /// What happens next is caused by a request of this connection.
     #[inline(always)]
     pub(crate) fn begin_request(&mut self, conn: ConnId) {
-        if self.forwarder != Some(conn) {
+        if self.requester != Some(conn) {
             self.end_requests();
-            self.forwarder = Some(conn);
+            self.requester = Some(conn);
             self.begin_scope();
         }
     }
@@ -166,7 +166,7 @@ impl Causes {
 
     #[inline(always)]
     pub(crate) fn end_requests(&mut self) {
-        (self.forwarder, self.current, self.scope) = (None, None, 0);
+        (self.requester, self.current, self.scope) = (None, None, 0);
     }
 }
 

@@ -8,7 +8,7 @@ const MAX_RESERVED: usize = 8 << 20;
 
 #[derive(Default)]
 pub(crate) struct ForwardBudget {
-    /// The bytes of the requests that have not been answered, and the most that their replies copy.
+    /// The bytes of the requests that have not been answered, and of room for their replies.
     reserved: usize,
     /// The services that forward. Only their connections wait.
     services: Vec<ServiceId>,
@@ -35,7 +35,7 @@ impl ForwardBudget {
     }
 
     #[inline]
-    fn has_room(&self, memory: &MemoryUse) -> bool {
+    pub(super) fn has_room(&self, memory: &MemoryUse) -> bool {
         self.reserved <= MAX_RESERVED.min(memory.allowance().replies / 2)
     }
 
@@ -53,9 +53,12 @@ impl ForwardBudget {
         self.services.contains(&service)
     }
 
-    /// Puts a connection at the end of the queue.
-    pub(super) fn wait(&mut self, conn: ConnId) {
-        self.waiting.push_back(conn);
+    /// Puts a connection in the queue: at the front if it has high priority.
+    pub(super) fn wait(&mut self, conn: ConnId, is_high: bool) {
+        match is_high {
+            true => self.waiting.push_front(conn),
+            false => self.waiting.push_back(conn),
+        }
         self.is_closed = true;
     }
 
@@ -70,9 +73,8 @@ impl ForwardBudget {
         (!self.is_closed).then(|| self.waiting.pop_front())?
     }
 
-    /// True if connections still wait although there is room.
-    pub(super) fn close_if_awaited(&mut self, memory: &MemoryUse) -> bool {
+    /// Keeps newcomers from overtaking the connections that still wait.
+    pub(super) fn close_if_awaited(&mut self) {
         self.is_closed = !self.waiting.is_empty();
-        self.is_closed && self.has_room(memory)
     }
 }

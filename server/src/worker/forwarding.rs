@@ -9,15 +9,19 @@ pub(crate) fn wait_for_budget(w: &mut WorkerContext, index: usize) {
     let (conn, _) = w.table.mark_dirty(index);
     if !conn.is_paused(Pause::FORWARDING) {
         conn.pause(Pause::FORWARDING);
-        w.state.forward_budget.wait(conn.id());
+        let is_high = conn.transport().priority().is_high();
+        w.state.forward_budget.wait(conn.id(), is_high);
     }
 }
 
-/// True if the connection's input must wait, since it might forward more.
+/// True if the connection's input must wait, since it might forward more. One of high priority
+/// waits only once it has forwarded.
 #[inline(always)]
 pub(super) fn must_wait(w: &mut WorkerContext, index: usize) -> bool {
     let budget = &w.state.forward_budget;
-    let waits = budget.is_closed() && budget.applies_to(w.table[index].service());
+    let waits = budget.is_closed()
+        && budget.applies_to(w.table[index].service())
+        && !w.table[index].transport().priority().is_high();
     if waits {
         wait_for_budget(w, index);
     }
@@ -49,8 +53,10 @@ fn admit_and_send(w: &mut WorkerContext, read: fn(&mut WorkerContext, usize)) {
         let (service, send) = w.state.open_rounds.remove(0);
         send(w, service);
     }
-    let has_room = (w.state.forward_budget).close_if_awaited(&w.table.cx().memory);
-    if has_room || !w.state.open_rounds.is_empty() {
+    let budget = &mut w.state.forward_budget;
+    budget.close_if_awaited();
+    let can_admit = budget.is_closed() && budget.has_room(&w.table.cx().memory);
+    if can_admit || !w.state.open_rounds.is_empty() {
         // Unlike `stay_awake`, a post also gets a turn out of a worker that an upgrade has parked.
         w.state.outboxes.push(w.state.index, |_, _| {});
     }

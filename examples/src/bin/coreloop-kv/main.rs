@@ -16,6 +16,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod upgrade;
+mod value_sizes;
 
 use command::Command;
 use coreloop::{Config, Conn, FrameTooLarge, Input, Result, Server, Service, Upgrade, Worker};

@@ -3,7 +3,7 @@
 use crate::Kv;
 use crate::command::wrong_arity;
 use crate::entry::SHARED;
-use crate::key::Key;
+use crate::key::{self, Key};
 use crate::reply::{Out, Outcome, Protocol};
 use crate::request::Arg;
 use crate::shard::{Action, Call, Request};
@@ -18,6 +18,9 @@ const MAX_COPIED: usize = 8 << 20;
 const MAX_LEN: usize = 512 << 20;
 /// What each value takes in a reply apart from its bytes.
 const OVERHEAD: usize = 64;
+
+/// A request takes about 100 bytes, so a command with more arguments makes only one for each worker.
+const MAX_SINGLE_REQUESTS: usize = 2048;
 
 /// The result for one key, or for one worker.
 #[derive(Default)]
@@ -39,13 +42,18 @@ pub(crate) type FetchLimit = Option<Arc<AtomicUsize>>;
 type MergeParts = fn(&[Part], &mut ReplyBuffer) -> Merge;
 
 pub(crate) fn del(conn: &mut Conn<Kv>, protocol: Protocol, keys: &[Arg]) -> Outcome {
-    let action = || Action::Count(|call| call.store.remove(call.worker, call.key).into());
-    forward_each(conn, protocol, keys.chunks(1), action, sum)
+    let remove = |call: &mut Call| call.store.remove(call.worker, call.key).into();
+    count_each(conn, protocol, (keys, 1), remove, sum)
 }
 
 pub(crate) fn exists(conn: &mut Conn<Kv>, protocol: Protocol, keys: &[Arg]) -> Outcome {
-    let action = || Action::Count(|call| call.entry().is_some().into());
-    forward_each(conn, protocol, keys.chunks(1), action, sum)
+    count_each(
+        conn,
+        protocol,
+        (keys, 1),
+        |call| call.entry().is_some().into(),
+        sum,
+    )
 }
 
 pub(crate) fn mset(conn: &mut Conn<Kv>, protocol: Protocol, pairs: &[Arg]) -> Outcome {
@@ -56,10 +64,13 @@ pub(crate) fn mset(conn: &mut Conn<Kv>, protocol: Protocol, pairs: &[Arg]) -> Ou
         call.set(call.args[0]);
         1
     };
-    forward_each(conn, protocol, pairs.chunks(2), || Action::Count(set), ok)
+    count_each(conn, protocol, (pairs, 2), set, ok)
 }
 
 pub(crate) fn mget(conn: &mut Conn<Kv>, protocol: Protocol, keys: &[Arg]) -> Outcome {
+    if keys.len() > MAX_COPIED / OVERHEAD {
+        return Err(format!("MGET takes at most {} keys", MAX_COPIED / OVERHEAD).into());
+    }
     let limit: FetchLimit = (keys.len() * (SHARED + OVERHEAD) > MAX_COPIED).then(Arc::default);
     let action = || Action::Fetch(limit.clone());
     forward_each(conn, protocol, keys.chunks(1), action, array_of_values)
@@ -95,6 +106,32 @@ pub(crate) fn fetch(call: &mut Call, limit: FetchLimit, out: &mut Out<&mut Reply
     part
 }
 
+/// Has `count` run for each key. Every `stride`th argument is a key.
+fn count_each(
+    conn: &mut Conn<Kv>,
+    protocol: Protocol,
+    (args, stride): (&[Arg], u8),
+    count: fn(&mut Call) -> usize,
+    merge: MergeParts,
+) -> Outcome {
+    let groups = args.chunks(stride.into());
+    if args.len() <= MAX_SINGLE_REQUESTS {
+        return forward_each(conn, protocol, groups, || Action::Count(count), merge);
+    }
+    let mut by_owner = vec![Vec::new(); conn.worker().count()];
+    for group in groups {
+        by_owner[key::owner(&conn.worker(), Key::new(&group[0]).hash)].extend(group);
+    }
+    let request = |hash| Request {
+        hash,
+        protocol,
+        action: Action::CountEach(count, stride),
+    };
+    let owners = (0..).zip(by_owner).filter(|(_, args)| !args.is_empty());
+    conn.forward_all(owners.map(|(owner, args)| (request(owner), args)), merge);
+    Ok(())
+}
+
 /// Forwards one request for each group of arguments, whose first is the key.
 fn forward_each<'a>(
     conn: &mut Conn<Kv>,
@@ -121,7 +158,7 @@ fn forward_everywhere(
     let request = |worker| Request {
         hash: worker as u64,
         protocol,
-        action: Action::CountShard(count),
+        action: Action::CountEach(count, 1),
     };
     let workers = 0..conn.worker().count();
     conn.forward_all(workers.map(|worker| (request(worker), [""])), merge);

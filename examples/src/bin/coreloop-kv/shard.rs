@@ -4,7 +4,7 @@ use crate::entry::Entry;
 use crate::key::{self, Key};
 use crate::reply::{Out, Outcome, Protocol};
 use crate::store::Store;
-use crate::{Kv, many_keys};
+use crate::{Kv, many_keys, value_sizes};
 use coreloop::{ReplyBuffer, Shard, Worker};
 
 /// A command on one key.
@@ -42,7 +42,7 @@ impl Call<'_, '_> {
 
 /// The key travels as the request's first argument.
 pub(crate) struct Request {
-    /// The key's hash. A request for a whole shard has the worker's index here.
+    /// The key's hash. A request that names its worker has the worker's index here.
     pub(crate) hash: u64,
     pub(crate) protocol: Protocol,
     pub(crate) action: Action,
@@ -53,8 +53,8 @@ pub(crate) enum Action {
     Run(KeyCommand),
     /// One key's part of a command. The parts' results are added up.
     Count(fn(&mut Call) -> usize),
-    /// The same for all keys of a worker.
-    CountShard(fn(&mut Call) -> usize),
+    /// The same for several keys of one worker, each with so many arguments.
+    CountEach(fn(&mut Call) -> usize, u8),
     /// One key's part of `MGET`.
     Fetch(many_keys::FetchLimit),
 }
@@ -66,8 +66,16 @@ impl Shard for Kv {
     #[inline]
     fn owner(worker: &Worker<Self>, request: &Request, _: &[u8]) -> usize {
         match request.action {
-            Action::CountShard(_) => request.hash as usize,
+            Action::CountEach(..) => request.hash as usize,
             _ => key::owner(worker, request.hash),
+        }
+    }
+
+    #[inline]
+    fn reply_size(request: &Request) -> usize {
+        match request.action {
+            Action::Run(_) | Action::Fetch(_) => value_sizes::at_most(request.hash),
+            Action::Count(_) | Action::CountEach(..) => 0,
         }
     }
 
@@ -84,13 +92,13 @@ impl Shard for Kv {
         args: &[&[u8]],
         reply: &mut ReplyBuffer,
     ) -> many_keys::Part {
-        let (name, args) = args.split_first().expect("each request has a key");
+        let (name, behind_key) = args.split_first().expect("each request has a key");
         let (hash, store) = (request.hash, &mut self.store);
         let call = &mut Call {
             store,
             worker,
             key: Key { hash, name },
-            args,
+            args: behind_key,
         };
         let out = &mut Out::new(reply, request.protocol);
         match request.action {
@@ -98,7 +106,14 @@ impl Shard for Kv {
                 run(call, out).unwrap_or_else(|why| out.error(&why));
                 many_keys::Part::default()
             }
-            Action::Count(count) | Action::CountShard(count) => many_keys::Part::of(count(call)),
+            Action::Count(count) => many_keys::Part::of(count(call)),
+            Action::CountEach(count, stride) => {
+                let counts = args.chunks(stride.into()).map(|group| {
+                    (call.key, call.args) = (Key::new(group[0]), &group[1..]);
+                    count(call)
+                });
+                many_keys::Part::of(counts.sum())
+            }
             Action::Fetch(limit) => many_keys::fetch(call, limit, out),
         }
     }

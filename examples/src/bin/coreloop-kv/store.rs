@@ -1,10 +1,10 @@
 //! One worker's keys, and their expiry.
 
-use crate::Kv;
 use crate::entry::{Entry, SHARED, Value};
 use crate::garbage::Garbage;
 use crate::key::Key;
 use crate::table::Table;
+use crate::{Kv, value_sizes};
 use coreloop::{Idle, Time, TimerId, Worker};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -91,7 +91,10 @@ impl Store {
     pub(crate) fn set(&mut self, worker: &Worker<Kv>, Key { hash, name }: Key, value: &[u8]) {
         let value = match value.len() {
             ..SHARED => Value::Small(value),
-            _ => Value::Large(worker.to_bytes(value)),
+            len => {
+                value_sizes::note(hash, len);
+                Value::Large(worker.to_bytes(value))
+            }
         };
         match self.entries.set(hash, name, value) {
             Some(entry) => {

@@ -33,6 +33,14 @@ struct Entry<S: Shard> {
     reply_end: ReplyMark,
 }
 
+/// The next entry to run, and where its arguments begin.
+#[derive(Default)]
+struct Position {
+    entry: usize,
+    args: usize,
+    large_args: usize,
+}
+
 pub(super) struct Batch<S: Shard> {
     /// The worker that has the connections.
     home: usize,
@@ -44,8 +52,7 @@ pub(super) struct Batch<S: Shard> {
     /// Each argument's length in two bytes, and then the argument unless it is large.
     args: Vec<u8>,
     large_args: Vec<Bytes>,
-    /// The next entry to run, and where its arguments begin in `args` and `large_args`.
-    next: (usize, usize, usize),
+    next: Position,
     /// Its requests have been prefetched together with those of other small batches.
     is_prefetched: bool,
     replies: ReplyBuffer,
@@ -64,7 +71,7 @@ impl<S: Shard> Batch<S> {
             entries: Vec::new(),
             args: Vec::new(),
             large_args: Vec::new(),
-            next: (0, 0, 0),
+            next: Position::default(),
             is_prefetched: false,
             replies: ReplyBuffer::default(),
             overloaded: Vec::new(),
@@ -147,7 +154,7 @@ impl<S: Shard> Batch<S> {
         self.entries.clear();
         self.args.clear();
         self.replies.truncate(ReplyMark::default());
-        (self.next, self.is_prefetched, self.charge) = ((0, 0, 0), false, None);
+        (self.next, self.is_prefetched, self.charge) = (Position::default(), false, None);
     }
 
     /// The memory that the batch keeps when it is empty.
@@ -157,6 +164,14 @@ impl<S: Shard> Batch<S> {
             + self.large_args.capacity() * size_of::<Bytes>()
             + self.args.capacity()
             + self.replies.capacity()
+    }
+
+    /// Frees the spare capacity of a very long batch, which would count toward `max_buffered`.
+    pub(super) fn shrink(&mut self) {
+        if self.capacity() > 1 << 20 {
+            self.entries.shrink_to_fit();
+            self.args.shrink_to_fit();
+        }
     }
 
     /// Has what the batch holds now count toward `max_buffered`.
@@ -190,7 +205,7 @@ impl<S: Shard> Batch<S> {
     }
 
     pub(super) fn has_run(&self) -> bool {
-        self.next.0 == self.entries.len()
+        self.next.entry == self.entries.len()
     }
 
     pub(super) fn is_prefetched(&self) -> bool {
@@ -200,7 +215,7 @@ impl<S: Shard> Batch<S> {
     /// The requests that have yet to run, for the caller to prefetch.
     pub(super) fn prefetch(&mut self) -> impl Iterator<Item = &S::Request> {
         self.is_prefetched = true;
-        self.entries[self.next.0..]
+        self.entries[self.next.entry..]
             .iter()
             .flat_map(|it| &it.request)
     }
@@ -210,8 +225,8 @@ impl<S: Shard> Batch<S> {
     pub(super) fn run(&mut self, service: &mut S, worker: &mut Worker<S>) {
         // Most requests have few arguments, which then need no allocation.
         let (mut few, mut many) = ([&[][..]; 8], Vec::new());
-        while let ahead @ [_, ..] = &mut self.entries[self.next.0..] {
-            let (index, start, _) = self.next;
+        while let ahead @ [_, ..] = &mut self.entries[self.next.entry..] {
+            let (index, start) = (self.next.entry, self.next.args);
             let (conn, count) = (ahead[0].conn, ahead[0].arg_count as usize);
             let args = match few.get_mut(..count) {
                 Some(args) => args,
@@ -227,17 +242,17 @@ impl<S: Shard> Batch<S> {
                     .expect("each argument has a length");
                 (*arg, rest) = match u16::from_ne_bytes(*len) {
                     IS_LARGE => {
-                        let large = &self.large_args[self.next.2];
+                        let large = &self.large_args[self.next.large_args];
                         let input = &mut worker.w.table.cx_mut().shared_input;
                         input.add(large.clone(), large.len());
-                        self.next.2 += 1;
+                        self.next.large_args += 1;
                         (&large[..], behind)
                     }
                     len => behind.split_at(len.into()),
                 };
                 size += arg.len();
             }
-            (self.next.0, self.next.1) = (index + 1, self.args.len() - rest.len());
+            (self.next.entry, self.next.args) = (index + 1, self.args.len() - rest.len());
             ahead[0].reply_end = self.replies.end();
             if index.is_multiple_of(PREFETCH) && ahead.len() > 1 && !self.is_prefetched {
                 service.prefetch(ahead.iter().take(PREFETCH).flat_map(|it| &it.request));
@@ -257,17 +272,17 @@ impl<S: Shard> Batch<S> {
 
     /// Takes back what the request that has panicked wrote.
     pub(super) fn forget_last_reply(&mut self) {
-        if let Some(last) = self.next.0.checked_sub(1) {
+        if let Some(last) = self.next.entry.checked_sub(1) {
             self.replies.truncate(self.entries[last].reply_end);
         }
     }
 
     /// Ends the owner's part. Requests that have not run count as failed.
     pub(super) fn finish(&mut self, account: &Account) {
-        for entry in &mut self.entries[self.next.0..] {
+        for entry in &mut self.entries[self.next.entry..] {
             entry.reply_end = self.replies.end();
         }
-        self.next.0 = self.entries.len();
+        self.next.entry = self.entries.len();
         self.large_args.clear();
         self.count(account);
     }

@@ -4,7 +4,7 @@ use crate::conn::ReplyBuffer;
 use crate::service::callbacks::Service;
 use crate::service::context::Worker;
 
-pub(crate) const DEFAULT_MAX_REPLY: usize = 4096;
+pub(crate) const DEFAULT_REPLY_SIZE: usize = 4096;
 
 /// A service whose state is divided among the workers by key, so that each part needs no lock.
 ///
@@ -67,11 +67,6 @@ pub trait Shard: Service {
     /// `()` if you don't call that.
     type Outcome: Send + 'static;
 
-    /// The most bytes that one reply copies, not counting those of
-    /// [`write_shared`](ReplyBuffer::write_shared). This much is reserved for each request under
-    /// way, so that replies cannot pile up beyond `limits.max_buffered`. The default is 4 KiB.
-    const MAX_REPLY: usize = DEFAULT_MAX_REPLY;
-
     /// Runs a request on the worker that owns its key. The reply may be empty. To keep a large
     /// argument without a copy, use [`Worker::to_bytes`].
     ///
@@ -89,6 +84,14 @@ pub trait Shard: Service {
     #[inline]
     fn owner(worker: &Worker<Self>, request: &Self::Request, key: &[u8]) -> usize {
         worker.shard(key)
+    }
+
+    /// The most bytes that the reply to a request may have, shared ones included. This much is reserved
+    /// while the request is under way, so that replies cannot pile up beyond `limits.max_buffered`.
+    /// The default is 4 KiB.
+    #[inline]
+    fn reply_size(request: &Self::Request) -> usize {
+        DEFAULT_REPLY_SIZE
     }
 
     /// Shows up to 32 requests, just before they run. A service with a large table can look up

@@ -60,6 +60,14 @@ impl<S: Shard> Default for Scratch<S> {
 }
 
 impl<S: Shard> Forwarder<S> {
+    /// Gives the service a forwarder on this worker, unless it has one.
+    #[inline]
+    fn ensure(w: &mut WorkerContext, service: ServiceId) {
+        if w.state.services.forwarder(service).is_none() {
+            Self::add_to(w, service);
+        }
+    }
+
     #[cold]
     fn add_to(w: &mut WorkerContext, service: ServiceId) {
         let workers = w.state.outboxes.workers();
@@ -155,9 +163,7 @@ fn join_pipeline<S: Shard>(w: &mut WorkerContext, index: usize) -> Option<Servic
         conn.close_for(CloseReason::ReplyDropped);
         return None;
     }
-    if w.state.services.forwarder(service).is_none() {
-        Forwarder::<S>::add_to(w, service);
-    }
+    Forwarder::<S>::ensure(w, service);
     let (open, conn) = (&mut forwarder!(w, service).open, &w.table[index]);
     match open.last_pipeline() {
         Some(last) if last.conn == conn.id() && deferring::is_last(conn, last.place) => {
@@ -181,10 +187,11 @@ fn add_request<S: Shard>(
 ) {
     let key = args.first().map_or(&[][..], AsRef::as_ref);
     let owner = S::owner(&Worker::new(w, service), &request, key);
+    let reply_size = S::reply_size(&request).min(u32::MAX as usize);
     let (forwarder, cx) = (forwarder!(w, service), w.table.cx());
     let batch = forwarder.batch_for(owner, w.state.index);
     let reserved = forwarder.open.add_request(batch, |batch, origin| {
-        batch.push(origin, request, args, &cx.shared_input) + S::MAX_REPLY
+        batch.push(origin, request, args, &cx.shared_input) + reply_size
     });
     let of_pipeline = forwarder.open.last_pipeline().map_or(0, |it| it.reserved);
     let is_heavy = of_pipeline > cx.memory.allowance().per_connection;
@@ -192,7 +199,7 @@ fn add_request<S: Shard>(
         forwarding::wait_for_budget(w, index);
     }
     if is_heavy {
-        deferring::pause_until_answered(w.table.mark_dirty(index).0);
+        w.table.mark_dirty(index).0.pause(Pause::LONG_PIPELINE);
     }
 }
 
@@ -212,6 +219,7 @@ fn send_round<S: Shard>(w: &mut WorkerContext, service: ServiceId) {
         let index = forwarder.batch_of[owner].take().expect("it is listed");
         let mut batch = round.take_batch(index);
         batch.set_round((key, index), countdown.clone());
+        batch.shrink();
         batch.count(account);
         (owner, batch)
     });
@@ -233,9 +241,7 @@ fn send_round<S: Shard>(w: &mut WorkerContext, service: ServiceId) {
 fn tell<S: Shard>(w: &mut WorkerContext, service: ServiceId, worker: usize) {
     w.state.outboxes.push_at_once(worker, move |driver, lp| {
         let w = &mut driver.context(lp);
-        if w.state.services.forwarder(service).is_none() {
-            Forwarder::<S>::add_to(w, service);
-        }
+        Forwarder::<S>::ensure(w, service);
         serve_queue::<S>(w, service);
     });
 }
@@ -336,6 +342,9 @@ fn deliver<S: Shard>(
                 let (conn, cx) = w.table.mark_dirty(slot);
                 let replies = (&scratch.replies, joined.is_some());
                 deferring::fill_place(conn, place, replies, cx, w.lp.now());
+                if conn.is_paused(Pause::LONG_PIPELINE) {
+                    conn.resume(Pause::LONG_PIPELINE);
+                }
             }
             scratch.replies.truncate(ReplyMark::default());
             callback::end(w);

@@ -9,5 +9,5 @@ pub(super) mod forwarder;
 mod round;
 
 #[cfg(feature = "websocket")]
-pub(crate) use callbacks::DEFAULT_MAX_REPLY;
+pub(crate) use callbacks::DEFAULT_REPLY_SIZE;
 pub use callbacks::{Merge, Shard};

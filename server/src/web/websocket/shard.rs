@@ -54,9 +54,6 @@ pub trait ShardHandler: Handler {
     /// See [`Shard::Outcome`].
     type Outcome: Send + 'static;
 
-    /// See [`Shard::MAX_REPLY`].
-    const MAX_REPLY: usize = crate::service::DEFAULT_MAX_REPLY;
-
     /// See [`Shard::on_forwarded`].
     fn on_forwarded(
         &mut self,
@@ -71,6 +68,11 @@ pub trait ShardHandler: Handler {
         worker.shard(key)
     }
 
+    /// See [`Shard::reply_size`].
+    fn reply_size(request: &Self::Request) -> usize {
+        crate::service::DEFAULT_REPLY_SIZE
+    }
+
     /// See [`Shard::prefetch`].
     fn prefetch<'a>(&self, requests: impl Iterator<Item = &'a Self::Request>) {}
 }
@@ -78,7 +80,6 @@ pub trait ShardHandler: Handler {
 impl<H: ShardHandler> Shard for WebSocket<H> {
     type Request = H::Request;
     type Outcome = H::Outcome;
-    const MAX_REPLY: usize = H::MAX_REPLY;
 
     #[inline]
     fn on_forwarded(
@@ -94,6 +95,11 @@ impl<H: ShardHandler> Shard for WebSocket<H> {
     #[inline]
     fn owner(worker: &Worker<Self>, request: &H::Request, key: &[u8]) -> usize {
         H::owner(worker, request, key)
+    }
+
+    #[inline]
+    fn reply_size(request: &H::Request) -> usize {
+        H::reply_size(request)
     }
 
     #[inline]
