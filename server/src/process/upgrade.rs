@@ -234,7 +234,6 @@ impl NewProcess {
     /// Kills and reaps the process, and says why the upgrade has failed. The process's own message
     /// says more than `cause`, which may be no more than a broken pipe.
     pub(super) fn kill(mut self, is_late: bool, cause: &str) -> String {
-        let was_running = matches!(self.child.try_wait(), Ok(None));
         let _ = self.child.kill(); // The process may have ended.
         let status = self
             .child
@@ -250,7 +249,6 @@ impl NewProcess {
         match message.starts_with(|first: char| !first.is_control()) {
             _ if is_late => format!("{path:?} {TOO_LATE}"),
             true => format!("{path:?} failed: {message}"),
-            false if was_running => format!("cannot hand over to {path:?}: {cause}"),
             false => format!("cannot hand over to {path:?} ({status}): {cause}"),
         }
     }
