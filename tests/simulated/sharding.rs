@@ -67,6 +67,7 @@ impl Service for Counters {
                 .polls
                 .drain(..)
                 .for_each(|poll| poll.send("cancelled\n")),
+            b"hold" => conn.pause(),
             b"urgent" => conn.set_priority(Priority::High),
             b"panic" => conn.forward(Op::Panic, args),
             b"add-all" => conn.forward_all(each(Op::Add), |counts, reply| {
@@ -354,7 +355,8 @@ fn a_pipeline_of_large_replies_is_slowed_and_not_reset() {
     let server = counters(None, "limits.max_buffered = '32MiB'");
     let peer = server.connect();
     peer.send("large 1\n".repeat(100));
-    assert_eq!(peer.read_bytes().len(), 100 * MIB);
+    let received = (0..100).map(|_| peer.read_bytes().len());
+    assert_eq!(received.sum::<usize>(), 100 * MIB);
 }
 
 #[test]
@@ -381,12 +383,20 @@ fn a_shortage_leaves_no_pause_on_a_connection_with_a_long_poll() {
 
 #[test]
 fn a_connection_of_high_priority_does_not_queue_for_the_budget() {
-    let server = counters(None, "");
-    let urgent = server.connect();
-    assert_eq!(ask(&urgent, "urgent\nping"), "here\n");
-    let crowd = [(); 150].map(|()| server.connect());
-    crowd.iter().for_each(ping_here);
-    (crowd.iter()).for_each(|peer| peer.send("add 1\n".repeat(1000)));
-    let seen: usize = ask(&urgent, "get 1").trim().parse().unwrap();
-    assert!(seen < 15_000, "{seen}");
+    let server = counters(None, "dispatch = 'round-robin'");
+    let peers = [(); 300].map(|()| server.connect());
+    let (urgent, crowd) = peers.split_first().unwrap();
+    urgent.send("urgent\nhold\nget 1\nran\nget 1\n");
+    for peer in crowd {
+        peer.send("hold\n".to_owned() + &"add 1\n".repeat(1000));
+    }
+    server.with(0, |_, worker| {
+        for id in worker.connections() {
+            worker.stream(id).unwrap().resume();
+        }
+    });
+    // Of the 99,000 requests on this worker, only a few rounds go ahead of the last one.
+    let replies = urgent.read_text();
+    let seen: usize = replies.lines().nth(2).unwrap().parse().unwrap();
+    assert!((1..15_000).contains(&seen), "{seen}");
 }
