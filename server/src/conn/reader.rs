@@ -81,7 +81,9 @@ impl Unread {
         };
         if progress.wants_more || self.bytes().is_empty() {
             self.bytes.drain(..mem::take(&mut self.progress.taken));
-            if self.bytes.capacity() > KEPT_CAPACITY.max(4 * self.bytes.len()) {
+            // A spare buffer that was chosen for the frame's known size must stay whole.
+            let fitting = progress.search.wanted().saturating_mul(2);
+            if self.bytes.capacity() > KEPT_CAPACITY.max(4 * self.bytes.len()).max(fitting) {
                 self.bytes.shrink_to_fit();
             }
         }
