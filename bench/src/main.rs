@@ -44,6 +44,7 @@ enum Command {
     /// Heavy connections that all begin on one of two workers
     Skew(Options),
     /// A million connections on the test server against ten thousand
+    #[cfg(feature = "simulated")]
     Simulated(Options),
     /// How long clients wait in an upgrade, and a hundred upgrades in a row under checked load
     Upgrade(Options),
@@ -75,6 +76,7 @@ fn main() -> Result<ExitCode> {
         Command::Scaling(options) => Bench::run("scaling", options, suites::scaling::run),
         Command::Async(options) => Bench::run("async", options, suites::async_await::run),
         Command::Skew(options) => Bench::run("skew", options, suites::skew::run),
+        #[cfg(feature = "simulated")]
         Command::Simulated(options) => Bench::run("simulated", options, suites::simulated::run),
         Command::Upgrade(options) => Bench::run("upgrade", options, suites::upgrade::run),
         Command::Soak(soak) => Bench::run("soak", soak.options(), |bench| soak.run(bench)),

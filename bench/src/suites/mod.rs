@@ -9,6 +9,7 @@ mod payload;
 pub mod posts;
 pub mod scaling;
 pub mod servers;
+#[cfg(feature = "simulated")]
 pub mod simulated;
 pub mod skew;
 pub mod soak;
@@ -33,10 +34,14 @@ pub fn served() -> impl Iterator<Item = Contender> {
 
 /// Every case whose contenders are runners.
 pub fn micro_cases() -> impl Iterator<Item = MicroCase> {
+    #[cfg(feature = "simulated")]
+    let simulated = simulated::micro_cases();
+    #[cfg(not(feature = "simulated"))]
+    let simulated = [];
     timers::micro_cases()
         .chain(async_await::micro_cases())
         .chain(posts::micro_cases())
         .chain(latency::micro_cases())
         .chain(logs::micro_cases())
-        .chain(simulated::micro_cases())
+        .chain(simulated)
 }

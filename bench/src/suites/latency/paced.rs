@@ -8,13 +8,13 @@ use super::{SPIN, judge};
 use crate::harness::{Bench, Contender, Ratio, Role, TURN, Table, interleave, median};
 use crate::load::{Generator, Latencies, Workload};
 use crate::servers::coreloop::{Echo, serve_with, server};
-use crate::servers::{self, ANY_PORT, CORELOOP, Server};
+use crate::servers::{self, ANY_PORT, CORELOOP, READABLE, Server};
 
 const CASE: &str = "spin-20000";
 const RATE: u32 = 20_000;
 const WORKLOAD: Workload = Workload::echo(16, 64);
 
-const TOKIO: Contender = Contender::server("tokio", Role::Reference, servers::tokio::serve);
+const TOKIO: Contender = Contender::server(READABLE.name, Role::Reference, servers::tokio::serve);
 const SPINNING: Contender = Contender::server("coreloop-spin", Role::Subject, || {
     serve_with(spinning(), |_| ())
 });
