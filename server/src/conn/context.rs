@@ -89,6 +89,11 @@ impl ConnContext {
         self.input_pool.has_surplus() | self.output_pool.has_surplus() | self.frame_pool.is_open()
     }
 
+    #[inline]
+    pub(crate) fn spare_frame_bytes(&self) -> usize {
+        self.frame_pool.bytes()
+    }
+
     pub(crate) fn trim_buffers(&mut self) {
         self.input_pool.trim();
         self.output_pool.trim();

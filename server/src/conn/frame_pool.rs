@@ -50,6 +50,15 @@ impl FramePool {
         self.is_open
     }
 
+    /// The memory of the spare buffers.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        match self.is_open {
+            true => lock(&self.spares).buffers.iter().map(Vec::capacity).sum(),
+            false => 0,
+        }
+    }
+
     /// Frees all spare buffers, unless a large frame has come since the last call.
     pub(super) fn trim(&mut self) {
         if !std::mem::take(&mut self.was_used) {

@@ -108,13 +108,15 @@ impl SharedUnread {
     }
 
     /// Ends the sharing. If the service has kept a part of the buffer, what it has left is copied
-    /// to a new one. A buffer with nothing left goes to its pool.
+    /// to a new one. The buffer of a large frame goes to its pool if nothing is left.
     pub(crate) fn reclaim(self, progress: &mut Progress, input: &mut SharedInput) -> Unread {
         input.clear();
         let Self(SharedBuffer(mut frame), before) = self;
         let end_of_taken = before.taken + progress.taken;
+        // Only a frame whose size is known takes a buffer from the pool, so only such a one returns it.
+        let is_sized = before.search.wanted() >= LARGE_FRAME;
         match Arc::get_mut(&mut frame) {
-            Some(PooledFrame { bytes, .. }) if end_of_taken < bytes.len() => Unread {
+            Some(PooledFrame { bytes, .. }) if end_of_taken < bytes.len() || !is_sized => Unread {
                 bytes: mem::take(bytes),
                 progress: before,
             },

@@ -21,7 +21,8 @@ const KEPT_ORIGINS: usize = 1024;
 #[inline]
 fn in_use(w: &WorkerContext) -> usize {
     let guess = w.table.inbound() * BYTES_PER_CONNECTION + w.state.tasks() * BYTES_PER_TASK;
-    w.state.budget.used + w.state.subscriptions.bytes() + guess
+    let spare = w.table.cx().spare_frame_bytes();
+    w.state.budget.used + w.state.subscriptions.bytes() + spare + guess
 }
 
 /// Each thread keeps the pages that it has freed. So if one worker's peak is above its share of the
@@ -48,12 +49,15 @@ pub(super) fn trim_later(w: &mut WorkerContext) {
     let has_spares =
         w.table.cx().has_surplus_buffers() || w.state.outboxes.causes.origins() > KEPT_ORIGINS;
     if has_spares && !mem::replace(&mut surplus.will_trim, true) {
-        w.lp.after(TRIM_EVERY, |driver, _| {
-            driver.table.cx_mut().trim_buffers();
-            driver.state.outboxes.causes.trim();
-            driver.state.surplus.will_trim = false;
-        });
+        w.lp.after(TRIM_EVERY, |driver, lp| trim(&mut driver.context(lp)));
     }
+}
+
+fn trim(w: &mut WorkerContext) {
+    w.table.cx_mut().trim_buffers();
+    w.state.outboxes.causes.trim();
+    w.state.surplus.will_trim = false;
+    trim_later(w); // What has been freed may be worth returning to the system.
 }
 
 /// The dispatcher does it, since that takes milliseconds.
