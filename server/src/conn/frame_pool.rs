@@ -1,6 +1,7 @@
 //! Spare buffers for large frames. The kernel takes longer to map fresh pages than to fill them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use crate::sys::Mutex;
+use std::sync::{Arc, Weak};
 
 /// A buffer that a service has kept may be dropped on any thread, and returns to the worker that filled it.
 #[derive(Default)]
@@ -27,7 +28,7 @@ pub(super) struct PooledFrame {
 impl FramePool {
     /// An empty buffer for `len` bytes, which they fill to three quarters at least.
     pub(super) fn take(&mut self, len: usize) -> Option<Vec<u8>> {
-        let mut spares = lock(&self.spares);
+        let mut spares = self.spares.lock();
         let fits = |buffer: &Vec<u8>| (len..=len + len / 4).contains(&buffer.capacity());
         let position = spares.buffers.iter().rposition(fits)?;
         let buffer = spares.buffers.swap_remove(position);
@@ -38,7 +39,7 @@ impl FramePool {
     /// `limit` is the most that the pool keeps.
     pub(super) fn lend(&mut self, bytes: Vec<u8>, limit: usize) -> PooledFrame {
         if !std::mem::replace(&mut self.is_open, true) {
-            lock(&self.spares).room = limit;
+            self.spares.lock().room = limit;
         }
         self.was_used = true;
         let pool = Arc::downgrade(&self.spares);
@@ -54,7 +55,7 @@ impl FramePool {
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         match self.is_open {
-            true => lock(&self.spares).buffers.iter().map(Vec::capacity).sum(),
+            true => self.spares.lock().buffers.iter().map(Vec::capacity).sum(),
             false => 0,
         }
     }
@@ -72,7 +73,7 @@ impl Drop for PooledFrame {
         let Some(pool) = self.pool.upgrade().filter(|_| self.bytes.capacity() > 0) else {
             return;
         };
-        let mut spares = lock(&pool);
+        let mut spares = pool.lock();
         // The oldest make room, since frames of their size may have stopped coming.
         while spares.room < self.bytes.capacity() && !spares.buffers.is_empty() {
             spares.room += spares.buffers.remove(0).capacity();
@@ -83,10 +84,6 @@ impl Drop for PooledFrame {
             spares.buffers.push(std::mem::take(&mut self.bytes));
         }
     }
-}
-
-fn lock(spares: &Mutex<Spares>) -> MutexGuard<'_, Spares> {
-    spares.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

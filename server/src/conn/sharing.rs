@@ -1,13 +1,14 @@
 //! Counting a message or a file once, however many connections and workers have it queued.
 
 use super::account::{Account, Charge};
+use crate::sys::Mutex;
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::hash_map::Entry;
 use std::fs::File;
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 /// About what the registry and the reference counts take for one message.
 const OVERHEAD: usize = 160;
@@ -48,7 +49,7 @@ impl SharingRegistry {
 
     fn shard(&self, key: Key) -> MutexGuard<'_, Shard> {
         let shard = &self.0[(FxBuildHasher.hash_one(key) >> 32) as usize % SHARDS];
-        shard.lock().unwrap_or_else(PoisonError::into_inner)
+        shard.lock()
     }
 }
 

@@ -3,12 +3,13 @@
 use super::upgrade::{FROM_SYSTEMD, READY};
 use crate::error::Result;
 use crate::listen::{BoundBy, Inherited};
+use crate::sys::Mutex;
 use crate::sys::{self, UPGRADE_VARIABLE};
 use socket2::Socket;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 /// The process that this one upgrades.
 #[derive(Clone)]
@@ -79,6 +80,6 @@ impl Predecessor {
     }
 
     fn channel(&self) -> MutexGuard<'_, Option<Socket>> {
-        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
+        self.channel.lock()
     }
 }

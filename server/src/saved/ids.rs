@@ -2,9 +2,10 @@
 //!
 //! serde passes no context to the types that it reads and writes, so the context is the thread's.
 
+use crate::sys::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 thread_local! {
     static READING: RefCell<Option<Arc<Translation>>> = const { RefCell::new(None) };
@@ -27,7 +28,7 @@ pub(crate) struct Translation {
 
 impl Translation {
     pub(crate) fn number_of_unknown(&self, id: u64) -> usize {
-        let mut unknown = self.unknown.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut unknown = self.unknown.lock();
         let next = unknown.len() + 1;
         *unknown.entry(id).or_insert(next)
     }

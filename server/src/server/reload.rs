@@ -6,10 +6,11 @@ use crate::observe::log::LogLayer;
 use crate::shared::messages::{Command, NewSettings, Proposal, Report};
 use crate::shared::resources::Resources;
 use crate::shared::state::ServerShared;
+use crate::sys::Mutex;
 use coreloop_config::{Config, Listen};
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::sync::{Arc, MutexGuard, Weak, mpsc};
 use std::time::Duration;
 use tracing::{error, info, warn};
 
@@ -88,9 +89,7 @@ impl Reloader {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Listen>> {
-        self.listeners
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.listeners.lock()
     }
 
     fn apply(

@@ -1,10 +1,11 @@
 //! Values that come back to a worker from other threads.
 
 use crate::error::Dropped;
+use crate::sys::Mutex;
 use crate::worker::callback;
 use crate::worker::state::{WorkerContext, WorkerHandle};
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::{fmt, thread};
 
 /// The sending end for one value that a worker waits for, from
@@ -104,7 +105,7 @@ impl<T: Send + 'static> Gathering<T> {
     }
 
     fn answers(&self) -> MutexGuard<'_, Vec<Result<T, Dropped>>> {
-        self.answers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.answers.lock()
     }
 }
 

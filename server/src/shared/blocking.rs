@@ -4,9 +4,10 @@ use super::job_queue::JobQueue;
 use crate::observe::log::Throttle;
 use crate::observe::panics;
 use crate::shared::cores::unpinned;
+use crate::sys::Mutex;
 use coreloop_loop::Clock;
 use crossbeam_channel::{Receiver, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread;
 use tracing::{error, warn};
 
@@ -52,7 +53,7 @@ impl BlockingPool {
     }
 
     pub(crate) fn set_max_threads(&self, max_threads: usize) {
-        lock(&self.state).max_threads = max_threads;
+        self.state.lock().max_threads = max_threads;
     }
 
     pub(super) fn panic_guard(&self) -> PanicGuard {
@@ -62,7 +63,7 @@ impl BlockingPool {
     #[cfg(feature = "testing")]
     pub(crate) fn take_job(&self) -> Option<impl FnOnce() + use<>> {
         self.receiver.try_recv().ok()?;
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.jobs -= 1;
         let job = state.queue.pop()?;
         Some(|| _ = panics::catch(job))
@@ -75,7 +76,7 @@ impl BlockingPool {
         value: T,
         job: impl FnOnce(T) + Send + 'static,
     ) -> Result<(), T> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if self.has_threads && state.jobs >= state.threads && state.threads < state.max_threads {
             let (jobs, guard) = (self.receiver.clone(), self.panic_guard());
             let builder = thread::Builder::new().name(format!("{}-{}", self.name, state.threads));
@@ -101,7 +102,7 @@ impl BlockingPool {
 impl Drop for BlockingPool {
     /// Nobody is left to take the results of the jobs that have not begun.
     fn drop(&mut self) {
-        let queue = std::mem::take(&mut lock(&self.state).queue);
+        let queue = std::mem::take(&mut self.state.lock().queue);
         drop(queue);
     }
 }
@@ -112,7 +113,7 @@ pub(super) struct PanicGuard(Arc<Mutex<State>>);
 impl PanicGuard {
     pub(super) fn contain(&self, job: impl FnOnce()) {
         if let Err(panic) = panics::catch(job)
-            && let Some(suppressed) = { lock(&self.0).reports.admit(Clock::system().now()) }
+            && let Some(suppressed) = { self.0.lock().reports.admit(Clock::system().now()) }
         {
             error!(
                 panic = panic.message(),
@@ -127,18 +128,14 @@ impl PanicGuard {
 fn serve(jobs: &Receiver<()>, guard: &PanicGuard) {
     panics::mark_worker();
     for () in jobs {
-        let Some(job) = lock(&guard.0).queue.pop() else {
+        let Some(job) = guard.0.lock().queue.pop() else {
             return;
         };
         guard.contain(job);
-        let mut state = lock(&guard.0);
+        let mut state = guard.0.lock();
         state.jobs -= 1;
         if state.threads > state.max_threads {
             return state.threads -= 1;
         }
     }
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

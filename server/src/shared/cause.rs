@@ -4,9 +4,10 @@
 //! they lead to. Until the last of them is done, the cause counts toward the load of its [`Origin`].
 
 use crate::conn::{Account, ConnId};
+use crate::sys::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
 
 /// An origin with this much load pauses. Each post, job or message is one unit of load.
 pub(crate) const PAUSE_AT: usize = 8192;
@@ -59,11 +60,11 @@ impl Origin {
     }
 
     pub(crate) fn conn(&self) -> Option<ConnId> {
-        *self.conn.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.conn.lock()
     }
 
     pub(crate) fn set_conn(&self, conn: ConnId) {
-        *self.conn.lock().unwrap_or_else(PoisonError::into_inner) = Some(conn);
+        *self.conn.lock() = Some(conn);
     }
 
     pub(crate) fn load(&self) -> usize {

@@ -3,10 +3,11 @@
 use crate::conn::ServiceId;
 use crate::net::endpoint::Network;
 use crate::net::udp::UdpPeer;
+use crate::sys::Mutex;
 use coreloop_loop::{Clock, Time};
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 /// What a test server has in place of UDP sockets.
@@ -49,7 +50,7 @@ impl Environment {
         self.virtual_date
             .as_ref()
             .map_or_else(SystemTime::now, |date| {
-                let (date, since) = *date.lock().unwrap_or_else(PoisonError::into_inner);
+                let (date, since) = *date.lock();
                 date + (self.clock.now() - since)
             })
     }

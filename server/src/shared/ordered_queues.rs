@@ -1,9 +1,10 @@
 //! A queue for each worker, in which the items of any two senders are in the same order everywhere.
 
+use crate::sys::Mutex;
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 pub(crate) struct OrderedQueues<T>(Box<[CachePadded<Mutex<Queue<T>>>]>);
 
@@ -66,7 +67,7 @@ impl<T> OrderedQueues<T> {
     }
 
     fn lock(&self, worker: usize) -> MutexGuard<'_, Queue<T>> {
-        (self.0[worker].lock()).unwrap_or_else(PoisonError::into_inner)
+        self.0[worker].lock()
     }
 }
 

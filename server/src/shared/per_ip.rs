@@ -1,10 +1,11 @@
 //! How many connections each IP address has, across all workers.
 
 use crate::conn::ListenerIndex;
+use crate::sys::Mutex;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::Ipv6Addr;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 /// An address, and its listener if that counts its clients apart from the others.
 pub(crate) type Key = (Ipv6Addr, Option<ListenerIndex>);
@@ -30,6 +31,6 @@ impl PerIpLimiter {
     }
 
     fn counts(&self) -> MutexGuard<'_, HashMap<Key, usize>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -1,9 +1,10 @@
 //! Blocking jobs that run one at a time, in order.
 
 use super::blocking::{BlockingPool, QUEUE_LIMIT};
+use crate::sys::Mutex;
 use std::collections::VecDeque;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 type Job<T> = Box<dyn FnOnce(&mut T) + Send>;
 
@@ -86,7 +87,7 @@ impl<T: Send + 'static> SerialQueue<T> {
     }
 
     fn lock(&self) -> MutexGuard<'_, State<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 

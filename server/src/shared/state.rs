@@ -11,11 +11,12 @@ use super::resources::Resources;
 use super::status::ServerStatus;
 use crate::conn::{Account, ConnId, ServiceId};
 use crate::listen::ConnLimiter;
+use crate::sys::Mutex;
 use coreloop_config::{Config, Dispatch, Target};
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, PoisonError};
 
 /// The most names that are resolved at once.
 const RESOLVERS: usize = 32;
@@ -96,7 +97,7 @@ impl ServerShared {
         &self,
         service: ServiceId,
     ) -> Arc<OrderedQueues<T>> {
-        let mut all = (self.forwarding.lock()).unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.forwarding.lock();
         let new = || Arc::new(OrderedQueues::<T>::new(self.workers())) as _;
         let queues = all.entry(service).or_insert_with(new).clone();
         queues.downcast().expect("a service keeps its type")

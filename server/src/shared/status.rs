@@ -3,9 +3,10 @@
 use super::messages::Report;
 use super::topics::TopicDirectory;
 use crate::observe::metrics::Registry;
+use crate::sys::Mutex;
 use coreloop_config::Config;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) struct ServerStatus {
     metrics: Registry,
@@ -50,12 +51,12 @@ impl ServerStatus {
     }
 
     pub(crate) fn config(&self) -> Arc<Config> {
-        let config = self.config.lock().unwrap_or_else(PoisonError::into_inner);
+        let config = self.config.lock();
         config.clone()
     }
 
     pub(crate) fn set_config(&self, config: Arc<Config>) {
-        *self.config.lock().unwrap_or_else(PoisonError::into_inner) = config;
+        *self.config.lock() = config;
     }
 
     pub(crate) fn is_draining(&self) -> bool {

@@ -5,6 +5,7 @@
 
 use super::cause::Cause;
 use crate::conn::{Account, Charge, ConnId, SharingRegistry};
+use crate::sys::Mutex;
 use bytes::Bytes;
 use crossbeam_utils::CachePadded;
 use rustc_hash::FxBuildHasher;
@@ -12,7 +13,7 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 /// MQTT's limit, which is the largest in common use.
 pub(crate) const MAX_NAME: usize = 65_535;
@@ -122,7 +123,7 @@ impl InTransit {
         if message.except == Some(self.conn) {
             return;
         }
-        let (messages, charge) = &mut *lock(&self.messages);
+        let (messages, charge) = &mut *self.messages.lock();
         let room = messages.capacity();
         messages.push((registry.register(&message.bytes, account), may_drop));
         // The bytes are shared, but each moving connection has a list of its own.
@@ -132,7 +133,7 @@ impl InTransit {
     }
 
     pub(crate) fn take(&self) -> Vec<Kept> {
-        mem::take(&mut *lock(&self.messages)).0
+        mem::take(&mut *self.messages.lock()).0
     }
 }
 
@@ -268,17 +269,17 @@ impl TopicDirectory {
     }
 
     pub(crate) fn shard(&self, name: &[u8]) -> MutexGuard<'_, Shard> {
-        lock(&self.shards[shard_index(name)])
+        self.shards[shard_index(name)].lock()
     }
 
     /// Nothing can be published while the result lives.
     pub(crate) fn all_shards(&self) -> AllShards<'_> {
-        AllShards(self.shards.each_ref().map(|shard| lock(shard)))
+        AllShards(self.shards.each_ref().map(|shard| shard.lock()))
     }
 
     /// Lock a shard before this, if at all.
     pub(crate) fn inbox(&self, worker: usize) -> MutexGuard<'_, Inbox> {
-        lock(&self.inboxes[worker].0)
+        self.inboxes[worker].0.lock()
     }
 
     pub(crate) fn subscribers(&self, name: &[u8]) -> usize {
@@ -317,7 +318,7 @@ impl TopicDirectory {
 
     fn enqueue(&self, part: &WorkerPart, message: Option<Arc<Message>>) -> bool {
         let (inbox, has_deliveries) = &*self.inboxes[part.worker as usize];
-        let mut inbox = lock(inbox);
+        let mut inbox = inbox.lock();
         inbox.deliveries.push(Delivery {
             key: part.key,
             message,
@@ -387,8 +388,4 @@ impl AllShards<'_> {
 
 fn shard_index(name: &[u8]) -> usize {
     FxBuildHasher.hash_one(name) as usize % SHARDS
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

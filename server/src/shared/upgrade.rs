@@ -3,10 +3,11 @@
 use crate::conn::ServiceId;
 use crate::net::relay::RelayChannel;
 use crate::saved::records;
+use crate::sys::Mutex;
 use coreloop_loop::Refusal;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 #[derive(Default)]
@@ -95,13 +96,13 @@ impl UpgradeStatus {
     }
 
     pub(crate) fn add_channel(&self, channel: &Arc<RelayChannel>) {
-        let mut channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut channels = self.channels.lock();
         channels.push(Arc::downgrade(channel));
     }
 
     /// The channels to the earlier processes that keep TLS sessions for this one.
     pub(crate) fn channels(&self) -> Vec<Arc<RelayChannel>> {
-        let channels = self.channels.lock().unwrap_or_else(PoisonError::into_inner);
+        let channels = self.channels.lock();
         channels.iter().filter_map(Weak::upgrade).collect()
     }
 

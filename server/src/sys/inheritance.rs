@@ -5,12 +5,13 @@
 //! the numbers are checked before `main`, when nothing in the program owns a descriptor yet. What an
 //! upgrade has passed is also hidden then, so that no child of the program inherits any of it.
 
+use super::mutex::Mutex;
 use rustix::io::{FdFlags, fcntl_setfd};
 use socket2::Socket;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::process::Command;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::{env, io};
 
 /// Describes what the old process of an upgrade passes: `PID,FD,FD=…,FD=…`. The name lacks the
@@ -53,22 +54,22 @@ extern "C" fn record_passed() {
             env::remove_var(UPGRADE_VARIABLE);
             env::remove_var(PARENT_VARIABLE);
         }
-        *UPGRADE.lock().unwrap_or_else(PoisonError::into_inner) = Some((upgrade, parent));
+        *UPGRADE.lock() = Some((upgrade, parent));
     }
-    *UNCLAIMED.lock().unwrap_or_else(PoisonError::into_inner) = passed;
+    *UNCLAIMED.lock() = passed;
 }
 
 /// The values of the two variables, if this is the new process of an upgrade. Only the first call
 /// gets them.
 pub(crate) fn take_upgrade_variables() -> Option<(String, String)> {
-    let mut values = UPGRADE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut values = UPGRADE.lock();
     values.take()
 }
 
 /// Takes a descriptor that systemd or an upgrade has passed, and hides it from child processes.
 /// Fails for any other number, and for one that has been taken.
 pub(crate) fn inherit(fd: RawFd) -> io::Result<OwnedFd> {
-    let mut unclaimed = UNCLAIMED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut unclaimed = UNCLAIMED.lock();
     if unclaimed.extract_if(.., |passed| *passed == fd).count() == 0 {
         let cause = format!("descriptor {fd} was not passed to this process, or is named twice");
         return Err(io::Error::other(cause));

@@ -1,4 +1,4 @@
-//! The system calls that std, socket2 and rustix don't offer, and three tools for types and wakers. All `unsafe` lives here.
+//! The system calls that std, socket2 and rustix don't offer, and a few tools for types, wakers and locks. All `unsafe` lives here.
 #![allow(unsafe_code)]
 
 mod allocator;
@@ -11,6 +11,7 @@ mod datagrams;
 mod hooks;
 mod inheritance;
 mod key_waker;
+mod mutex;
 mod program;
 mod scheduling;
 mod scoped;
@@ -18,7 +19,7 @@ mod signals;
 mod socket_options;
 mod streams;
 
-pub(crate) use allocator::release_free_pages;
+pub(crate) use allocator::{move_in_steps, release_free_pages};
 pub(crate) use any_box::AnyBox;
 #[cfg(feature = "tokio")]
 pub(crate) use async_fd::watch_in_tokio;
@@ -28,6 +29,7 @@ pub(crate) use inheritance::{
     PARENT_VARIABLE, UPGRADE_VARIABLE, inherit, pass_on, take_upgrade_variables,
 };
 pub(crate) use key_waker::{KeyWakers, WakeByKey};
+pub(crate) use mutex::Mutex;
 pub(crate) use program::{at_exit, ended_child, exec_path};
 pub(crate) use scheduling::SchedBatchGuard;
 pub(crate) use scoped::{Lendable, Scoped};

@@ -4,10 +4,11 @@ use super::worker::worker;
 use crate::error::{Dropped, Result};
 use crate::service::{Service, Worker};
 use crate::shared::serial_queue::SerialQueue;
+use crate::sys::Mutex;
 use crate::worker::{callback, scope};
 use std::mem;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 /// Like [`Worker::spawn_blocking`]. The work begins at once, and goes on if the future is dropped.
@@ -146,10 +147,7 @@ impl<T> Answer<T> {
     }
 
     fn replace(&self, next: Progress<T>) -> Progress<T> {
-        mem::replace(
-            &mut self.0.lock().unwrap_or_else(PoisonError::into_inner),
-            next,
-        )
+        mem::replace(&mut self.0.lock(), next)
     }
 }
 

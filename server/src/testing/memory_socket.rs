@@ -2,13 +2,14 @@
 
 use crate::net::address::Address;
 use crate::net::socket::{MemorySocket, Readiness, Socket, Waker};
+use crate::sys::Mutex;
 use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::io::{IoSlice, Read};
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 /// A peer with this many unread bytes stops receiving, so that an endless reply cannot keep the
 /// server running for ever.
@@ -148,7 +149,7 @@ impl MemoryConnection {
 
     pub(super) fn lock(&self) -> StateGuard<'_> {
         StateGuard {
-            state: self.0.state.lock().unwrap_or_else(PoisonError::into_inner),
+            state: self.0.state.lock(),
             connection: self,
         }
     }

@@ -9,11 +9,12 @@ use crate::net::listener_id::ListenerId;
 use crate::net::socket::Socket;
 use crate::net::udp::{self, UdpPeer};
 use crate::shared::environment::VirtualUdp;
+use crate::sys::Mutex;
 use fastrand::Rng;
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 /// The size of a socket's buffer without a seed. A seed chooses among `WINDOWS`.
 const WINDOW: usize = 256 << 10;
@@ -118,7 +119,7 @@ impl Network {
 }
 
 pub(super) fn lock(network: &Mutex<Network>) -> MutexGuard<'_, Network> {
-    network.lock().unwrap_or_else(PoisonError::into_inner)
+    network.lock()
 }
 
 impl VirtualUdp for Mutex<Network> {

@@ -20,6 +20,7 @@ use crate::shared::messages::Report;
 use crate::shared::state::ServerShared;
 #[cfg(feature = "upgrade")]
 use crate::shared::topics::{Forwarded, Forwarder};
+use crate::sys::Mutex;
 use crate::worker::state::{WorkerContext, WorkerDriver, WorkerHandle, WorkerLoop};
 use crate::worker::thread::{self, MakeService, Routing, WorkerBuilder};
 use crate::worker::{tasks, udp, wall_clock};
@@ -27,7 +28,7 @@ use coreloop_config::{Config, Pin, Threads};
 use coreloop_loop::{Clock, Handler, Loop, Time};
 use fastrand::Rng;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, SystemTime};
 
 /// More turns than this without a byte moving or time passing are taken for an endless loop.
@@ -228,7 +229,7 @@ impl Simulation {
 
     pub(super) fn set_wall_clock(&mut self, time: SystemTime) {
         if let Some(date) = &self.shared.env.virtual_date {
-            *date.lock().unwrap_or_else(PoisonError::into_inner) = (time, self.now());
+            *date.lock() = (time, self.now());
         }
         self.on_each_worker(|w| wall_clock::update(w, true));
     }

@@ -5,13 +5,14 @@ use super::pem::{self, cannot};
 use super::provider::provider;
 use super::unbuffered::Unbuffered;
 use crate::error::Error;
+use crate::sys::Mutex;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, UnbufferedClientConnection, WebPkiServerVerifier};
 use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, RootCertStore};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// How an [`Endpoint`](crate::Endpoint) speaks TLS. By default it trusts the system's authorities,
 /// or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`. The server is always verified. This needs the cargo
@@ -121,7 +122,7 @@ impl Connector {
     }
 
     pub(super) fn connect(&self) -> Result<Unbuffered, rustls::Error> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.current.lock();
         if expiry::has_passed(current.1.last_second()) {
             *current = without_sessions(&current.0, &self.verifier);
         }

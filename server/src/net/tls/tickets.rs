@@ -4,12 +4,13 @@
 //! key. So no key encrypts twice, and the nonce can be constant.
 
 use crate::saved::records::{TicketKey, Tickets};
+use crate::sys::Mutex;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use aws_lc_rs::{digest, hmac, rand};
 use coreloop_config::Tls;
 use rustls::pki_types::UnixTime;
 use rustls::server::ProducesTickets;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 use std::{fmt, fs, io};
 
 /// The seconds for which a key makes tickets. It accepts them for twice as long.
@@ -52,10 +53,7 @@ impl TicketKeys {
 
     /// The keys that have not expired, the newest last.
     fn current(&self) -> MutexGuard<'_, Tickets> {
-        let (mut tickets, now) = (
-            self.0.lock().unwrap_or_else(PoisonError::into_inner),
-            UnixTime::now().as_secs(),
-        );
+        let (mut tickets, now) = (self.0.lock(), UnixTime::now().as_secs());
         tickets
             .keys
             .retain(|key| key.made_at.abs_diff(now) < 2 * PERIOD);

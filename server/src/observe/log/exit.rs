@@ -1,8 +1,9 @@
 //! How long the end of the process may wait for the log.
 
+use crate::sys::Mutex;
 use coreloop_config::Timeouts;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, MutexGuard};
 use std::time::{Duration, Instant};
 
 /// How many of SIGTERM and SIGINT have come. The signal handler itself counts them, because the
@@ -20,7 +21,7 @@ fn exit() -> MutexGuard<'static, Exit> {
         let limit = Timeouts::default().drain;
         Mutex::new(Exit { limit, began: None })
     });
-    EXIT.lock().unwrap_or_else(PoisonError::into_inner)
+    EXIT.lock()
 }
 
 /// Sets the limit for an exit that comes without a drain, as through `process::exit`.

@@ -1,14 +1,15 @@
 //! A log from its opening to its last flush, and the list of all that the process has open.
 
 use super::exit;
-use super::sink::{Sink, lock};
+use super::sink::Sink;
 use super::target::{Target, enlarge_stderr, write_to_stderr_if_ready};
 use super::writer::Writer;
 use crate::error::Error;
 use crate::sys;
+use crate::sys::Mutex;
 use coreloop_config::Log;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 /// Every log of the process, for signals and for the exit.
@@ -32,7 +33,7 @@ impl OpenLog {
 
         static AT_EXIT: Once = Once::new();
         AT_EXIT.call_once(|| sys::at_exit(finish_at_exit));
-        let mut logs = lock(&LOGS);
+        let mut logs = LOGS.lock();
         logs.retain(|log| log.strong_count() > 0);
         logs.push(Arc::downgrade(&log));
         Ok(log)
@@ -45,11 +46,11 @@ impl OpenLog {
 
     /// `None` is standard error.
     pub(super) fn file(&self) -> Option<PathBuf> {
-        lock(&self.file).clone()
+        self.file.lock().clone()
     }
 
     pub(super) fn switch(&self, target: Target) {
-        *lock(&self.file) = target.path().map(Path::to_owned);
+        *self.file.lock() = target.path().map(Path::to_owned);
         self.sink.switch(target);
     }
 
@@ -81,7 +82,7 @@ pub(super) fn open_target(settings: &Log) -> Result<Target, Error> {
 }
 
 fn all_logs() -> Vec<Arc<OpenLog>> {
-    lock(&LOGS).iter().filter_map(Weak::upgrade).collect()
+    LOGS.lock().iter().filter_map(Weak::upgrade).collect()
 }
 
 /// Flushes every log for a process that may go on. Lines that take longer stay queued.

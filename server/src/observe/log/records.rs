@@ -1,11 +1,11 @@
 //! Records of the `log` crate, which `tracing-log` turns into events.
 
-use super::sink::lock;
 use super::throttle::Throttle;
+use crate::sys::Mutex;
 use coreloop_loop::Clock;
 use std::num::NonZeroU64;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex};
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Metadata};
 use tracing_log::{AsLog, LogTracer, log};
@@ -35,5 +35,5 @@ pub(super) fn is_caused_by_peers(record: &Metadata) -> bool {
 /// [`Throttle::admit`] for the records that peers cause, on all threads together.
 pub(super) fn admit_from_peer() -> Option<Option<NonZeroU64>> {
     static THROTTLE: LazyLock<Mutex<Throttle>> = LazyLock::new(|| Mutex::new(Throttle::new(10)));
-    lock(&THROTTLE).admit(Clock::system().now())
+    THROTTLE.lock().admit(Clock::system().now())
 }

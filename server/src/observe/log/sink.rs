@@ -7,11 +7,12 @@ use super::exit;
 use super::queue::{Queue, count_lines};
 use super::target::Target;
 use super::wait_budget::WaitBudget;
+use crate::sys::Mutex;
 use coreloop_config::{Log, Overflow};
 use std::cell::Cell;
 use std::mem;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// A buffer this full is copied to the queue. Being small, it stays in its own core's cache.
@@ -97,11 +98,6 @@ pub(crate) fn dropped_on_this_thread() -> u64 {
     DROPPED_HERE.get()
 }
 
-/// No user code runs under these locks, and a log is most needed after a panic.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// # For the threads that log
 impl Sink {
     pub(super) fn new(settings: &Log, target: &Target) -> Self {
@@ -121,14 +117,15 @@ impl Sink {
 
     pub(super) fn new_buffer(&self) -> Arc<Buffer> {
         let buffer = Arc::<Buffer>::default();
-        lock(&self.state).buffers.push(buffer.clone());
+        self.state.lock().buffers.push(buffer.clone());
         buffer
     }
 
     /// Queues the last lines of a thread that ends, and forgets its buffer.
     pub(super) fn remove_buffer(&self, buffer: &Arc<Buffer>) {
         self.hand_over(buffer);
-        lock(&self.state)
+        self.state
+            .lock()
             .buffers
             .retain(|other| !Arc::ptr_eq(other, buffer));
     }
@@ -146,7 +143,7 @@ impl Sink {
             return self.append_warning(buffer, line);
         }
         let len = {
-            let mut lines = lock(buffer);
+            let mut lines = buffer.lock();
             lines.extend_from_slice(line);
             lines.len()
         };
@@ -173,15 +170,15 @@ impl Sink {
 
     /// Has a buffer's lines written now.
     pub(super) fn hand_over(&self, buffer: &Buffer) {
-        if !lock(buffer).is_empty() {
+        if !buffer.lock().is_empty() {
             self.wake_writer(self.queue_lines(buffer));
         }
     }
 
     /// Queues a buffer's lines, or drops them if waiting has not made room.
     fn queue_lines(&self, buffer: &Buffer) -> Locked<'_> {
-        let mut state = self.wait_for_room(lock(&self.state));
-        let mut lines = lock(buffer);
+        let mut state = self.wait_for_room(self.state.lock());
+        let mut lines = buffer.lock();
         if state.queue.is_full() {
             state.count_dropped(count_lines(&lines));
             lines.clear();
@@ -227,7 +224,7 @@ impl Sink {
 
     /// Queues every thread's lines, if there is room.
     pub(super) fn hand_over_all(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if !state.queue.is_full() {
             state.fetch();
             self.wake_writer(state);
@@ -239,7 +236,7 @@ impl Sink {
     /// A second stop signal ends any flush. With `overflow = "count"` so does a stuck output, and
     /// so does `limit` unless the output is a working disk.
     pub(super) fn flush(&self, limit: Duration) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.fetch();
         let (end, dropped, from) = (state.queue.end(), state.dropped, state.queue.written());
         let start = Instant::now();
@@ -266,14 +263,14 @@ impl Sink {
     /// The final flush. If that gives up, this calls `make_room`, and tries to write only the count
     /// of lost lines and the last warnings. Returns how many lost lines the log does not mention.
     pub(super) fn finish(&self, limit: Duration, make_room: impl FnOnce()) -> u64 {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.fetch();
         let is_repeat = state.abandoned_at == Some(state.queue.end());
         drop(state);
         if is_repeat || self.flush(limit) {
             return 0;
         }
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.fetch();
         let discarded = state.queue.discard();
         state.count_dropped(discarded);
@@ -285,31 +282,31 @@ impl Sink {
     }
 
     pub(super) fn reopen(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.reopen = true;
         self.wake_writer(state);
     }
 
     pub(super) fn switch(&self, target: Target) {
-        lock(&self.state).switch = Some(target);
+        self.state.lock().switch = Some(target);
         self.reopen();
     }
 
     pub(super) fn close(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.closed = true;
         self.wake_writer(state);
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        lock(&self.state).closed
+        self.state.lock().closed
     }
 
     fn fetch_within(&self, delay: Duration) {
         let Some(deadline) = Instant::now().checked_add(delay) else {
             return;
         };
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.fetch_at.is_none_or(|at| deadline < at) {
             state.fetch_at = Some(deadline);
             self.wake_writer(state);
@@ -345,7 +342,7 @@ impl Sink {
 impl Sink {
     /// Blocks until there is a job.
     pub(super) fn next_job(&self, target: &Target) -> Job {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_regular_file = target.is_regular();
         loop {
             let now = Instant::now();
@@ -363,7 +360,7 @@ impl Sink {
                 return Job::End;
             }
             // If all threads have handed their lines over, a silent server needs no wake-up.
-            let any_lines = state.buffers.iter().any(|buffer| !lock(buffer).is_empty());
+            let any_lines = state.buffers.iter().any(|buffer| !buffer.lock().is_empty());
             state.fetch_at = state.fetch_at.filter(|_| any_lines);
             state.writer_asleep = true;
             state = match state.fetch_at {
@@ -410,11 +407,11 @@ impl Sink {
 
     /// Queues a warning of the writer's own.
     pub(super) fn warn(&self, line: &[u8]) {
-        lock(&self.state).queue.push_warning(line);
+        self.state.lock().queue.push_warning(line);
     }
 
     fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.waiting > 0 {
             self.progress.notify_all();
         }
@@ -448,7 +445,7 @@ impl State {
     fn fetch(&mut self) {
         self.fetch_at = None;
         for buffer in &self.buffers {
-            self.queue.push(&mut lock(buffer));
+            self.queue.push(&mut buffer.lock());
         }
     }
 }

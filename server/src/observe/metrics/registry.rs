@@ -3,10 +3,11 @@
 use super::instruments::{Counter, Gauge, Histogram};
 use super::snapshot::{Labels, Snapshot};
 use super::worker_stats::{self, WorkerStats};
+use crate::sys::Mutex;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// The most series that the service can add on one worker.
@@ -140,12 +141,7 @@ impl Registry {
             &mut snapshot,
         );
         self.report_takeover(&mut snapshot);
-        for (name, Family { help, series }) in &self
-            .added
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .families
-        {
+        for (name, Family { help, series }) in &self.added.lock().families {
             for (labels, instrument) in series {
                 snapshot.describe(name, instrument.kind(), help);
                 match instrument {
@@ -279,11 +275,7 @@ impl<'a> Registrar<'a> {
             return refuse(problem);
         }
         labels.retain(|(_, value)| !value.is_empty()); // To Prometheus, an empty label is a missing one.
-        let mut added = self
-            .registry
-            .added
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut added = self.registry.added.lock();
         let known = added.families.get(name).map(|family| &family.series);
         if known
             .and_then(|series| series.values().next())

@@ -7,6 +7,7 @@ use crate::net::relay::{RelayChannel, Role};
 use crate::saved::ids::Translation;
 use crate::saved::records::{self, Accept, Commit, Offer, VERSION};
 use crate::shared::state::ServerShared;
+use crate::sys::Mutex;
 use crate::worker::thread::{Routing, Takeover};
 use crate::worker::upgrade::arrivals::{Arrivals, OldWorker};
 use crate::worker::upgrade::parking::Workers;
@@ -14,7 +15,7 @@ use crate::worker::upgrade::restoring::{self, Directory};
 use coreloop_loop::Time;
 use rustc_hash::FxHashMap;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 use tracing::{info, warn};
 
@@ -35,9 +36,7 @@ impl<T> PerWorker<T> {
     }
 
     fn of(&self, worker: usize) -> MutexGuard<'_, Vec<T>> {
-        self.0[worker]
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        self.0[worker].lock()
     }
 
     fn share(&self) -> Self {

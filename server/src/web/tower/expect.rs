@@ -3,13 +3,14 @@
 //! hyper sends that interim response when the request's body is first polled, but only if the final response
 //! has not begun. Without it, the client and the handler would wait for each other.
 
+use crate::sys::Mutex;
 use crate::task;
 use http::header::EXPECT;
 use http::{Request, Version};
 use http_body::Body;
 use hyper::body::Incoming;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Waker};
 
 /// A body that its client sends only when it is asked to.
@@ -37,11 +38,11 @@ impl WithheldBody {
     }
 
     pub(super) fn inspect<R>(&self, f: impl FnOnce(&Incoming) -> R) -> R {
-        f(&lock(&self.0).body)
+        f(&self.0.lock().body)
     }
 
     pub(super) fn poll<R>(&self, f: impl FnOnce(&mut Incoming) -> R) -> R {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.was_polled = true;
         f(&mut state.body)
     }
@@ -59,7 +60,7 @@ impl WithheldBody {
 
 fn poll_once(state: &Weak<Mutex<State>>) -> Option<()> {
     let state = state.upgrade()?;
-    let mut state = lock(&state);
+    let mut state = state.lock();
     if !state.was_polled {
         let polled = Pin::new(&mut state.body).poll_frame(&mut Context::from_waker(Waker::noop()));
         assert!(
@@ -68,8 +69,4 @@ fn poll_once(state: &Weak<Mutex<State>>) -> Option<()> {
         );
     }
     Some(())
-}
-
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
 }

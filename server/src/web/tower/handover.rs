@@ -1,8 +1,9 @@
 //! How a response with status 101 names the service that takes its connection over.
 
 use crate::error::Result;
+use crate::sys::Mutex;
 use crate::worker::state::WorkerContext;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// Hands over the connection in a slot.
 type Hand = Box<dyn FnOnce(&mut WorkerContext, usize) -> Result + Send>;
@@ -20,7 +21,7 @@ impl Handover {
     }
 
     pub(super) fn run(self, w: &mut WorkerContext, index: usize) -> Result {
-        let hand = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let hand = self.0.lock().take();
         hand.ok_or("a response that upgrades a connection cannot be sent twice")?(w, index)
     }
 }

@@ -2,12 +2,13 @@
 
 use super::expect::WithheldBody;
 use crate::conn::{Account, Charge, credit_for};
+use crate::sys::Mutex;
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use std::error::Error;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use std::{fmt, io, mem};
@@ -152,7 +153,7 @@ impl Upload {
     }
 
     fn state(&self) -> MutexGuard<'_, UploadState> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     fn count(&self, bytes: Bytes) -> Bytes {

@@ -3,10 +3,11 @@
 use crate::error::Result;
 use crate::net::socket::Socket;
 use crate::saved::records::{self, Record};
+use crate::sys::Mutex;
 use bytes::Bytes;
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// More workers than a connection's id can name.
 const MAX_WORKERS: u32 = 1 << 10;
@@ -32,12 +33,10 @@ pub(crate) struct OldWorker {
 
 impl Arrivals {
     pub(crate) fn add(&mut self, kind: u8, body: Vec<u8>, sockets: Vec<Socket>) -> Result {
-        let descriptors = self
-            .descriptors
+        self.descriptors
             .0
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner);
-        descriptors.extend(sockets.into_iter().map(Descriptor::Unused));
+            .lock()
+            .extend(sockets.into_iter().map(Descriptor::Unused));
         match kind {
             records::Descriptors::KIND => {}
             records::Items::KIND => {
@@ -121,7 +120,7 @@ impl Descriptors {
     }
 
     fn with<R>(&self, number: u32, f: impl FnOnce(&mut Descriptor) -> Option<R>) -> Result<R> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         let found = all.get_mut(number as usize).and_then(f);
         found.ok_or_else(|| format!("descriptor {number} has not come, or is named twice").into())
     }

@@ -4,10 +4,11 @@ use crate::error::Result;
 use crate::net::socket::Socket;
 use crate::saved::records::{self, Descriptors, Record};
 use crate::saved::{items, wire};
+use crate::sys::Mutex;
 use serde::Serialize;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 /// A descriptor for the new process, which stays open in this one.
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ impl Outlet {
     }
 
     fn lock(&self) -> MutexGuard<'_, (Box<dyn Channel>, u32)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
