@@ -158,6 +158,26 @@ fn long_pipelines_and_long_commands_fit_in_a_small_budget() {
 }
 
 #[test]
+fn requests_that_forwarding_has_held_up_go_on_when_memory_is_nearly_full() {
+    if !allow_sockets(400) {
+        return;
+    }
+    let limits = "limits = { max_buffered = '4MiB', max_frame = '64KiB' }";
+    let server =
+        Program::new(env!("CARGO_BIN_EXE_tested-kv")).serve(&format!("threads = 1\n{limits}"));
+    let mut clients = Vec::from_iter((0..400).map(|_| server.connect()));
+    for (size, count) in [(12_000, 4), (50_000, 1)] {
+        let pipeline = request(&[b"set", &b"key"[..], &pattern(size)]).repeat(count);
+        for part in pipeline.chunks(1448) {
+            clients.iter().for_each(|client| client.send(part));
+        }
+        for client in &mut clients {
+            assert_eq!(client.take(5 * count), b"+OK\r\n".repeat(count));
+        }
+    }
+}
+
+#[test]
 fn a_request_with_too_many_arguments_is_refused_with_the_limit() {
     let server = store(1);
     let mut client = server.connect();

@@ -78,6 +78,25 @@ fn memory_goes_back_to_the_system_after_a_burst_though_some_connections_stay() {
     });
 }
 
+#[test]
+fn buffers_that_grow_and_are_freed_leave_the_process_within_its_limit() {
+    for (count, size) in [(12, 8 * MIB), (60, MIB)] {
+        let limits = "limits = { max_buffered = '32MiB', max_frame = '8MiB' }";
+        let server = Process::probe(&format!("threads = 2\ndispatch = 'round-robin'\n{limits}"));
+        let (base, frame) = (server.peak_memory(), vec![b'x'; size - 1]);
+        let clients = Vec::from_iter((0..count).map(|_| server.connect()));
+        thread::scope(|scope| {
+            for client in &clients {
+                // The server resets a client whose frame stays unfinished while others wait.
+                scope.spawn(|| client.socket().write_all(&frame));
+            }
+        });
+        server.await_log("max_buffered");
+        let growth = (server.peak_memory() - base) / MIB;
+        assert!(growth < 40, "frames of {size} bytes took {growth} MiB");
+    }
+}
+
 /// Passes each line from worker 0 over `hops` workers to one that is blocked.
 struct Chain(Arc<AtomicUsize>);
 

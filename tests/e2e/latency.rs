@@ -161,6 +161,27 @@ fn a_reload_turns_spinning_on_and_off() {
 }
 
 #[test]
+fn spinning_is_not_busy_time() {
+    let server = Embedded::start("threads = 1\nspin = '1h'");
+    let (mut client, _) = server.connect();
+    let busy = || {
+        server
+            .running
+            .metrics()
+            .sum("coreloop_busy_seconds_total", &[])
+    };
+    // A worker that the scheduler interrupts in a turn is busy meanwhile, so this may need several tries.
+    wait_until("a spin that doesn't count", || {
+        let before = busy();
+        client.ping();
+        std::thread::sleep(millis(200));
+        (0..2).for_each(|_| client.ping());
+        busy() - before < 0.05
+    });
+    assert!(busy() > 0.0);
+}
+
+#[test]
 fn a_spinning_worker_hands_its_log_lines_over_and_stops() {
     let mut server = Process::probe("spin = '1h'\nlog.max_delay = '1h'");
     server.connect().execute("log 1");

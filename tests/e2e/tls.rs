@@ -478,6 +478,20 @@ fn a_large_request_arrives_whole() {
 }
 
 #[test]
+fn a_reader_that_takes_less_than_one_batch_of_records_in_the_write_timeout_is_not_reset() {
+    let (authority, server) = start("[timeouts]\nwrite = '2s'");
+    let small_window = |socket: &socket2::Socket| socket.set_recv_buffer_size(4096).unwrap();
+    let client = Client::prepared(server.address(), small_window);
+    let mut client = secure(client, authority.client(), "localhost");
+    client.say("fill 8000000");
+    for _ in 0..50 {
+        client.sock.read_exact(&mut [0; 1600]).unwrap();
+        thread::sleep(millis(100));
+    }
+    assert_eq!(server.closes(server.opened(0)), [""; 0]);
+}
+
+#[test]
 fn a_client_that_never_reads_times_out() {
     let (authority, server) = start("[timeouts]\nwrite = '100ms'");
     let mut client = secure(
@@ -746,19 +760,51 @@ fn buffered(server: &Embedded) -> usize {
     server.running.metrics().sum("coreloop_buffered_bytes", &[]) as usize
 }
 
+/// A request for 16,000 bytes, in one record that has yet to be sent.
+fn long_echo(client: &mut TlsClient) -> Vec<u8> {
+    let request = format!("echo {}\n", "x".repeat(16_000));
+    client.conn.writer().write_all(request.as_bytes()).unwrap();
+    let mut record = Vec::new();
+    while client.conn.wants_write() {
+        client.conn.write_tls(&mut record).unwrap();
+    }
+    record
+}
+
 #[test]
 fn part_of_a_record_counts_as_buffered_until_the_rest_has_come() {
     let (authority, server) = start("");
     let mut client = authority.connect(server.address());
     client.ping();
-    writeln!(client.conn.writer(), "echo {}", "x".repeat(16_000)).unwrap();
-    let mut records = Vec::new();
-    while client.conn.wants_write() {
-        client.conn.write_tls(&mut records).unwrap();
-    }
+    let records = long_echo(&mut client);
     client.sock.write_all(&records[..15_000]).unwrap();
     wait_until("the count", || buffered(&server) >= 14_000);
     client.sock.write_all(&records[15_000..]).unwrap();
     assert_eq!(client.line().len(), 16_000);
     wait_until("the release", || buffered(&server) < 14_000);
+}
+
+#[test]
+fn an_unfinished_record_meets_the_frame_timeout() {
+    let (authority, server) = start("[timeouts]\nframe = '100ms'");
+    let mut client = authority.connect(server.address());
+    client.ping();
+    let record = long_echo(&mut client);
+    client.sock.write_all(&record[..15_000]).unwrap();
+    assert_eq!(server.close_reason(server.opened(0)), "FrameTimeout");
+}
+
+#[test]
+fn unfinished_records_that_together_exceed_max_buffered_take_turns_and_all_arrive() {
+    let (authority, server) = start("[limits]\nmax_buffered = '1MiB'\nmax_frame = '32KiB'");
+    let mut clients = Vec::from_iter((0..100).map(|_| authority.connect(server.address())));
+    clients.iter_mut().for_each(TlsClient::ping);
+    let records = Vec::from_iter(clients.iter_mut().map(long_echo));
+    for (client, record) in clients.iter_mut().zip(&records) {
+        client.sock.write_all(&record[..15_000]).unwrap();
+    }
+    for (client, record) in clients.iter_mut().zip(&records) {
+        client.sock.write_all(&record[15_000..]).unwrap();
+    }
+    (clients.iter_mut()).for_each(|client| assert_eq!(client.line().len(), 16_000));
 }

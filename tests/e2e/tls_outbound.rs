@@ -2,6 +2,10 @@
 
 use crate::harness::*;
 use coreloop::{ClientTls, Endpoint};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{HandshakeKind, ServerConfig, ServerConnection, version};
+use std::sync::Arc;
 
 fn endpoint(server: &Embedded, tls: &ClientTls) -> Endpoint {
     let plain: Endpoint = server.address().to_string().parse().unwrap();
@@ -128,4 +132,44 @@ fn a_session_is_not_resumed_once_a_certificate_of_its_server_has_expired() {
         assert_eq!(while_valid, [Ok(false), Ok(true), Ok(true)]);
         assert_contains(&connect(&endpoint).unwrap_err(), "Expired");
     }
+}
+
+#[test]
+fn a_tls_1_2_session_is_forgotten_once_its_resumption_has_failed() {
+    let (authority, upstream) = (Authority::new(), Upstream::new());
+    let certificate = CertificateDer::from_pem_file(authority.path("localhost.pem")).unwrap();
+    let key = PrivateKeyDer::from_pem_file(authority.path("localhost.key")).unwrap();
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let config = ServerConfig::builder_with_provider(provider.into());
+    let config = config.with_protocol_versions(&[&version::TLS12]).unwrap();
+    let config = config
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key);
+    let (config, server) = (Arc::new(config.unwrap()), Embedded::start(""));
+    let endpoint = upstream.endpoint().tls(&authority.outbound()).unwrap();
+
+    // Takes a connection's ClientHello, and returns the records that answer it.
+    let begin = || {
+        let (id, peer) = (server.dial(&endpoint, ""), upstream.accept());
+        let (mut tls, mut answer) = (ServerConnection::new(config.clone()).unwrap(), Vec::new());
+        while !tls.wants_write() {
+            tls.read_tls(&mut peer.socket()).unwrap();
+            tls.process_new_packets().unwrap();
+        }
+        tls.write_tls(&mut answer).unwrap();
+        (id, peer, tls, answer)
+    };
+    let (_, peer, mut tls, answer) = begin();
+    peer.send(answer);
+    tls.complete_io(&mut peer.socket()).unwrap();
+    wait_until("the handshake", || server.call_log().ready.len() == 1);
+
+    let (id, peer, tls, mut answer) = begin();
+    assert_eq!(tls.handshake_kind(), Some(HandshakeKind::Resumed));
+    *answer.last_mut().unwrap() ^= 1; // The last record is the encrypted Finished.
+    peer.send(answer);
+    assert_contains(&server.close_reason(id), "DecryptError");
+
+    let (_, _peer, tls, _) = begin();
+    assert_eq!(tls.handshake_kind(), Some(HandshakeKind::Full));
 }

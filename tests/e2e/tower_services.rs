@@ -76,6 +76,25 @@ fn connect_over_http2_carries_bytes_both_ways() {
 }
 
 #[test]
+fn large_responses_arrive_whole_and_in_order_at_a_fast_and_at_a_slow_reader() {
+    const SIZES: [usize; 5] = [10, 64 << 10, 5 * MIB + 1, 10, 200_000];
+    let respond = async |request: Request| pattern(request.uri().path()[1..].parse().unwrap());
+    let (_running, address) = start("", move || web::http(Router::new().fallback(respond)));
+    for mut client in [
+        Client::connect(address),
+        Client::with_small_buffers(address),
+    ] {
+        let requests = SIZES.map(|size| head(&format!("GET /{size}"), ""));
+        client.send(requests.concat());
+        for size in SIZES {
+            let response = client.response_head();
+            assert_eq!(response.header("content-length"), Some(&*size.to_string()));
+            client.expect_pattern(size);
+        }
+    }
+}
+
+#[test]
 fn requests_wait_until_the_service_is_ready() {
     let echo = || Router::new().fallback(async |text: String| text);
     let (_server, address) = start("", move || web::http(ConcurrencyLimit::new(echo(), 1)));

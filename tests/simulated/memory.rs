@@ -70,6 +70,23 @@ fn large_frames_take_turns_to_finish_and_nobody_is_cut_off() {
 }
 
 #[test]
+fn pipelines_do_not_fill_the_budget_with_the_starts_of_their_next_frames() {
+    let (server, hub) = hub(
+        None,
+        "limits = { max_buffered = '4MiB', max_frame = '64KiB' }",
+    );
+    let peers = [(); 400].map(|()| server.connect());
+    let pipeline = format!("echo whole {}\n", "x".repeat(16_000)).repeat(4);
+    for part in pipeline.as_bytes().chunks(1448) {
+        peers.iter().for_each(|peer| peer.send(part));
+        server.advance(Duration::from_millis(10));
+    }
+    server.advance(SECOND / 2);
+    (peers.iter()).for_each(|peer| assert_eq!(peer.read_text(), "whole\n".repeat(4)));
+    assert_eq!(hub.record.lock().unwrap().closes.len(), 0);
+}
+
+#[test]
 fn a_frame_of_middling_size_does_not_wait_behind_large_ones() {
     let (server, _) = hub(None, "limits.max_buffered = '64MiB'");
     let healthy = client(&server, "sub a");

@@ -4,6 +4,7 @@ use super::connection::Connection;
 use super::context::ConnContext;
 use super::extras::Elsewhere;
 use super::flags::Flags;
+use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
 use std::time::Duration;
 
@@ -46,9 +47,15 @@ pub(crate) fn unread(conn: &Connection) -> usize {
     conn.reader.len()
 }
 
-/// The bytes of input that wait for the service, or that it has gathered while it waits for the rest.
+/// The bytes of input that wait for the service or for the rest of their TLS record, or that the service
+/// has gathered while it waits for the rest.
 pub(crate) fn unfinished(conn: &Connection) -> usize {
-    conn.reader.len() + elsewhere(conn).unfinished
+    conn.reader.len() + conn.tls().map_or(0, TlsSession::unfinished) + elsewhere(conn).unfinished
+}
+
+/// How many more bytes the unfinished frame is known to need.
+pub(crate) fn lacking(conn: &Connection) -> usize {
+    conn.reader.lacking()
 }
 
 /// Whether the connection has a part of a frame, and the service waits for the rest.
@@ -60,12 +67,12 @@ pub(crate) fn has_part_of_frame(conn: &Connection) -> bool {
 /// whenever the connection holds nothing, which clears [`Flags::SAMPLED`].
 pub(crate) fn progress(conn: &Connection) -> Option<PeerProgress> {
     if conn.is_blocked() {
-        let unacknowledged = conn.transport.socket().unacknowledged() as u64;
+        let unacknowledged = conn.unacknowledged() as u64;
         Some(PeerProgress::Output(
             conn.writer.sent().wrapping_sub(unacknowledged),
         ))
     } else if conn.is_reading() && !conn.owes_output() {
-        let of_tls = conn.tls().map_or(0, |session| session.received());
+        let of_tls = conn.tls().map_or(0, TlsSession::received);
         Some(PeerProgress::Input(
             (conn.reader.received().wrapping_add(of_tls)).wrapping_add(elsewhere(conn).moved),
         ))
@@ -87,7 +94,9 @@ pub(crate) fn stalled_for(conn: &Connection, now: Time) -> Duration {
 pub(crate) fn silent_for(conn: &Connection, now: Time) -> Duration {
     // A service that gathers the frame itself leaves the reader empty, so the frame's clock doesn't run.
     let last_input = Some(conn.idle.last()).filter(|_| elsewhere(conn).unfinished > 0);
-    let since = (conn.reader.waiting_since().or(last_input)).filter(|_| !conn.can_receive());
+    let of_record = conn.extra(|extras| extras.record_clock.as_ref()?.running_since());
+    let since =
+        (of_record.or(conn.reader.waiting_since()).or(last_input)).filter(|_| !conn.can_receive());
     since.map_or(Duration::ZERO, |since| now - since)
 }
 
@@ -155,4 +164,16 @@ pub(super) fn recount_output(conn: &mut Connection, cx: &mut ConnContext) {
     conn.flags -= Flags::STEADY;
     cx.memory.replace(before, conn.writer.counted());
     cx.memory.note_size(conn.id().index(), size(conn));
+}
+
+/// Counts what the TLS session holds after a read. An unfinished record reaches no callback, after
+/// which it would be counted otherwise.
+#[inline]
+pub(super) fn recount_tls(conn: &mut Connection, cx: &mut ConnContext) {
+    let before = conn.holding();
+    conn.extras.iter_mut().for_each(|extras| extras.count_tls());
+    if conn.holding() != before {
+        conn.flags -= Flags::STEADY;
+        cx.memory.replace(before, conn.holding());
+    }
 }

@@ -429,6 +429,11 @@ impl Connection {
         self.writer.has(|queue| !queue.is_empty()) || self.has_tls_records()
     }
 
+    /// The bytes that have left the queue, and that the peer has not taken: in the kernel, or as TLS records.
+    pub(super) fn unacknowledged(&self) -> usize {
+        self.transport.socket().unacknowledged() + self.tls().map_or(0, TlsSession::unsent)
+    }
+
     #[inline(always)]
     pub(super) fn has_tls_records(&self) -> bool {
         self.has_extra(|extras| extras.filters.has_records()) && !self.life.is_broken()

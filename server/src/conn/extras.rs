@@ -24,6 +24,8 @@ pub(super) struct Extras {
     /// The service's replacement for `limits.max_write_buffer`.
     pub(super) max_write_buffer: Option<usize>,
     pub(super) read_timeout: Option<Box<ReadTimeout>>,
+    /// Present while a TLS record is unfinished, to which `timeouts.frame` applies as to a frame.
+    pub(super) record_clock: Option<Box<InputClock>>,
     pub(super) elsewhere: Elsewhere,
     /// Present if an earlier process has the true socket and the TLS session.
     #[cfg(feature = "upgrade")]
@@ -77,6 +79,17 @@ impl Extras {
 
     pub(super) fn count_tls(&mut self) {
         self.tls_counted = self.tls_buffered();
+    }
+
+    /// Runs the clock of an unfinished TLS record while the connection `is_reading`.
+    pub(super) fn run_record_clock(&mut self, is_reading: bool, now: Time) {
+        match self.filters.session().map_or(0, TlsSession::unfinished) {
+            0 => self.record_clock = None,
+            _ => self
+                .record_clock
+                .get_or_insert_default()
+                .run(is_reading, now),
+        }
     }
 
     /// Applies `timeouts.read`, unless the service has set its own. The time so far still counts.

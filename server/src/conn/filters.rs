@@ -4,7 +4,7 @@ use super::listener_config::ConnLimits;
 use super::output::Output;
 use super::rate::Rate;
 use super::tls_filter::{Received, TlsFilter};
-use super::transmit::Transmit;
+use super::transmit::{Transmit, first_bytes};
 use super::transport::Transport;
 use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
@@ -239,13 +239,4 @@ impl Transmit for FilteredSocket<'_> {
             Some(_) => self.send_copy(file, offset, len),
         }
     }
-}
-
-fn first_bytes<'a>(slices: &'a [IoSlice], count: usize) -> Vec<IoSlice<'a>> {
-    let shorten = |left: &mut usize, slice: &'a IoSlice| {
-        let part = &slice[..slice.len().min(*left)];
-        *left -= part.len();
-        (!part.is_empty()).then(|| IoSlice::new(part))
-    };
-    slices.iter().scan(count, shorten).collect()
 }

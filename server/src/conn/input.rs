@@ -78,9 +78,15 @@ impl<'a> Input<'a> {
     pub fn take(&mut self, n: usize) -> Option<&'a [u8]> {
         let taken = self.bytes.split_off(..n);
         if taken.is_none() {
-            self.search.wanted = n.saturating_add(self.offered - self.bytes.len());
+            self.expect(n);
         }
         taken
+    }
+
+    /// Says that the frame needs `n` bytes from here on, so that a large one can be read without a copy.
+    #[inline]
+    pub(crate) fn expect(&mut self, n: usize) {
+        self.search.wanted = n.saturating_add(self.offered - self.bytes.len());
     }
 
     /// Takes all that is there.

@@ -29,6 +29,8 @@ pub(crate) struct Allowance {
     pub(crate) per_connection: usize,
     /// The most that the deferred replies of all the worker's connections are likely to bring.
     pub(crate) replies: usize,
+    /// While memory is tight, a larger buffer must not be in memory twice while it grows.
+    pub(crate) largest_copy: usize,
     /// Descriptors are scarce, so one queued file congests a connection.
     pub(crate) lacks_descriptors: bool,
     /// When the worker uses this much, it must look at the whole server again.
@@ -57,6 +59,7 @@ impl MemoryUse {
             allowance: Allowance {
                 per_connection: usize::MAX,
                 replies: usize::MAX,
+                largest_copy: usize::MAX,
                 lacks_descriptors: false,
                 review_at: 0,
             },

@@ -398,36 +398,6 @@ impl Output {
         }
     }
 
-    /// Puts a reply of several chunks in its place. Unless it `is_whole`, all output behind it is
-    /// dropped. False if a panic has taken the place back.
-    pub(super) fn fill_with(&mut self, number: u32, chunks: Box<[Chunk]>, is_whole: bool) -> bool {
-        let index = number.wrapping_sub(self.first) as usize;
-        if !matches!(self.segments.get(index), Some(Segment::Place)) {
-            return false;
-        }
-        if !is_whole {
-            self.drop_from(index + 1);
-        }
-        let reply = Segment::Chunks(chunks);
-        self.count_in(&reply);
-        (self.segments[index], self.pending) = (reply, self.pending - 1);
-        self.advance(0);
-        true
-    }
-
-    fn drop_from(&mut self, index: usize) {
-        self.seal_tail();
-        (index..self.segments.len()).for_each(|_| self.drop_last());
-    }
-
-    /// Drops all bytes and places, and goes on counting the replies that have yet to come.
-    pub(super) fn discard(&mut self) {
-        *self = Self {
-            pending: self.pending,
-            ..Self::default()
-        };
-    }
-
     /// Puts a reply in its place. If the reply was dropped, so is all output behind that place.
     /// False if a panic has taken the place back.
     pub(super) fn fill(&mut self, ticket: Ticket, reply: Option<Chunk>) -> bool {
@@ -439,18 +409,38 @@ impl Output {
             }
             return is_awaited;
         };
-        let index = number.wrapping_sub(self.first) as usize;
-        match (self.segments.get_mut(index), reply) {
-            (Some(place @ Segment::Place), Some(reply)) => {
-                (self.ahead, self.pending) = (self.ahead + reply.len(), self.pending - 1);
-                self.own_bytes += reply.own;
-                *place = Segment::Bytes(reply);
-            }
-            (Some(Segment::Place), None) => self.drop_from(index),
-            _ => return false,
+        match reply {
+            Some(reply) => self.replace_place(number, Segment::Bytes(reply), true),
+            None => self.fill_with(number, Box::default(), false),
         }
+    }
+
+    /// Like [`fill`](Self::fill), for a reply of several chunks, or for its start unless it `is_whole`.
+    pub(super) fn fill_with(&mut self, number: u32, chunks: Box<[Chunk]>, is_whole: bool) -> bool {
+        self.replace_place(number, Segment::Chunks(chunks), is_whole)
+    }
+
+    fn replace_place(&mut self, number: u32, reply: Segment, is_whole: bool) -> bool {
+        let index = number.wrapping_sub(self.first) as usize;
+        if !matches!(self.segments.get(index), Some(Segment::Place)) {
+            return false;
+        }
+        if !is_whole {
+            self.seal_tail();
+            (index + 1..self.segments.len()).for_each(|_| self.drop_last());
+        }
+        self.count_in(&reply);
+        (self.segments[index], self.pending) = (reply, self.pending - 1);
         self.advance(0); // Skips replies that are empty.
         true
+    }
+
+    /// Drops all bytes and places, and goes on counting the replies that have yet to come.
+    pub(super) fn discard(&mut self) {
+        *self = Self {
+            pending: self.pending,
+            ..Self::default()
+        };
     }
 }
 

@@ -9,10 +9,10 @@ use super::flags::Flags;
 use super::life_cycle::Phase;
 use super::link::Link;
 use super::pipe::Pipe;
-use super::reader::{LARGE_FRAME, Progress, SharedUnread, Unread};
 use super::timeouts;
 use super::tls_filter::Received;
 use super::transport::Side;
+use super::unread::{Growth, Progress, Remainder, SharedUnread, Unread};
 use crate::net::tls::HEADROOM;
 use coreloop_loop::Time;
 use std::io::{self, ErrorKind};
@@ -42,7 +42,7 @@ pub(crate) fn read(
     }
     let received = match conn.is_transparent() {
         true => conn.transport.receive(buffer).map(Received::unfiltered),
-        false => read_filtered(conn, buffer, now),
+        false => read_filtered(conn, buffer, cx, now),
     };
     match received {
         Ok(Received::Bytes { plain, .. }) if plain > 0 && conn.is_open() => {
@@ -50,14 +50,21 @@ pub(crate) fn read(
             if conn.reader.is_empty() && !conn.is_opening() {
                 return plain;
             }
-            let limits = (conn.limits(cx).max_frame, cx.memory.is_tight());
+            let growth = growth(conn, cx);
             conn.reader
-                .append(&buffer[..plain], limits, &mut cx.input_pool, now);
+                .append(&buffer[..plain], growth, &mut cx.input_pool, now);
         }
         Ok(Received::Nothing) => {}
         other => handle_other(conn, other, cx, now),
     }
     0
+}
+
+pub(super) fn growth(conn: &Connection, cx: &ConnContext) -> Growth {
+    Growth {
+        max_frame: conn.limits(cx).max_frame,
+        largest_copy: (cx.memory.is_tight()).then_some(cx.memory.allowance().largest_copy),
+    }
 }
 
 #[inline(always)]
@@ -71,10 +78,10 @@ fn note_received(conn: &mut Connection, len: usize, cx: &mut ConnContext, now: T
 /// False if there is no such frame, or the bytes cannot be taken as they come.
 #[inline(never)]
 fn read_large_frame(conn: &mut Connection, cx: &mut ConnContext, now: Time) -> bool {
-    let max_frame = conn.limits(cx).max_frame;
+    let growth = growth(conn, cx);
     let is_plain = conn.is_transparent() && conn.is_open() && conn.transport.can_append();
     let buffer = (is_plain && !cx.memory.is_tight())
-        .then(|| conn.reader.large_frame(max_frame, &mut cx.frame_pool));
+        .then(|| conn.reader.large_frame(growth, &mut cx.frame_pool));
     let Some(Some(buffer)) = buffer else {
         return false;
     };
@@ -92,12 +99,23 @@ fn read_large_frame(conn: &mut Connection, cx: &mut ConnContext, now: Time) -> b
 }
 
 #[inline(never)]
-fn read_filtered(conn: &mut Connection, buffer: &mut [u8], now: Time) -> io::Result<Received> {
+fn read_filtered(
+    conn: &mut Connection,
+    buffer: &mut [u8],
+    cx: &mut ConnContext,
+    now: Time,
+) -> io::Result<Received> {
     let (is_open, is_lingering) = (conn.is_open(), conn.life.is_lingering());
     let Some(extras) = conn.extras.as_mut().filter(|_| !is_lingering) else {
         return conn.transport.receive(buffer).map(Received::unfiltered);
     };
     let received = (extras.filters).receive(buffer, &mut conn.transport, is_open, now);
+    match (&received, &mut extras.record_clock) {
+        (&Ok(Received::Bytes { raw, plain: 0 }), Some(clock)) => clock.credit(raw, now),
+        (Ok(Received::Bytes { .. }), clock) => *clock = None,
+        _ => {}
+    }
+    backlog::recount_tls(conn, cx);
     conn.follow_read_rate();
     received
 }
@@ -140,12 +158,9 @@ pub(crate) fn keep_rest(
     cx: &mut ConnContext,
 ) {
     if progress.taken < bytes.len() && conn.is_open() {
-        let is_large = bytes.len() - progress.taken >= LARGE_FRAME / 2;
-        if is_large && progress.wants_more && conn.reader.is_empty() && !cx.memory.is_tight() {
-            let pools = (&mut cx.input_pool, &mut cx.frame_pool);
-            conn.reader.expect_frame(progress.search, pools);
-        }
-        conn.reader.keep_rest(bytes, progress, &mut cx.input_pool);
+        let spares = (!cx.memory.is_tight()).then_some(&mut cx.frame_pool);
+        conn.reader
+            .keep_rest(bytes, progress, (&mut cx.input_pool, spares));
     }
 }
 
@@ -159,9 +174,9 @@ pub(crate) fn share_unread(unread: Unread, cx: &mut ConnContext) -> SharedUnread
     unread.share(&mut cx.shared_input, pool)
 }
 
-pub(crate) fn put_back_unread(conn: &mut Connection, unread: Unread, progress: Progress) {
+pub(crate) fn put_back_unread(conn: &mut Connection, remainder: Remainder) {
     if conn.is_open() {
-        conn.reader.put_back(unread, progress);
+        conn.reader.put_back(remainder);
     }
 }
 

@@ -68,7 +68,7 @@ pub(crate) fn forward(table: &mut Table, index: usize, bytes: &[u8], now: Time) 
 /// readable then has to be read, which is how its end and urgent data are found.
 pub(crate) fn splice(table: &mut Table, index: usize, now: Time) -> bool {
     let sink = table[index].sink().and_then(|sink| table.locate(sink).ok());
-    let Some(sink) = sink.filter(|&sink| send::can_splice(&table[sink])) else {
+    let Some(sink) = sink.filter(|&sink| send::can_bypass_queue(&table[sink])) else {
         return false;
     };
     let spliced = table.with_pipe(|table, pipe| {

@@ -15,6 +15,7 @@ use super::id::{ConnId, ServiceId};
 use super::life_cycle::Phase;
 use super::listener_config::ListenerIndex;
 use super::output::{Chunk, Part};
+use super::receive;
 use super::transport::{Side, Transport};
 use crate::error::Result;
 use crate::net::address::PackedAddress;
@@ -257,8 +258,8 @@ pub(crate) fn restore(
         conn.link_mut().mark_as_sink();
     }
     if !saved.input.is_empty() {
-        conn.reader
-            .append(&saved.input, (usize::MAX, true), &mut cx.input_pool, now);
+        let growth = receive::growth(&conn, cx);
+        (conn.reader).append(&saved.input, growth, &mut cx.input_pool, now);
         conn.reader.set_frame_time(duration(saved.frame_for));
     }
     if saved.congested || !saved.output.is_empty() {

@@ -11,7 +11,7 @@ use super::pipe::Pipe;
 use super::writer::Written;
 use bytes::Bytes;
 use coreloop_loop::Time;
-use std::io::{self};
+use std::io;
 
 /// Lets `write` add to the output, if that still takes any.
 #[inline(always)]
@@ -147,13 +147,40 @@ fn keep_unsent(
     }
 }
 
-/// Whether output can go from a pipe straight to the socket.
-pub(super) fn can_splice(conn: &Connection) -> bool {
+/// Whether output can go straight to the socket, without being queued.
+pub(super) fn can_bypass_queue(conn: &Connection) -> bool {
     conn.takes_output()
         && conn.is_transparent()
         && !conn.transport.socket().is_relayed()
         && !conn.owes_output()
         && conn.transport.is_writable()
+}
+
+/// Sends up to `most` bytes without a copy, if the queue can be bypassed. Returns how many the kernel has taken.
+#[cfg(feature = "http")]
+pub(crate) fn send_now(
+    conn: &mut Connection,
+    parts: &[io::IoSlice],
+    most: usize,
+    cx: &mut ConnContext,
+    now: Time,
+) -> usize {
+    use super::transmit::{Transmit, first_bytes};
+    if !can_bypass_queue(conn) {
+        return 0;
+    }
+    let sent = conn
+        .transport
+        .send(&first_bytes(parts, most), false)
+        .unwrap_or_else(|error| {
+            failure::socket_failed(conn, error, cx);
+            0
+        });
+    if sent > 0 {
+        cx.sent += sent as u64;
+        conn.idle.touch(now);
+    }
+    sent
 }
 
 /// Sends the `len` bytes in the pipe, and queues what the socket has no room for.
@@ -178,7 +205,7 @@ pub(super) fn splice(
 pub(crate) fn undelivered(conn: &Connection) -> usize {
     match conn.life.is_broken() || conn.life.is_closed() {
         true => 0,
-        false => conn.queued() + conn.transport.socket().unacknowledged(),
+        false => conn.queued() + conn.unacknowledged(),
     }
 }
 

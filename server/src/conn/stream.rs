@@ -170,7 +170,7 @@ impl Stream<'_> {
     }
 
     /// The time at which this turn of the loop began.
-    #[cfg(feature = "websocket")]
+    #[cfg(any(feature = "http", feature = "websocket"))]
     #[inline(always)]
     pub(crate) fn now(&self) -> Time {
         self.now

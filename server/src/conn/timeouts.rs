@@ -88,6 +88,9 @@ pub(super) fn run_clocks(conn: &mut Connection, now: Time) {
     if let Some(clock) = read_clock(conn) {
         clock.run(awaits_input, now);
     }
+    if let Some(extras) = &mut conn.extras {
+        extras.run_record_clock(awaits_input, now);
+    }
     let is_sending = conn.writer.is_stalled() || conn.owes_output();
     let is_idle = !is_sending && (is_reading || conn.life.is_lingering());
     conn.idle.run(is_idle, now);
@@ -110,12 +113,19 @@ pub(crate) fn deadline(conn: &Connection, cx: &ConnContext) -> Time {
     (conn.extras.as_deref().map_or(Time::NEVER, Extras::deadline))
         .min(conn.life.deadline())
         .min(conn.idle.deadline(limits.idle))
-        .min(conn.reader.deadline(limits.frame))
+        .min(frame_deadline(conn, limits.frame))
         .min(conn.writer.deadline(limits.write))
         .min(match conn.is_paused(Pause::PENDING) {
             true => conn.writer.window_deadline(),
             false => Time::NEVER,
         })
+}
+
+/// When the unfinished frame, or the unfinished TLS record, has taken too long.
+#[inline]
+fn frame_deadline(conn: &Connection, timeout: Duration) -> Time {
+    let of_record = conn.extra(|extras| Some(extras.record_clock.as_ref()?.deadline(timeout)));
+    (conn.reader.deadline(timeout)).min(of_record.unwrap_or(Time::NEVER))
 }
 
 /// Acts on the deadlines that have passed. Try reading and writing once more before this.
@@ -130,7 +140,7 @@ pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
         // The connection is broken, and its error stays the reason.
         _ => return failure::abort(conn, CloseReason::WriteTimeout, cx),
     }
-    if conn.reader.deadline(limits.frame) <= now {
+    if frame_deadline(conn, limits.frame) <= now {
         return conn.close_for(CloseReason::FrameTimeout);
     }
     if conn.has_extra(|extras| extras.read_deadline() <= now) {
@@ -145,7 +155,7 @@ pub(crate) fn expire(conn: &mut Connection, cx: &mut ConnContext, now: Time) {
         return;
     }
     // A peer that is still taking a reply from the kernel is not idle.
-    let unacknowledged = conn.transport.socket().unacknowledged();
+    let unacknowledged = conn.unacknowledged();
     if unacknowledged > 0 || conn.has_output_to_send() {
         conn.acquire_output(cx);
         let stall = conn.writer.stall(now);

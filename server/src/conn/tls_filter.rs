@@ -12,7 +12,7 @@ pub(super) struct TlsFilter {
     session: TlsSession,
     /// This many bytes were written before STARTTLS, and are still to be sent as they are.
     in_clear: usize,
-    /// A later process serves the connection, and judges an end without `close_notify`.
+    /// An upgrade has handed the plaintext to a new process, which judges an end without `close_notify`.
     is_for_relay: bool,
 }
 

@@ -29,3 +29,13 @@ pub(super) fn file_too_short() -> io::Error {
         "a file ended before the range that was to be sent",
     )
 }
+
+/// The slices, cut off after `count` bytes.
+pub(super) fn first_bytes<'a>(slices: &'a [IoSlice], count: usize) -> Vec<IoSlice<'a>> {
+    let shorten = |left: &mut usize, slice: &'a IoSlice| {
+        let part = &slice[..slice.len().min(*left)];
+        *left -= part.len();
+        (!part.is_empty()).then(|| IoSlice::new(part))
+    };
+    slices.iter().scan(count, shorten).collect()
+}

@@ -16,6 +16,8 @@ const SMALL_GRANTS: usize = 16;
 struct WorkerUsage {
     /// The buffers of its connections.
     held: AtomicUsize,
+    /// The part of `held` that is in frames which have a large grant.
+    in_grants: AtomicUsize,
     account: Account,
     subscriptions: AtomicUsize,
     /// Of its connections whose peers don't keep up: the size of the largest, and of all together.
@@ -39,6 +41,7 @@ impl MemoryBudget {
     pub(super) fn new(accounts: impl Iterator<Item = Account>) -> Self {
         let usage = |account| WorkerUsage {
             held: 0.into(),
+            in_grants: 0.into(),
             account,
             subscriptions: 0.into(),
             laggards: Default::default(),
@@ -66,15 +69,20 @@ impl MemoryBudget {
     }
 
     /// Notes what a worker's connections hold, and returns the whole server's usage.
-    pub(crate) fn publish(&self, worker: usize, held: usize) -> Usage {
+    pub(crate) fn publish(&self, worker: usize, held: usize, in_grants: usize) -> Usage {
         self.workers[worker].held.store(held, Relaxed);
+        self.workers[worker].in_grants.store(in_grants, Relaxed);
         let used = |one: &CachePadded<WorkerUsage>| {
             one.held.load(Relaxed) + one.account.total() + one.subscriptions.load(Relaxed)
         };
         Usage {
             total: self.workers.iter().map(used).sum(),
             max: self.max.load(Relaxed),
-            granted: self.granted.load(Relaxed),
+            in_grants: self
+                .workers
+                .iter()
+                .map(|one| one.in_grants.load(Relaxed))
+                .sum(),
         }
     }
 
@@ -159,14 +167,15 @@ impl MemoryBudget {
 pub(crate) struct Usage {
     pub(crate) total: usize,
     pub(crate) max: usize,
-    granted: usize,
+    /// The part of `total` that is in frames which have a large grant.
+    in_grants: usize,
 }
 
 impl Usage {
     pub(crate) const UNLIMITED: Self = Self {
         total: 0,
         max: usize::MAX,
-        granted: 0,
+        in_grants: 0,
     };
 
     pub(crate) fn eighths(self, eighths: usize) -> usize {
@@ -190,7 +199,8 @@ impl Usage {
     }
 
     fn without_grants(self) -> usize {
-        self.total.saturating_sub(self.granted.min(self.eighths(2)))
+        self.total
+            .saturating_sub(self.in_grants.min(self.eighths(2)))
     }
 
     /// The size up to which a frame can get a small grant. From three quarters of the budget on

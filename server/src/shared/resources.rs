@@ -77,6 +77,13 @@ pub(crate) fn raise_open_file_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
+/// The process's resident memory, apart from mapped files. `None` if no descriptor is free to ask with.
+pub(crate) fn resident_memory() -> Option<usize> {
+    let text = fs::read_to_string("/proc/self/statm").ok()?;
+    let pages = |field| text.split(' ').nth(field)?.parse::<usize>().ok();
+    Some(pages(1)?.saturating_sub(pages(2)?) * rustix::param::page_size())
+}
+
 /// `usize::MAX` if there is no limit.
 fn soft_limit(resource: Resource) -> usize {
     let limit = getrlimit(resource).current;

@@ -228,7 +228,7 @@ fn take_kept<T>(
         search,
         wants_more: polled.is_pending() && taken == 0,
     };
-    receive::put_back_unread(scope.w.table.mark_dirty(index).0, unread, progress);
+    receive::put_back_unread(scope.w.table.mark_dirty(index).0, unread.advance(progress));
     if polled.is_ready() {
         stop_waiting(scope, handle);
     }

@@ -29,15 +29,18 @@ fn admit(w: &mut WorkerContext, index: usize) -> usize {
     }
     memory::refresh(w);
     let id = w.table[index].id();
+    if w.state.slowed.has_large_grant(id) && !w.table[index].can_receive() {
+        return usize::MAX; // The frame has only to be delivered.
+    }
     return_grants(w, false);
-    if let Some(granted) = w.state.slowed.granted(id) {
+    if let Some(granted) = granted(w, id) {
         return granted;
     }
     let room = room(w, &w.table[index]);
     if room > 0 {
         return room;
     } else if small_grant(w, id) || w.state.slowed.waiting.is_empty() && grant(w, id) {
-        return w.state.slowed.granted(id).unwrap_or(usize::MAX);
+        return granted(w, id).unwrap_or(usize::MAX);
     }
     let (conn, _) = w.table.mark_dirty(index);
     conn.pause(Pause::MEMORY);
@@ -52,15 +55,37 @@ fn admit(w: &mut WorkerContext, index: usize) -> usize {
     0
 }
 
+/// How many bytes a connection may read under its grant, if it has one.
+///
+/// A read may go beyond the end of the frame. While memory is scarce, that must leave a connection
+/// with less than it held before its grant, or pipelined frames would fill the budget with their starts.
+fn granted(w: &WorkerContext, id: ConnId) -> Option<usize> {
+    let (grant, usage) = (w.state.slowed.grant_of(id)?, w.state.budget.usage);
+    if grant.is_small {
+        return Some(grant.room - grant.arrived);
+    } else if !usage.is_scarce() {
+        return Some(usize::MAX);
+    }
+    let least = usage.allowance(w.state.shared.limiter.connections());
+    Some(
+        (grant.held_before / 2)
+            .max(least)
+            .max(backlog::lacking(&w.table[id.index()])),
+    )
+}
+
 fn room(w: &WorkerContext, conn: &Connection) -> usize {
     let usage = w.state.budget.usage;
+    let allowance = usage.allowance(w.state.shared.limiter.connections());
+    let (unfinished, has_part) = (backlog::unfinished(conn), backlog::has_part_of_frame(conn));
     let is_light = conn.has(Flags::HAS_RECEIVED) && !conn.has(Flags::HEAVY);
-    if usage.is_full() || usage.is_nearly_full() && !is_light {
+    // Input that a pause has held up is freed only by offering it, and gets no grant before that.
+    let is_held_up = !has_part && unfinished > allowance;
+    if usage.is_full() || usage.is_nearly_full() && !is_light && !is_held_up {
         return 0;
     }
-    let allowance = usage.allowance(w.state.shared.limiter.connections());
-    match backlog::has_part_of_frame(conn) {
-        true => allowance.saturating_sub(backlog::unfinished(conn)),
+    match has_part {
+        true => allowance.saturating_sub(unfinished),
         false => allowance,
     }
 }
@@ -72,38 +97,27 @@ fn grant(w: &mut WorkerContext, id: ConnId) -> bool {
     let is_granted = backlog::has_part_of_frame(conn)
         && !usage.is_full()
         && w.lp.now() >= w.state.slowed.next_grant
-        && (w.state.shared.budget).take_grant(room);
+        && w.state.shared.budget.take_grant(room);
     if is_granted {
-        w.state.slowed.grants.push(Grant {
-            conn: id,
-            room,
-            is_small: false,
-            arrived: backlog::unfinished(conn),
-        });
+        w.state.slowed.grants.push(Grant::new(conn, room, false));
     }
     is_granted
 }
 
 /// Lets a connection go on with a frame that is still small.
 fn small_grant(w: &mut WorkerContext, id: ConnId) -> bool {
-    let (conn, usage) = (&w.table[id.index()], w.state.budget.usage);
-    let (room, arrived) = (usage.small_frame(), backlog::unfinished(conn));
+    let (conn, room) = (&w.table[id.index()], w.state.budget.usage.small_frame());
     let is_granted = backlog::has_part_of_frame(conn)
-        && arrived < room
-        && !usage.is_full()
+        && backlog::unfinished(conn) < room
+        && !w.state.budget.usage.is_full()
         && w.state.shared.budget.take_small_grant();
     if is_granted {
-        w.state.slowed.grants.push(Grant {
-            conn: id,
-            room,
-            is_small: true,
-            arrived,
-        });
+        w.state.slowed.grants.push(Grant::new(conn, room, true));
     }
     is_granted
 }
 
-/// Takes the grants back from connections that have finished their frame, or have paused or ended.
+/// Takes the grants back from connections whose frame has been taken, or that have paused or ended.
 /// With `also_drained`, one that waits for its peer gives way too, while another frame still fits.
 fn return_grants(w: &mut WorkerContext, also_drained: bool) {
     let (budget, slowed, usage) = (
@@ -120,10 +134,10 @@ fn return_grants(w: &mut WorkerContext, also_drained: bool) {
                 true => is_drained || grant.arrived >= grant.room,
                 false => is_drained && has_room && !usage.is_scarce(),
             };
-            backlog::has_part_of_frame(conn)
-                && conn.delivers()
-                && grant.arrived >= before
-                && !gives_way
+            // A frame that waits to be forwarded still takes its room, and needs the grant to be delivered.
+            let is_under_way = backlog::has_part_of_frame(conn) && conn.delivers()
+                || conn.is_paused(Pause::FORWARDING) && conn.is_open() && !grant.is_small;
+            is_under_way && grant.arrived >= before && !gives_way
         });
         if !is_kept && grant.is_small {
             budget.return_small_grant();

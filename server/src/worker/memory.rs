@@ -33,7 +33,10 @@ pub(super) fn is_review_due(w: &WorkerContext) -> bool {
 pub(super) fn refresh(w: &mut WorkerContext) {
     let (shared, view, cx) = (&w.state.shared, &mut w.state.budget, w.table.cx_mut());
     let (total, workers) = (cx.memory.total(), shared.workers());
-    view.usage = shared.budget.publish(w.state.index, total.bytes);
+    view.usage =
+        shared
+            .budget
+            .publish(w.state.index, total.bytes, w.state.slowed.in_large_grants());
     view.lacks_descriptors = shared.limiter.lacks_descriptors();
     if total.files < view.files {
         shared.limiter.notify_if_awaited();
@@ -46,6 +49,7 @@ pub(super) fn refresh(w: &mut WorkerContext) {
     cx.memory.allow(Allowance {
         per_connection: view.usage.allowance(shared.limiter.connections()),
         replies: view.usage.max / 4 / workers,
+        largest_copy: view.usage.max / 32 / workers,
         lacks_descriptors: view.lacks_descriptors,
         review_at: view.used + view.step,
     });
@@ -59,7 +63,7 @@ pub(super) fn refresh(w: &mut WorkerContext) {
 pub(super) fn review(w: &mut WorkerContext, read_buffer: &[u8]) {
     w.table.cx_mut().memory.forget_recent();
     refresh(w);
-    trimming::note_use(w);
+    trimming::check_resident(w);
     flush_if_grown(w, read_buffer);
     if w.table.cx_mut().memory.take_overfill() {
         hold_producer(w);

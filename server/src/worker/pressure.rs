@@ -1,7 +1,7 @@
 //! What a worker remembers while the server is short of memory or descriptors.
 
-use crate::conn::ConnId;
-use crate::conn::backlog::PeerProgress;
+use crate::conn::backlog::{self, PeerProgress};
+use crate::conn::{ConnId, Connection};
 use crate::shared::budget::Usage;
 use crate::shared::cause::Hold;
 use coreloop_loop::Time;
@@ -70,22 +70,37 @@ pub(super) struct Grant {
     pub(super) room: usize,
     /// The grant is one of the small ones, and ends when the frame outgrows `room`.
     pub(super) is_small: bool,
+    /// How much of the frame had come before the grant.
+    pub(super) held_before: usize,
     /// How much of the frame had come at the last look.
     pub(super) arrived: usize,
 }
 
+impl Grant {
+    pub(super) fn new(conn: &Connection, room: usize, is_small: bool) -> Self {
+        Self {
+            conn: conn.id(),
+            room,
+            is_small,
+            held_before: backlog::unfinished(conn),
+            arrived: backlog::unfinished(conn),
+        }
+    }
+}
+
 impl Slowed {
     pub(super) fn has_large_grant(&self, conn: ConnId) -> bool {
-        (self.grants.iter()).any(|grant| grant.conn == conn && !grant.is_small)
+        self.grant_of(conn).is_some_and(|grant| !grant.is_small)
     }
 
-    /// How many bytes a connection may read under its grant, if it has one.
-    pub(super) fn granted(&self, conn: ConnId) -> Option<usize> {
-        let grant = self.grants.iter().find(|grant| grant.conn == conn)?;
-        Some(match grant.is_small {
-            true => grant.room - grant.arrived,
-            false => usize::MAX,
-        })
+    /// The bytes that have come of the frames which have a large grant.
+    pub(super) fn in_large_grants(&self) -> usize {
+        let large = self.grants.iter().filter(|grant| !grant.is_small);
+        large.map(|grant| grant.arrived).sum()
+    }
+
+    pub(super) fn grant_of(&self, conn: ConnId) -> Option<&Grant> {
+        self.grants.iter().find(|grant| grant.conn == conn)
     }
 
     pub(super) fn is_waiting(&self) -> bool {
@@ -113,6 +128,12 @@ pub(super) struct Sample {
 pub(super) struct Surplus {
     /// The most that the worker has used since it last had memory returned.
     pub(super) peak: usize,
+    /// The worker's use at its last review.
+    pub(super) last_use: usize,
+    /// How much that use has risen and fallen since the worker last looked at the resident memory.
+    pub(super) unchecked: usize,
+    /// The resident memory that is neither counted nor free: the process's base, and the services' own data.
+    pub(super) base: usize,
     pub(super) will_trim: bool,
     pub(super) will_release: bool,
 }

@@ -90,17 +90,16 @@ fn deliver_direct(w: &mut WorkerContext, index: usize, bytes: &[u8], calls: &mut
 fn deliver_unread(w: &mut WorkerContext, index: usize, calls: &mut usize) {
     let unread = receive::take_unread(w.table.mark_dirty(index).0);
     let search = unread.search();
-    let (unread, progress) = if unread.is_large() {
+    let remainder = if unread.is_large() {
         let shared = receive::share_unread(unread, w.table.cx_mut());
-        let mut progress = offer(w, index, shared.bytes(), search, calls);
-        let input = &mut w.table.cx_mut().shared_input;
-        (shared.reclaim(&mut progress, input), progress)
+        let progress = offer(w, index, shared.bytes(), search, calls);
+        shared.advance(progress, &mut w.table.cx_mut().shared_input)
     } else {
         let progress = offer(w, index, unread.bytes(), search, calls);
-        (unread, progress)
+        unread.advance(progress)
     };
     let (conn, cx) = w.table.mark_dirty(index);
-    receive::put_back_unread(conn, unread, progress);
+    receive::put_back_unread(conn, remainder);
     backlog::recount(conn, cx);
 }
 
@@ -113,15 +112,11 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     let (conn, left) = (w.table.mark_dirty(index).0, rest.peek().len());
     // The next service, or a task that was not reading, can still take the rest.
     if conn.is_paused(Pause::HANDOVER | Pause::TASK) {
-        let taken = unread.bytes().len().saturating_sub(left);
-        receive::put_back_unread(
-            conn,
-            unread,
-            Progress {
-                taken,
-                ..Progress::default()
-            },
-        );
+        let progress = Progress {
+            taken: unread.bytes().len().saturating_sub(left),
+            ..Progress::default()
+        };
+        receive::put_back_unread(conn, unread.advance(progress));
     } else if left > 0 {
         receive::note_truncation(conn);
     }

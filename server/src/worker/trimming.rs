@@ -2,6 +2,7 @@
 
 use super::state::WorkerContext;
 use crate::shared::messages::Report;
+use crate::shared::resources::resident_memory;
 use crate::sys;
 use std::mem;
 use std::time::Duration;
@@ -9,8 +10,10 @@ use std::time::Duration;
 /// Spare buffers are freed only after a while, or each burst would pay for fresh pages.
 const TRIM_EVERY: Duration = Duration::from_millis(250);
 const RELEASE_AFTER: Duration = Duration::from_secs(2);
-/// Less than this is left with the allocator.
+/// After a burst, less than this is left with the allocator.
 const WORTH_RELEASING: usize = 4 << 20;
+/// However small the budget is, this much may stay with the allocator.
+const LEAST_FREE: usize = 1 << 20;
 /// A guess at the memory that the service and TLS keep for a connection, and free with it.
 const BYTES_PER_CONNECTION: usize = 1 << 10;
 /// The same for a task, which often has buffers of a library's.
@@ -25,16 +28,30 @@ fn in_use(w: &WorkerContext) -> usize {
     w.state.budget.used + w.state.subscriptions.bytes() + spare + guess
 }
 
-/// Each thread keeps the pages that it has freed. So if one worker's peak is above its share of the
-/// budget, the others' peaks could add up to more than the budget, and the pages go back at once.
-pub(super) fn note_use(w: &mut WorkerContext) {
-    let (in_use, usage) = (in_use(w), w.state.budget.usage);
-    let peak = &mut w.state.surplus.peak;
-    *peak = in_use.max(*peak);
-    let is_large = *peak > usage.eighths(4) / w.state.shared.workers();
-    if is_large && *peak - in_use > (usage.eighths(1) / 2).max(WORTH_RELEASING) {
-        *peak = in_use;
+/// Keeps the allocator's free pages from taking the process beyond its budget. A buffer that is freed or
+/// outgrown stays resident, and neither a larger buffer nor another thread can use its pages.
+///
+/// Workers that stay below their share of a quarter of the budget don't look, so the others act from
+/// three quarters on.
+pub(super) fn check_resident(w: &mut WorkerContext) {
+    let (in_use, usage, workers) = (in_use(w), w.state.budget.usage, w.state.shared.workers());
+    let surplus = &mut w.state.surplus;
+    surplus.peak = surplus.peak.max(in_use);
+    surplus.unchecked += in_use.abs_diff(mem::replace(&mut surplus.last_use, in_use));
+    if surplus.peak <= usage.eighths(2) / workers || surplus.unchecked < usage.max / 64 / workers {
+        return;
+    }
+    surplus.unchecked = 0;
+    let uncounted = || Some(resident_memory()?.saturating_sub(usage.total));
+    let free = uncounted().map_or(usize::MAX, |uncounted| {
+        surplus.base = surplus.base.min(uncounted);
+        uncounted - surplus.base
+    });
+    if free > (usage.max / 32).max(LEAST_FREE)
+        && usage.total.saturating_add(free) > usage.eighths(6)
+    {
         sys::release_free_pages();
+        surplus.base = uncounted().unwrap_or(surplus.base);
     }
 }
 

@@ -50,6 +50,8 @@ impl TlsSession {
         is_handshaking() -> bool;
         has_records() -> bool;
         buffered() -> usize;
+        unsent() -> usize;
+        unfinished() -> usize;
         received() -> u64;
         peer_has_closed() -> bool;
         decrypt(&mut [u8]) -> Result<usize>;

@@ -30,7 +30,7 @@ impl Expiry {
     }
 
     /// For a chain that has just been verified. A certificate whose date is unreadable rules out
-    /// resumption. One that has expired already is a surplus that the verifier did not rely on.
+    /// resumption. One that has expired already is an extra in the chain, which the verifier did not use.
     fn limit_to_chain(&self, leaf: &CertificateDer, rest: &[CertificateDer], now: UnixTime) {
         for der in rest.iter().chain([leaf]) {
             match Certificate::parse(der).and_then(|certificate| certificate.not_after()) {

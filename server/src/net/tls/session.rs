@@ -60,7 +60,7 @@ impl TlsSession {
             has_failed: false,
             received: 0,
         };
-        session.decrypt_in_place(&mut [], 0); // This fetches a client's hello.
+        session.decrypt_in_place(&mut [], 0); // An outbound session queues its ClientHello here.
         session
     }
 
@@ -87,6 +87,19 @@ impl TlsSession {
         }
     }
 
+    /// The bytes of records that wait to be sent.
+    pub(crate) fn unsent(&self) -> usize {
+        (self.waiting.as_ref()).map_or(0, |waiting| waiting.unsent.len())
+    }
+
+    /// The bytes of input that cannot be decrypted until more has come. A handshake's are left out,
+    /// since a handshake has limits of its own.
+    #[inline]
+    pub(crate) fn unfinished(&self) -> usize {
+        let waiting = self.waiting.as_ref().filter(|_| !self.is_handshaking());
+        waiting.map_or(0, |waiting| waiting.unfinished.len())
+    }
+
     pub(crate) fn received(&self) -> u64 {
         self.received
     }
@@ -111,7 +124,8 @@ impl TlsSession {
                 buffer[start..HEADROOM].copy_from_slice(&earlier);
                 self.decrypt_in_place(buffer, start)
             }
-            // Only a handshake message outgrows the headroom, and that yields no plaintext.
+            // Only a handshake message outgrows the headroom. Its bytes give no plaintext, so
+            // the plaintext of the new bytes fits in `buffer`.
             None => {
                 let mut joined = [&earlier, &buffer[HEADROOM..]].concat();
                 let plain = self.decrypt_in_place(&mut joined, 0);
@@ -155,8 +169,8 @@ impl TlsSession {
     }
 
     /// Processes all whole records. In `buffer`, the plaintext lies before `free` and the records
-    /// behind it. A record is longer than its plaintext, so the room that it frees is enough.
-    /// The records with which rustls answers are appended to `answer`.
+    /// behind it. Plaintext that doesn't fit in `free` waits for the next step. By then its record,
+    /// which is longer, has been added to `free`. The records with which rustls answers are appended to `answer`.
     #[inline]
     fn process(
         &mut self,

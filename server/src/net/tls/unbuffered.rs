@@ -48,8 +48,9 @@ impl Unbuffered {
             Self::Client(client, expiry) => {
                 let is_handshaking = client.is_handshaking();
                 let result = step(client.process_tls_records(input), plaintext, output);
-                // The cause may be a bad TLS 1.2 session, which would fail each later attempt too.
-                // Only rustls's buffered client forgets such a session by itself.
+                // The server may have other keys for a resumed TLS 1.2 session, and then each later
+                // attempt would fail too. Only rustls's buffered client forgets such a session by
+                // itself. An expiry in the past makes the endpoint's next connection drop its cache.
                 if is_handshaking && matches!(result, Err(Error::DecryptError)) {
                     expiry.limit_to(0);
                 }
@@ -114,7 +115,7 @@ fn step<Side>(
                 output.resize(start + size.required_size, 0);
             }
         }
-        // Whatever is encrypted later is sent behind `output`, so those records count as sent.
+        // The caller queues `output` ahead of all later records, so rustls may count it as sent.
         ConnectionState::TransmitTlsData(records) => records.done(),
         ConnectionState::PeerClosed => return Ok((discard, Step::PeerClosed)),
         ConnectionState::BlockedHandshake

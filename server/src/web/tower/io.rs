@@ -1,7 +1,7 @@
 //! A connection as hyper reads and writes it.
 
 use super::feed::Feed;
-use crate::conn::{Input, Stream};
+use crate::conn::{Input, Stream, send};
 use crate::task::{AsyncConn, ConnError, input, io};
 use crossbeam_utils::atomic::AtomicCell;
 use hyper::rt::{Read, ReadBufCursor, Write};
@@ -9,6 +9,11 @@ use std::io::{IoSlice, Result};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+
+/// From this size on, a write is cheaper with a system call of its own than with a copy.
+const LARGE_WRITE: usize = 64 << 10;
+/// After large writes of this many bytes, other connections get their turn.
+const SENT_AT_ONCE: usize = 2 << 20;
 
 /// What hyper's side of a connection shares with the rest of its task. Only one thread uses this, but
 /// hyper's upgrades ask for `Send`.
@@ -69,6 +74,8 @@ pub(super) struct Io {
     link: Arc<Link>,
     feed: Feed,
     max_head: usize,
+    /// The bytes of large writes since the task last gave way.
+    sent: usize,
 }
 
 impl Io {
@@ -77,6 +84,26 @@ impl Io {
             link,
             feed,
             max_head,
+            sent: 0,
+        }
+    }
+
+    /// Sends straight from hyper's buffers, unless the bytes have to queue.
+    fn poll_write_large(&mut self, cx: &mut Context, parts: &[IoSlice]) -> Poll<Result<usize>> {
+        if self.sent >= SENT_AT_ONCE {
+            self.sent = 0;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let sent = ready!(self.link.conn.poll_write_with(cx, |stream| {
+            let (now, (table, index)) = (stream.now(), stream.slot());
+            let (conn, context) = table.mark_dirty(index);
+            send::send_now(conn, parts, SENT_AT_ONCE, context, now)
+        }))?;
+        self.sent += sent;
+        match sent {
+            0 => io::poll_write(&self.link.conn, cx, parts),
+            _ => Poll::Ready(Ok(sent)),
         }
     }
 
@@ -98,6 +125,7 @@ impl Read for Io {
             link,
             feed,
             max_head,
+            ..
         } = &mut *self;
         let take = |_: &mut Stream, input: &mut Input| {
             input.take(feed.skippable(input.peek()));
@@ -118,11 +146,14 @@ impl Write for Io {
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<Result<usize>> {
-        let written = io::poll_write(&self.link.conn, cx, parts);
+        let written = match parts.iter().map(|part| part.len()).sum() {
+            ..LARGE_WRITE => io::poll_write(&self.link.conn, cx, parts),
+            _ => self.poll_write_large(cx, parts),
+        };
         self.link.is_write_pending.store(written.is_pending());
         written
     }

@@ -77,7 +77,11 @@ impl<H: Handler> WebSocket<H> {
             let decoded = (session.state.decoder).decode(input.peek(), rules, &mut self.scratch);
             let (event, taken) = match decoded {
                 Ok(Some(found)) => found,
-                Ok(None) => break Ok(()),
+                Ok(None) => {
+                    let end = session.state.decoder.awaited_end(input.peek(), rules);
+                    input.expect(end.unwrap_or(0));
+                    break Ok(());
+                }
                 Err(violation) => break fail(conn, &mut session.state, violation),
             };
             input.take(taken);

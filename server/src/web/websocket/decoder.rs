@@ -148,6 +148,13 @@ impl Decoder {
         }
     }
 
+    /// Where the frame ends that [`decode`](Self::decode) waits for, if its header has come.
+    pub(super) fn awaited_end(&self, bytes: &[u8], rules: Rules) -> Option<usize> {
+        let start = self.next as usize;
+        let header = Header::parse(bytes.get(start..)?, rules.is_masked).ok()??;
+        Some(start + header.size + header.len)
+    }
+
     /// Checks that a frame with this header may come next, and returns where it ends.
     fn admit(&mut self, header: Header, rules: Rules) -> Result<usize, Violation> {
         match (header.opcode, self.next) {
