@@ -3,7 +3,7 @@
 use crate::harness::resp::{request, store};
 use crate::harness::*;
 use coreloop_tests::pattern;
-use std::io::BufRead;
+use std::io::{BufRead, Write};
 use std::{fs, iter, thread};
 
 fn set(client: &mut Client, key: &str, value: &[u8]) {
@@ -243,4 +243,27 @@ fn requests_that_wait_for_a_silent_redis_are_bounded() {
         5 << 15
     );
     assert_contains(&server.connect().ask("a"), "32768 requests");
+}
+
+#[test]
+fn an_http_client_that_keeps_up_is_not_reset_while_others_wait_for_memory() {
+    // The second upload waits for memory either before it has begun, or beyond the limit.
+    for limit in ["14MiB", "20MiB"] {
+        let toml = format!("threads = 1\nlimits.max_buffered = '{limit}'");
+        let server = Program::new(env!("CARGO_BIN_EXE_tested-api")).serve(&toml);
+        let body = pattern(12 * MIB);
+        let head = web::head("POST /echo", &format!("Content-Length: {}\r\n", body.len()));
+        let request = [head.as_bytes(), &body].concat();
+        let (mut reader, waiter) = (server.connect(), server.connect());
+        reader.send(&request);
+        assert_eq!(reader.response_head().status, 200);
+        thread::scope(|scope| {
+            scope.spawn(|| waiter.socket().write_all(&request[..request.len() - 1]));
+            for piece in body.chunks(64 << 10) {
+                assert!(reader.take(piece.len()) == piece);
+                thread::sleep(millis(15));
+            }
+            drop(server);
+        });
+    }
 }

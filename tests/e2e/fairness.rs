@@ -97,6 +97,27 @@ fn buffers_that_grow_and_are_freed_leave_the_process_within_its_limit() {
     }
 }
 
+#[test]
+fn workers_that_take_turns_with_large_frames_do_not_each_keep_the_memory() {
+    for (limit, most) in [("64MiB", 80 * MIB), ("4GiB", usize::MAX)] {
+        let toml = format!(
+            "threads = 12\npin = false\ndispatch = 'round-robin'\nlimits.max_buffered = '{limit}'"
+        );
+        let server = Program::new(env!("CARGO_BIN_EXE_tested-kv")).serve(&toml);
+        let mut clients = [(); 12].map(|()| server.connect());
+        let (before, base) = (resident(&server), server.peak_memory());
+        let exists = resp::request(&[&b"exists"[..], &vec![b'x'; 12 * MIB]]);
+        for client in &mut clients {
+            client.send(&exists);
+            assert_eq!(client.reply(), ":0");
+        }
+        assert!(server.peak_memory() - base < most);
+        wait_until("the memory to go back", || {
+            resident(&server) < before + 8 * MIB
+        });
+    }
+}
+
 /// Passes each line from worker 0 over `hops` workers to one that is blocked.
 struct Chain(Arc<AtomicUsize>);
 

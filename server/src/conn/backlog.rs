@@ -63,13 +63,19 @@ pub(crate) fn has_part_of_frame(conn: &Connection) -> bool {
     unfinished(conn) > 0 && !conn.reader.has_fresh_input()
 }
 
-/// `None` if the connection waits for the server and not for its peer. The counts start anew
-/// whenever the connection holds nothing, which clears [`Flags::SAMPLED`].
+/// Has the connection count its output from now on. False if earlier counts cannot be compared with the
+/// next, since the connection has held nothing in between.
+pub(crate) fn keep_counting(conn: &mut Connection) -> bool {
+    conn.extras.get_or_insert_default();
+    conn.set(Flags::SAMPLED, true)
+}
+
+/// `None` if the connection waits for the server and not for its peer. Call [`keep_counting`] first.
 pub(crate) fn progress(conn: &Connection) -> Option<PeerProgress> {
     if conn.is_blocked() {
-        let unacknowledged = conn.unacknowledged() as u64;
+        let sent = conn.extras.as_ref()?.sent;
         Some(PeerProgress::Output(
-            conn.writer.sent().wrapping_sub(unacknowledged),
+            sent.wrapping_sub(conn.unacknowledged() as u64),
         ))
     } else if conn.is_reading() && !conn.owes_output() {
         let of_tls = conn.tls().map_or(0, TlsSession::received);
@@ -166,8 +172,8 @@ pub(super) fn recount_output(conn: &mut Connection, cx: &mut ConnContext) {
     cx.memory.note_size(conn.id().index(), size(conn));
 }
 
-/// Counts what the TLS session holds after a read. An unfinished record reaches no callback, after
-/// which it would be counted otherwise.
+/// Counts what the TLS session holds after a read. Other input is counted after its callback, but an
+/// unfinished record has none.
 #[inline]
 pub(super) fn recount_tls(conn: &mut Connection, cx: &mut ConnContext) {
     let before = conn.holding();

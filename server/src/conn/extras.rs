@@ -27,6 +27,8 @@ pub(super) struct Extras {
     /// Present while a TLS record is unfinished, to which `timeouts.frame` applies as to a frame.
     pub(super) record_clock: Option<Box<InputClock>>,
     pub(super) elsewhere: Elsewhere,
+    /// Grows by each byte of output that leaves, so that a shortage of memory can tell how fast the peer is.
+    pub(super) sent: u64,
     /// Present if an earlier process has the true socket and the TLS session.
     #[cfg(feature = "upgrade")]
     pub(super) relayed: Option<Box<crate::saved::records::Details>>,

@@ -35,6 +35,8 @@ pub(crate) struct Allowance {
     pub(crate) lacks_descriptors: bool,
     /// When the worker uses this much, it must look at the whole server again.
     pub(crate) review_at: usize,
+    /// The same when it has freed this much, since the allocator may be keeping that.
+    pub(crate) review_freed: usize,
 }
 
 pub(crate) struct MemoryUse {
@@ -46,6 +48,8 @@ pub(crate) struct MemoryUse {
     registry: SharingRegistry,
     recent: Vec<Bytes>,
     needs_review: bool,
+    /// The bytes that connections have given up since the last review.
+    freed: usize,
     /// A callback has added output for a peer that is behind, while memory is tight.
     is_overfilled: bool,
     /// The slot of the connection that has grown largest since the last review, and its size.
@@ -62,12 +66,14 @@ impl MemoryUse {
                 largest_copy: usize::MAX,
                 lacks_descriptors: false,
                 review_at: 0,
+                review_freed: usize::MAX,
             },
             account,
             descriptors,
             registry,
             recent: Vec::new(),
             needs_review: true,
+            freed: 0,
             is_overfilled: false,
             largest: (0, 0),
         }
@@ -113,7 +119,9 @@ impl MemoryUse {
         total.bytes = total.bytes + after.bytes - before.bytes;
         total.expected = total.expected + after.expected - before.expected;
         total.files = total.files + after.files - before.files;
-        self.needs_review |= after.files > before.files;
+        self.freed += before.bytes.saturating_sub(after.bytes);
+        self.needs_review |=
+            (after.files > before.files) | (self.freed >= self.allowance.review_freed);
         self.check();
     }
 
@@ -166,6 +174,11 @@ impl MemoryUse {
     /// Whether a callback has added to the backlog of a peer that is behind. Asking resets the answer.
     pub(crate) fn take_overfill(&mut self) -> bool {
         std::mem::take(&mut self.is_overfilled)
+    }
+
+    /// The bytes that connections have given up since the last call.
+    pub(crate) fn take_freed(&mut self) -> usize {
+        std::mem::take(&mut self.freed)
     }
 
     /// The slot of the connection that has grown largest since the last call.

@@ -104,12 +104,20 @@ pub(crate) fn flush(conn: &mut Connection, read_buffer: &[u8], cx: &mut ConnCont
     };
     match sent {
         Ok(sent @ 1..) if conn.writer.has(Output::is_empty) && conn.transport.is_writable() => {
-            cx.sent += sent as u64;
+            note_sent(conn, sent, cx, now);
             conn.writer.end_stall();
-            conn.idle.touch(now);
         }
         Ok(sent) => keep_unsent(conn, sent, read_buffer, cx, now),
         Err(error) => failure::socket_failed(conn, error, cx),
+    }
+}
+
+#[inline(always)]
+fn note_sent(conn: &mut Connection, len: usize, cx: &mut ConnContext, now: Time) {
+    cx.sent += len as u64;
+    conn.idle.touch(now);
+    if let Some(extras) = &mut conn.extras {
+        extras.sent += len as u64;
     }
 }
 
@@ -135,9 +143,8 @@ fn keep_unsent(
         queue.copy_borrowed(read_buffer);
     }
     if sent > 0 {
-        cx.sent += sent as u64;
-        conn.writer.note_sent(sent);
-        conn.idle.touch(now);
+        note_sent(conn, sent, cx, now);
+        conn.writer.note_progress();
     }
     if conn.has_output_to_send() {
         conn.acquire_output(cx);
@@ -177,8 +184,7 @@ pub(crate) fn send_now(
             0
         });
     if sent > 0 {
-        cx.sent += sent as u64;
-        conn.idle.touch(now);
+        note_sent(conn, sent, cx, now);
     }
     sent
 }
@@ -191,10 +197,9 @@ pub(super) fn splice(
     cx: &mut ConnContext,
     now: Time,
 ) {
-    conn.idle.touch(now);
     match pipe.empty_into(&mut conn.transport) {
         Ok(rest) => {
-            cx.sent += (len - rest.len()) as u64;
+            note_sent(conn, len - rest.len(), cx, now);
             write_bytes(conn, rest, cx);
         }
         Err(error) => failure::socket_failed(conn, error, cx),

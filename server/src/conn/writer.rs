@@ -30,8 +30,6 @@ pub(super) struct OutputBuffer {
     stall: Option<StallClock>,
     /// What was last counted toward the worker's total.
     counted: Holding,
-    /// Grows by each byte that the kernel takes of a backlog.
-    sent: u64,
     /// At most this many of the queued bytes are deferred replies or published messages, which have
     /// limits of their own.
     exempt_bytes: usize,
@@ -226,17 +224,13 @@ impl Writer {
         Some(self.0.as_ref()?.stall?.since())
     }
 
-    pub(super) fn sent(&self) -> u64 {
-        self.0.as_ref().map_or(0, |buffer| buffer.sent)
-    }
-
     /// Notes that the kernel has taken a part of the queue.
-    pub(super) fn note_sent(&mut self, bytes: usize) {
+    pub(super) fn note_progress(&mut self) {
         if let Some(buffer) = &mut self.0 {
             if buffer.stall.is_some() {
                 buffer.lag.note_room();
             }
-            (buffer.sent, buffer.stall) = (buffer.sent.wrapping_add(bytes as u64), None);
+            buffer.stall = None;
         }
     }
 

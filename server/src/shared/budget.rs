@@ -216,6 +216,10 @@ impl Usage {
         self.total >= self.max
     }
 
+    pub(crate) fn is_over_by(self, bytes: usize) -> bool {
+        self.total >= self.max.saturating_add(bytes)
+    }
+
     /// What one of this many connections may hold before it is slowed: an eighth of the room below
     /// five eighths of the budget. So the more that others hold, the less each gets, and some room stays for a newcomer.
     pub(crate) fn allowance(self, connections: usize) -> usize {

@@ -54,6 +54,8 @@ pub(crate) enum Command {
     ResumeAccepting,
     /// The server has run short of memory or descriptors.
     ReviewMemory,
+    /// The process is near its memory limit, and the worker's heap may have free pages at its top.
+    ReleaseHeap,
     /// Enough is done of what this connection's input has caused.
     ResumeReading(ConnId),
     /// There are published messages for the worker's subscribers.

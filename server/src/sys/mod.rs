@@ -19,7 +19,7 @@ mod signals;
 mod socket_options;
 mod streams;
 
-pub(crate) use allocator::{move_in_steps, release_free_pages};
+pub(crate) use allocator::{move_in_steps, release_free_pages, release_top_of_heap};
 pub(crate) use any_box::AnyBox;
 #[cfg(feature = "tokio")]
 pub(crate) use async_fd::watch_in_tokio;

@@ -55,12 +55,15 @@ fn admit(w: &mut WorkerContext, index: usize) -> usize {
     0
 }
 
-/// How many bytes a connection may read under its grant, if it has one.
+/// How many bytes a connection may read under its grant. `None` if it has no grant, or if the server is a
+/// 16th beyond its limit. That can happen if `max_frame` is more than a quarter of the limit.
 ///
-/// A read may go beyond the end of the frame. While memory is scarce, that must leave a connection
-/// with less than it held before its grant, or pipelined frames would fill the budget with their starts.
+/// A read may take the start of the next frame too. If each connection kept more after its grant than
+/// before, those starts would fill the budget. So while memory is scarce, a read is limited to the rest
+/// of the frame, or to half of what the connection held when it got the grant.
 fn granted(w: &WorkerContext, id: ConnId) -> Option<usize> {
-    let (grant, usage) = (w.state.slowed.grant_of(id)?, w.state.budget.usage);
+    let usage = w.state.budget.usage;
+    let grant = (w.state.slowed.grant_of(id)).filter(|_| !usage.is_over_by(usage.max / 16))?;
     if grant.is_small {
         return Some(grant.room - grant.arrived);
     } else if !usage.is_scarce() {

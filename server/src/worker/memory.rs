@@ -52,6 +52,7 @@ pub(super) fn refresh(w: &mut WorkerContext) {
         largest_copy: view.usage.max / 32 / workers,
         lacks_descriptors: view.lacks_descriptors,
         review_at: view.used + view.step,
+        review_freed: trimming::check_every(view.usage, workers),
     });
     if shared.budget.raise_alarm(view.is_short()) {
         (0..workers).for_each(|worker| shared.command(worker, Command::ReviewMemory));
@@ -107,7 +108,7 @@ fn hold_producer(w: &mut WorkerContext) {
     }
 }
 
-/// A full server reads nothing. If its use still grows, as from timers or from work that was under
+/// A full server begins no frame. If its use still grows by an eighth, as from timers or from work that was under
 /// way, there is no time to find out who keeps up, and the largest holders go.
 fn enforce_limit(w: &mut WorkerContext) {
     let largest = w.table.cx_mut().memory.take_largest();
@@ -122,9 +123,10 @@ fn enforce_limit(w: &mut WorkerContext) {
         view.used - *before,
         view.usage.eighths(1) / w.state.shared.workers(),
     );
+    let is_runaway = growth > margin && view.usage.is_over_by(view.usage.eighths(1));
     if shedding::cut_if_beyond_budget(w, largest) {
         refresh(w);
-    } else if growth > margin {
+    } else if is_runaway {
         shedding::cut_largest(w, growth);
         refresh(w);
     }

@@ -3,7 +3,7 @@
 use super::pressure::{Sample, Samples};
 use super::state::{WorkerContext, WorkerDriver, WorkerLoop};
 use crate::conn::backlog::{self, PeerProgress};
-use crate::conn::{CloseReason, Connection, Flags, failure};
+use crate::conn::{CloseReason, Connection, failure};
 use coreloop_loop::Time;
 use std::cmp::Reverse;
 use std::mem;
@@ -84,7 +84,7 @@ fn find_laggards(w: &mut WorkerContext) -> Vec<(usize, usize)> {
         if size < SMALL && conn.holding().files == 0 {
             continue;
         }
-        let is_continued = conn.set(Flags::SAMPLED, true);
+        let is_continued = backlog::keep_counting(conn);
         let last = old.get(&conn.id()).filter(|_| is_continued);
         if let Some(sample) = sample(conn, last, size, w.lp.now()) {
             w.state.samples.by_conn.insert(conn.id(), sample);

@@ -1,7 +1,8 @@
 //! Giving memory back after a burst: spare buffers to the allocator, and its free pages to the system.
 
 use super::state::WorkerContext;
-use crate::shared::messages::Report;
+use crate::shared::budget::Usage;
+use crate::shared::messages::{Command, Report};
 use crate::shared::resources::resident_memory;
 use crate::sys;
 use std::mem;
@@ -28,20 +29,31 @@ fn in_use(w: &WorkerContext) -> usize {
     w.state.budget.used + w.state.subscriptions.bytes() + spare + guess
 }
 
+/// A worker checks the resident memory whenever it has taken or freed this many bytes.
+pub(super) fn check_every(usage: Usage, workers: usize) -> usize {
+    (usage.max / 64 / workers).max(1)
+}
+
 /// Keeps the allocator's free pages from taking the process beyond its budget. A buffer that is freed or
 /// outgrown stays resident, and neither a larger buffer nor another thread can use its pages.
 ///
-/// Workers that stay below their share of a quarter of the budget don't look, so the others act from
-/// three quarters on.
+/// Asking the kernel takes time, so a worker asks only once it has used its share of a quarter of the
+/// budget. That quarter may thus fill unseen, and so pages are returned from three quarters on.
 pub(super) fn check_resident(w: &mut WorkerContext) {
     let (in_use, usage, workers) = (in_use(w), w.state.budget.usage, w.state.shared.workers());
     let surplus = &mut w.state.surplus;
     surplus.peak = surplus.peak.max(in_use);
-    surplus.unchecked += in_use.abs_diff(mem::replace(&mut surplus.last_use, in_use));
-    if surplus.peak <= usage.eighths(2) / workers || surplus.unchecked < usage.max / 64 / workers {
+    let change = in_use.abs_diff(mem::replace(&mut surplus.last_use, in_use));
+    let change = change.max(w.table.cx_mut().memory.take_freed());
+    surplus.unchecked = surplus.unchecked.saturating_add(change);
+    if surplus.peak <= usage.eighths(2) / workers || surplus.unchecked < check_every(usage, workers)
+    {
         return;
     }
     surplus.unchecked = 0;
+    if !w.state.shared.env.is_real() {
+        return; // A test server's run must not depend on the rest of its process.
+    }
     let uncounted = || Some(resident_memory()?.saturating_sub(usage.total));
     let free = uncounted().map_or(usize::MAX, |uncounted| {
         surplus.base = surplus.base.min(uncounted);
@@ -51,8 +63,16 @@ pub(super) fn check_resident(w: &mut WorkerContext) {
         && usage.total.saturating_add(free) > usage.eighths(6)
     {
         sys::release_free_pages();
-        surplus.base = uncounted().unwrap_or(surplus.base);
+        release_own_heap(w);
+        w.state.surplus.base = uncounted().unwrap_or(w.state.surplus.base);
+        let others = (0..workers).filter(|&other| other != w.state.index);
+        others.for_each(|other| w.state.shared.command(other, Command::ReleaseHeap));
     }
+}
+
+/// Returns the free pages that only this thread can. All workers together may keep a 16th of the budget there.
+pub(super) fn release_own_heap(w: &WorkerContext) {
+    sys::release_top_of_heap(w.state.shared.budget.max() / 16 / w.state.shared.workers());
 }
 
 #[inline]
@@ -77,9 +97,10 @@ fn trim(w: &mut WorkerContext) {
     trim_later(w); // What has been freed may be worth returning to the system.
 }
 
-/// The dispatcher does it, since that takes milliseconds.
+/// The dispatcher does what any thread can, since that takes milliseconds.
 fn release(w: &mut WorkerContext) {
     w.state.subscriptions.shrink();
+    release_own_heap(w);
     (w.state.surplus.peak, w.state.surplus.will_release) = (in_use(w), false);
     w.state.shared.status.report(Report::FreedMemory);
 }

@@ -45,6 +45,7 @@ impl Handler for WorkerDriver {
             }
             Command::ResumeAccepting => w.state.acceptor.resume(w.lp),
             Command::ReviewMemory => memory::review(w, &[]),
+            Command::ReleaseHeap => trimming::release_own_heap(w),
             Command::ResumeReading(id) => resume_reading(w, id),
             Command::DeliverMessages => fan_out::deliver(w),
             Command::Tasks(notice) => tasks::on_notice(w, notice),
