@@ -70,6 +70,35 @@ fn large_frames_take_turns_to_finish_and_nobody_is_cut_off() {
 }
 
 #[test]
+fn frames_that_cannot_all_be_finished_do_not_stop_the_server() {
+    for (threads, senders) in [(1, 2), (2, 2), (1, 8), (3, 8)] {
+        let (server, hub) = hub(
+            None,
+            &format!("threads = {threads}\nlimits.max_buffered = '4MiB'"),
+        );
+        let healthy = client(&server, "sub a");
+        let peers = Vec::from_iter((0..senders).map(|_| server.connect()));
+        let frame = format!("echo whole {}\n", "x".repeat(7 * MIB / 2));
+        for part in frame.as_bytes().chunks(MIB / 16) {
+            peers.iter().for_each(|peer| peer.send(part));
+        }
+        for _ in 0..6 {
+            healthy.send("echo small\n");
+            server.advance(SECOND);
+            assert_eq!(healthy.read_text(), "small\n");
+        }
+        let served = peers.iter().filter(|peer| peer.read_text() == "whole\n");
+        let reset = senders - served.count();
+        assert!((1..senders).contains(&reset), "{reset} of {senders}");
+        assert_eq!(
+            metric(&server, "closes_total", &[("reason", "memory_limit")]),
+            reset
+        );
+        assert_eq!(hub.record.lock().unwrap().closes.len(), reset);
+    }
+}
+
+#[test]
 fn pipelines_do_not_fill_the_budget_with_the_starts_of_their_next_frames() {
     let (server, hub) = hub(
         None,

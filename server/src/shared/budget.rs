@@ -12,6 +12,15 @@ const LEAST_ALLOWANCE: (usize, usize) = (1 << 10, 8 << 10);
 /// So many small grants together take a 16th of the budget.
 const SMALL_GRANTS: usize = 16;
 
+/// Connections that may be cut off for their memory, and whose sizes the workers therefore compare.
+#[derive(Clone, Copy)]
+pub(crate) enum Holders {
+    /// Their peers don't keep up.
+    Laggards,
+    /// They have input that they cannot finish, since the server is full.
+    Waiters,
+}
+
 /// What one worker has published.
 struct WorkerUsage {
     /// The buffers of its connections.
@@ -20,8 +29,8 @@ struct WorkerUsage {
     in_grants: AtomicUsize,
     account: Account,
     subscriptions: AtomicUsize,
-    /// Of its connections whose peers don't keep up: the size of the largest, and of all together.
-    laggards: [AtomicUsize; 2],
+    /// For each kind of [`Holders`]: the size of the largest, and of all together.
+    holders: [[AtomicUsize; 2]; 2],
     /// Some of its connections wait for memory.
     is_waiting: AtomicBool,
 }
@@ -44,7 +53,7 @@ impl MemoryBudget {
             in_grants: 0.into(),
             account,
             subscriptions: 0.into(),
-            laggards: Default::default(),
+            holders: Default::default(),
             is_waiting: false.into(),
         };
         Self {
@@ -129,23 +138,22 @@ impl MemoryBudget {
         all.any(|(other, one)| other != worker && one.is_waiting.load(Relaxed))
     }
 
-    /// Notes the size of a worker's largest laggard and of all, and returns the same for the other
-    /// workers. `None` if the worker had none before, as the others may have yet to note theirs.
-    pub(crate) fn compare_laggards(
+    /// Notes the size of a worker's largest holder of one kind and of all, and returns the same for the
+    /// other workers. `None` if the worker had none before, as the others may have yet to note theirs.
+    pub(crate) fn compare(
         &self,
         worker: usize,
-        largest: usize,
-        sum: usize,
+        kind: Holders,
+        sizes: impl Iterator<Item = usize> + Clone,
     ) -> Option<(usize, usize)> {
-        let own = &self.workers[worker].laggards;
-        own[1].store(sum, Relaxed);
-        let others = (0..self.workers.len()).filter(|&other| other != worker);
-        let sizes = |which: usize| {
-            others
-                .clone()
-                .map(move |other| self.workers[other].laggards[which].load(Relaxed))
+        let of = |worker: usize| &self.workers[worker].holders[kind as usize];
+        of(worker)[1].store(sizes.clone().sum(), Relaxed);
+        let before = of(worker)[0].swap(sizes.max().unwrap_or(0), Relaxed);
+        let others = |which: usize| {
+            let others = (0..self.workers.len()).filter(move |&other| other != worker);
+            others.map(move |other| of(other)[which].load(Relaxed))
         };
-        (own[0].swap(largest, Relaxed) > 0).then(|| (sizes(0).max().unwrap_or(0), sizes(1).sum()))
+        (before > 0).then(|| (others(0).max().unwrap_or(0), others(1).sum()))
     }
 
     pub(crate) fn set_subscription_bytes(&self, worker: usize, bytes: usize) {

@@ -1,8 +1,11 @@
 //! Which connections may be read while memory is tight, and how much.
 //!
 //! Each may read up to its allowance. A frame that needs more waits for a grant, of which the server
-//! has only as many as it has room to finish. So slowing the senders cannot deadlock. A frame's size is
-//! unknown until it ends, so it first gets a small grant, for which it doesn't wait behind large frames.
+//! has only as many as it has room to finish. A frame's size is unknown until it ends, so it first gets
+//! a small grant, for which it doesn't wait behind large frames.
+//!
+//! There is always one grant, even if `max_frame` is too large for the room that is left. Its frame may
+//! then fill the server, and `shedding` ends that deadlock.
 
 use super::memory;
 use super::pressure::Grant;

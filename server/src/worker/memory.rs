@@ -42,8 +42,9 @@ pub(super) fn refresh(w: &mut WorkerContext) {
         shared.limiter.notify_if_awaited();
     }
     (view.used, view.files) = (cx.memory.used(), total.files);
-    let since = view.nearly_full_since.unwrap_or(w.lp.now());
-    view.nearly_full_since = view.usage.is_nearly_full().then_some(since);
+    let since = |before: Option<_>, is_so: bool| is_so.then(|| before.unwrap_or(w.lp.now()));
+    view.nearly_full_since = since(view.nearly_full_since, view.usage.is_nearly_full());
+    view.full_since = since(view.full_since, view.usage.is_full());
     view.step = (view.usage.max / 256 / workers).clamp(1, 1 << 20);
     cx.limit_spare_buffers(view.usage.max / 16 / workers);
     cx.memory.allow(Allowance {

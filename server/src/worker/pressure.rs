@@ -23,6 +23,7 @@ pub(super) struct BudgetView {
     /// The same for when it found the budget full.
     pub(super) used_when_full: Option<usize>,
     pub(super) nearly_full_since: Option<Time>,
+    pub(super) full_since: Option<Time>,
 }
 
 impl Default for BudgetView {
@@ -36,6 +37,7 @@ impl Default for BudgetView {
             used_at_flush: 0,
             used_when_full: None,
             nearly_full_since: None,
+            full_since: None,
         }
     }
 }

@@ -4,6 +4,7 @@ use super::pressure::{Sample, Samples};
 use super::state::{WorkerContext, WorkerDriver, WorkerLoop};
 use crate::conn::backlog::{self, PeerProgress};
 use crate::conn::{CloseReason, Connection, failure};
+use crate::shared::budget::Holders;
 use coreloop_loop::Time;
 use std::cmp::Reverse;
 use std::mem;
@@ -17,6 +18,8 @@ const SILENCE: Duration = Duration::from_millis(500);
 /// A peer keeps up if, at its present speed, it moves as much as its connection holds within this
 /// many windows. After as many, a server that is still nearly full stops waiting for anybody.
 const PATIENCE: u32 = 16;
+/// Unfinished frames may keep the server full for this long, in case other memory is freed meanwhile.
+const DEADLOCK: Duration = Duration::from_millis(300);
 /// Cutting off a connection that holds less than this would free too little.
 const SMALL: usize = 1 << 10;
 
@@ -35,8 +38,8 @@ pub(super) fn judge_later(
 pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     let laggards = find_laggards(w);
     let (budget, usage) = (&w.state.shared.budget, w.state.budget.usage);
-    let sizes = || laggards.iter().map(|&(size, _)| size);
-    let others = budget.compare_laggards(w.state.index, sizes().max().unwrap_or(0), sizes().sum());
+    let sizes = laggards.iter().map(|&(size, _)| size);
+    let others = budget.compare(w.state.index, Holders::Laggards, sizes);
     let is_awaited = w.state.slowed.is_waiting() || budget.is_awaited_by_others(w.state.index);
     let target = if is_awaited {
         usage.eighths(4)
@@ -60,6 +63,7 @@ pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
         }
         refresh(w);
     }
+    break_deadlock(w, refresh);
     let view = &w.state.budget;
     if is_awaited
         && view
@@ -70,6 +74,35 @@ pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     }
     w.state.slowed.producers.clear();
     (w.state.shared.budget).set_waiting(w.state.index, w.state.slowed.is_waiting());
+}
+
+/// Cuts off the largest unfinished frames, if such frames take three quarters of a full server. They wait
+/// for each other's room then, and nobody else is read either. Frames that outgrow the quarter for grants cause this.
+fn break_deadlock(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
+    let (usage, full_since) = (w.state.budget.usage, w.state.budget.full_since);
+    let waiting = w.state.slowed.waiting.iter().filter(|_| usage.is_full());
+    let mut waiters: Vec<_> = waiting
+        .filter_map(|&id| Some((backlog::unfinished(w.table.find(id)?), id.index())))
+        .collect();
+    let sizes = waiters.iter().map(|&(size, _)| size);
+    let others = (w.state.shared.budget).compare(w.state.index, Holders::Waiters, sizes.clone());
+    let Some((largest_of_others, sum_of_others)) = others else {
+        return;
+    };
+    let has_lasted = full_since.is_some_and(|since| w.lp.now() - since >= DEADLOCK);
+    if !has_lasted || sizes.sum::<usize>() + sum_of_others < usage.eighths(6) {
+        return;
+    }
+    waiters.sort_unstable_by_key(|&waiter| Reverse(waiter));
+    for (size, index) in waiters {
+        if size < SMALL.max(largest_of_others / 8 * 7)
+            || w.state.budget.usage.total < usage.eighths(7)
+        {
+            break;
+        }
+        cut(w, index, CloseReason::MemoryLimit);
+        refresh(w);
+    }
 }
 
 /// Samples the peers that are due. Returns the size and slot of each that lags, the largest first.

@@ -72,7 +72,11 @@ pub(super) fn check_resident(w: &mut WorkerContext) {
 
 /// Returns the free pages that only this thread can. All workers together may keep a 16th of the budget there.
 pub(super) fn release_own_heap(w: &WorkerContext) {
-    sys::release_top_of_heap(w.state.shared.budget.max() / 16 / w.state.shared.workers());
+    let shared = &w.state.shared;
+    // A test server leaves the allocator's settings alone, since other tests share its process.
+    if shared.env.is_real() {
+        sys::release_top_of_heap(shared.budget.max() / 16 / shared.workers());
+    }
 }
 
 #[inline]
