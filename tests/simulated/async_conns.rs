@@ -247,6 +247,30 @@ fn a_large_frame_counts_toward_max_buffered_while_its_task_holds_it() {
 }
 
 #[test]
+fn a_frame_that_has_just_been_taken_counts_once_so_its_client_is_not_reset() {
+    async fn holder(mut conn: AsyncConn) -> Result {
+        loop {
+            let line = conn.line(1 << 20).await?;
+            task::sleep(SECOND).await;
+            writeln!(conn, "{}", line.len());
+        }
+    }
+    let spawner = async |conn: AsyncConn| task::spawn(holder(conn))?.await?;
+    let toml = "threads = 1\nlimits = { max_buffered = '4MiB', max_frame = '1MiB' }";
+    for server in servers(toml, holder)
+        .take(1)
+        .chain(servers(toml, spawner).take(1))
+    {
+        let clients = [(); 16].map(|()| server.connect());
+        for part in ("x".repeat(1_000_000) + "\n").as_bytes().chunks(50_000) {
+            clients.iter().for_each(|client| client.send(part));
+        }
+        server.advance(15 * SECOND);
+        assert_eq!(clients.map(|client| client.read_text()), ["1000000\n"; 16]);
+    }
+}
+
+#[test]
 fn what_a_task_says_it_has_gathered_counts_and_a_stalled_peer_loses_it() {
     let gatherer = async |mut conn: AsyncConn| {
         let mut all = Vec::new();

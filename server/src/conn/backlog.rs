@@ -47,6 +47,11 @@ pub(crate) fn unread(conn: &Connection) -> usize {
     conn.reader.len()
 }
 
+/// What the connection's buffer of input took when it was last counted.
+pub(crate) fn counted_input(conn: &Connection) -> usize {
+    conn.reader.counted()
+}
+
 /// The bytes of input that wait for the service or for the rest of their TLS record, or that the service
 /// has gathered while it waits for the rest.
 pub(crate) fn unfinished(conn: &Connection) -> usize {
@@ -170,6 +175,15 @@ pub(super) fn recount_output(conn: &mut Connection, cx: &mut ConnContext) {
     conn.flags -= Flags::STEADY;
     cx.memory.replace(before, conn.writer.counted());
     cx.memory.note_size(conn.id().index(), size(conn));
+}
+
+/// The same for the input, when a task has taken from it outside of a read.
+#[inline(never)]
+pub(crate) fn recount_input(conn: &mut Connection, cx: &mut ConnContext) {
+    let before = conn.holding();
+    conn.reader.recount(&mut cx.input_pool);
+    conn.flags -= Flags::STEADY;
+    cx.memory.replace(before, conn.holding());
 }
 
 /// Counts what the TLS session holds after a read. Other input is counted after its callback, but an

@@ -211,10 +211,10 @@ impl Usage {
             .saturating_sub(self.in_grants.min(self.eighths(2)))
     }
 
-    /// The size up to which a frame can get a small grant. From three quarters of the budget on
-    /// that is zero, since the rest is kept for the large grants.
+    /// The size up to which a frame can get a small grant. From eleven sixteenths of the budget on that
+    /// is zero. Those under way may add a 16th, and the last quarter is kept for the large grants.
     pub(crate) fn small_frame(self) -> usize {
-        match self.without_grants() < self.eighths(6) {
+        match self.without_grants() < self.max / 16 * 11 {
             true => self.max / 16 / SMALL_GRANTS,
             false => 0,
         }

@@ -7,7 +7,7 @@
 use super::conn_error::ConnError;
 use super::writer::{AsyncWriter, why_ended};
 use crate::conn::{
-    CloseReason, Flags, FrameTooLarge, Input, Pause, Progress, Search, Stream, receive,
+    CloseReason, Flags, FrameTooLarge, Input, Pause, Progress, Search, Stream, backlog, receive,
 };
 use crate::executor::{ConnFlags, ConnWaiters};
 use crate::worker::scope::{self, Scope};
@@ -228,7 +228,11 @@ fn take_kept<T>(
         search,
         wants_more: polled.is_pending() && taken == 0,
     };
-    receive::put_back_unread(scope.w.table.mark_dirty(index).0, unread.advance(progress));
+    let (conn, context) = scope.w.table.mark_dirty(index);
+    receive::put_back_unread(conn, unread.advance(progress));
+    if taken >= Stream::LARGE {
+        backlog::recount_input(conn, context); // The frame now counts as the task's.
+    }
     if polled.is_ready() {
         stop_waiting(scope, handle);
     }

@@ -62,6 +62,11 @@ impl<'a> FrameLoop<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn taken(&self) -> usize {
+        self.progress.taken
+    }
+
+    #[inline(always)]
     pub(super) fn finish(self) -> (Progress, usize) {
         (self.progress, self.calls_left)
     }

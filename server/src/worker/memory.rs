@@ -31,17 +31,17 @@ pub(super) fn is_review_due(w: &WorkerContext) -> bool {
 
 /// Publishes what the worker holds, and derives its connections' allowance from the server's total.
 pub(super) fn refresh(w: &mut WorkerContext) {
+    let in_grants = w.state.slowed.in_large_grants(w.table);
     let (shared, view, cx) = (&w.state.shared, &mut w.state.budget, w.table.cx_mut());
     let (total, workers) = (cx.memory.total(), shared.workers());
-    view.usage =
-        shared
-            .budget
-            .publish(w.state.index, total.bytes, w.state.slowed.in_large_grants());
+    let [held, in_grants, used] =
+        [total.bytes, in_grants, cx.memory.used()].map(|n| n.saturating_sub(view.being_freed));
+    view.usage = shared.budget.publish(w.state.index, held, in_grants);
     view.lacks_descriptors = shared.limiter.lacks_descriptors();
     if total.files < view.files {
         shared.limiter.notify_if_awaited();
     }
-    (view.used, view.files) = (cx.memory.used(), total.files);
+    (view.used, view.files) = (used, total.files);
     let since = |before: Option<_>, is_so: bool| is_so.then(|| before.unwrap_or(w.lp.now()));
     view.nearly_full_since = since(view.nearly_full_since, view.usage.is_nearly_full());
     view.full_since = since(view.full_since, view.usage.is_full());
@@ -52,7 +52,7 @@ pub(super) fn refresh(w: &mut WorkerContext) {
         replies: view.usage.max / 4 / workers,
         largest_copy: view.usage.max / 32 / workers,
         lacks_descriptors: view.lacks_descriptors,
-        review_at: view.used + view.step,
+        review_at: cx.memory.used() + view.step,
         review_freed: trimming::check_every(view.usage, workers),
     });
     if shared.budget.raise_alarm(view.is_short()) {

@@ -1,7 +1,7 @@
 //! What a worker remembers while the server is short of memory or descriptors.
 
 use crate::conn::backlog::{self, PeerProgress};
-use crate::conn::{ConnId, Connection};
+use crate::conn::{ConnId, Connection, Table};
 use crate::shared::budget::Usage;
 use crate::shared::cause::Hold;
 use coreloop_loop::Time;
@@ -16,6 +16,9 @@ pub(super) struct BudgetView {
     /// exchange shares no cache line.
     pub(super) used: usize,
     pub(super) step: usize,
+    /// What the running read has taken from a connection's buffer. That is freed when the read ends, and
+    /// the service's copy may count already, so it is left out of `used` and `usage`.
+    pub(super) being_freed: usize,
     /// The worker's queued files.
     pub(super) files: usize,
     /// The worker's use when it last offered the kernel all its output, or less if it has fallen since.
@@ -33,6 +36,7 @@ impl Default for BudgetView {
             lacks_descriptors: false,
             used: 0,
             step: 0,
+            being_freed: 0,
             files: 0,
             used_at_flush: 0,
             used_when_full: None,
@@ -95,10 +99,12 @@ impl Slowed {
         self.grant_of(conn).is_some_and(|grant| !grant.is_small)
     }
 
-    /// The bytes that have come of the frames which have a large grant.
-    pub(super) fn in_large_grants(&self) -> usize {
+    /// The bytes that have come of the frames which have a large grant. A grant is returned some time
+    /// after its frame has been taken, so the connection is asked what it still holds.
+    pub(super) fn in_large_grants(&self, table: &Table) -> usize {
+        let held = |conn| backlog::counted_input(conn).max(backlog::unfinished(conn));
         let large = self.grants.iter().filter(|grant| !grant.is_small);
-        large.map(|grant| grant.arrived).sum()
+        (large.filter_map(|grant| Some(grant.arrived.min(held(table.find(grant.conn)?))))).sum()
     }
 
     pub(super) fn grant_of(&self, conn: ConnId) -> Option<&Grant> {

@@ -122,9 +122,17 @@ fn deliver_end(w: &mut WorkerContext, index: usize) {
     }
 }
 
-/// `seen` is how far the published messages have been searched for the connection's own.
+/// The service has `taken` so much of `read_buffer`. `seen` is how far the published messages have been
+/// searched for the connection's own.
 #[inline(never)]
-fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8], seen: &mut u64) {
+fn follow_up(
+    w: &mut WorkerContext,
+    index: usize,
+    read_buffer: &[u8],
+    taken: usize,
+    seen: &mut u64,
+) {
+    w.state.budget.being_freed = taken.min(backlog::counted_input(&w.table[index]));
     callback::end_in_read(w, read_buffer);
     let (conn, cx) = w.table.mark_dirty(index);
     if cx.follow_up.contains(FollowUp::MESSAGES) {
@@ -134,6 +142,7 @@ fn follow_up(w: &mut WorkerContext, index: usize, read_buffer: &[u8], seen: &mut
         }
         *seen = fan_out::deliver_to_one(w, index, *seen);
     }
+    w.state.budget.being_freed = 0;
 }
 
 /// Has `on_data` called for as long as it takes something and nothing speaks against it.
@@ -163,7 +172,7 @@ fn offer(
     loop {
         let has_more = w.driver_of(index).on_data(w, index, &mut frames);
         if w.table.has_follow_up() {
-            follow_up(w, index, bytes, &mut seen_messages);
+            follow_up(w, index, bytes, frames.taken(), &mut seen_messages);
         }
         // The driver also returns early if a call has left something to follow up.
         if !(has_more && w.table[index].delivers() && !w.table[index].relays()) {

@@ -76,13 +76,15 @@ pub(super) fn judge(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     (w.state.shared.budget).set_waiting(w.state.index, w.state.slowed.is_waiting());
 }
 
-/// Cuts off the largest unfinished frames, if such frames take three quarters of a full server. They wait
-/// for each other's room then, and nobody else is read either. Frames that outgrow the quarter for grants cause this.
+/// If unfinished frames take three quarters of a full server, they wait for each other's room, and nobody
+/// else is read either. This cuts off the largest, until the quarter that is kept for grants is free again.
 fn break_deadlock(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     let (usage, full_since) = (w.state.budget.usage, w.state.budget.full_since);
     let waiting = w.state.slowed.waiting.iter().filter(|_| usage.is_full());
-    let mut waiters: Vec<_> = waiting
-        .filter_map(|&id| Some((backlog::unfinished(w.table.find(id)?), id.index())))
+    let input = |conn: &Connection| backlog::size(conn).saturating_sub(conn.queued());
+    let mut waiters: Vec<_> = (waiting.filter_map(|&id| w.table.find(id)))
+        .filter(|conn| backlog::unfinished(conn) > 0)
+        .map(|conn| (input(conn), conn.id().index()))
         .collect();
     let sizes = waiters.iter().map(|&(size, _)| size);
     let others = (w.state.shared.budget).compare(w.state.index, Holders::Waiters, sizes.clone());
@@ -95,9 +97,7 @@ fn break_deadlock(w: &mut WorkerContext, refresh: fn(&mut WorkerContext)) {
     }
     waiters.sort_unstable_by_key(|&waiter| Reverse(waiter));
     for (size, index) in waiters {
-        if size < SMALL.max(largest_of_others / 8 * 7)
-            || w.state.budget.usage.total < usage.eighths(7)
-        {
+        if size < SMALL.max(largest_of_others / 8 * 7) || !w.state.budget.usage.is_scarce() {
             break;
         }
         cut(w, index, CloseReason::MemoryLimit);
