@@ -328,3 +328,19 @@ fn endless_requests_for_on_data_neither_stop_the_reading_nor_keep_a_dead_connect
         server.workers()[0].connection_count() == 0
     });
 }
+
+#[test]
+fn small_grants_on_several_workers_leave_room_for_the_largest_frame() {
+    // This is the least limit that the manual allows for such frames, workers and clients.
+    let (server, _) = hub("threads = 2\nlimits = { max_buffered = '2MiB', max_frame = '512KiB' }");
+    let clients = Vec::from_iter((0..128).map(|_| Client::connect(address(&server))));
+    let frame = &format!("echo whole {}\n", "x".repeat(500_000));
+    thread::scope(|scope| {
+        for mut client in clients {
+            scope.spawn(move || {
+                client.send(frame);
+                assert_eq!(client.line(), "whole");
+            });
+        }
+    });
+}

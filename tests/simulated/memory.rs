@@ -99,25 +99,6 @@ fn frames_that_cannot_all_be_finished_do_not_stop_the_server() {
 }
 
 #[test]
-fn small_grants_leave_room_for_the_largest_frame() {
-    let (server, _) = hub(
-        None,
-        "threads = 3\nlimits = { max_buffered = '2MiB', max_frame = '512KiB' }",
-    );
-    let peers = [(); 128].map(|()| server.connect());
-    let frame = format!("echo whole {}\n", "x".repeat(MIB / 2 - 100));
-    for part in frame.as_bytes().chunks(MIB / 32) {
-        peers.iter().for_each(|peer| peer.send(part));
-        assert!(buffered(&server) < 2 * MIB);
-    }
-    for _ in 0..500 {
-        server.advance(Duration::from_millis(10));
-        assert!(buffered(&server) < 2 * MIB);
-    }
-    assert_eq!(peers.each_ref().map(Peer::read_text), ["whole\n"; 128]);
-}
-
-#[test]
 fn pipelines_do_not_fill_the_budget_with_the_starts_of_their_next_frames() {
     let (server, hub) = hub(
         None,

@@ -117,8 +117,11 @@ impl MemoryBudget {
         self.granted.fetch_sub(room, Relaxed);
     }
 
-    pub(crate) fn take_small_grant(&self) -> bool {
-        let take = |taken| (taken < SMALL_GRANTS).then_some(taken + 1);
+    /// Reserves the room for a small frame. All of those together must leave the last quarter to the large grants.
+    pub(crate) fn take_small_grant(&self, usage: Usage) -> bool {
+        let room = usage.eighths(6).saturating_sub(usage.without_grants());
+        let most = SMALL_GRANTS.min(room / usage.small_frame());
+        let take = |taken| (taken < most).then_some(taken + 1);
         self.small_grants
             .fetch_update(Relaxed, Relaxed, take)
             .is_ok()
@@ -211,13 +214,9 @@ impl Usage {
             .saturating_sub(self.in_grants.min(self.eighths(2)))
     }
 
-    /// The size up to which a frame can get a small grant. From eleven sixteenths of the budget on that
-    /// is zero. Those under way may add a 16th, and the last quarter is kept for the large grants.
+    /// The size up to which a frame can get a small grant.
     pub(crate) fn small_frame(self) -> usize {
-        match self.without_grants() < self.max / 16 * 11 {
-            true => self.max / 16 / SMALL_GRANTS,
-            false => 0,
-        }
+        (self.max / 16 / SMALL_GRANTS).max(1)
     }
 
     pub(crate) fn is_full(self) -> bool {

@@ -110,13 +110,14 @@ fn grant(w: &mut WorkerContext, id: ConnId) -> bool {
     is_granted
 }
 
-/// Lets a connection go on with a frame that is still small.
+/// Lets a connection go on with a frame that is still small, and not known to become large.
 fn small_grant(w: &mut WorkerContext, id: ConnId) -> bool {
-    let (conn, room) = (&w.table[id.index()], w.state.budget.usage.small_frame());
+    let (conn, usage) = (&w.table[id.index()], w.state.budget.usage);
+    let room = usage.small_frame();
     let is_granted = backlog::has_part_of_frame(conn)
-        && backlog::unfinished(conn) < room
-        && !w.state.budget.usage.is_full()
-        && w.state.shared.budget.take_small_grant();
+        && backlog::unfinished(conn).saturating_add(backlog::lacking(conn).max(1)) <= room
+        && !usage.is_full()
+        && w.state.shared.budget.take_small_grant(usage);
     if is_granted {
         w.state.slowed.grants.push(Grant::new(conn, room, true));
     }
