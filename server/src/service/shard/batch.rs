@@ -166,9 +166,9 @@ impl<S: Shard> Batch<S> {
             + self.replies.capacity()
     }
 
-    /// Frees the spare capacity of a very long batch, which would count toward `max_buffered`.
-    pub(super) fn shrink(&mut self) {
-        if self.capacity() > 1 << 20 {
+    /// Frees the spare capacity of a batch that takes more than `limit`, since that would count toward `max_buffered`.
+    pub(super) fn shrink(&mut self, limit: usize) {
+        if self.capacity() > limit {
             self.entries.shrink_to_fit();
             self.args.shrink_to_fit();
         }

@@ -3,7 +3,7 @@
 use super::batch::{Batch, PREFETCH};
 use super::callbacks::Shard;
 use super::round::{MergeFn, Round};
-use crate::conn::{CloseReason, Pause, ReplyBuffer, ReplyMark, ServiceId, deferring};
+use crate::conn::{CloseReason, MemoryUse, Pause, ReplyBuffer, ReplyMark, ServiceId, deferring};
 use crate::observe::metrics::Activity;
 use crate::service::context::Worker;
 use crate::service::driver;
@@ -18,10 +18,16 @@ use std::sync::Arc;
 
 /// A worker turns to other work once it has run this many requests.
 const REQUESTS_AT_ONCE: usize = 4096;
-/// The most memory that is kept for later rounds: in batches, and in each of the other buffers.
+/// The most memory that the scratch buffers keep for later rounds.
 const SPARE_BYTES: usize = 512 << 10;
 /// How many empty rounds are kept.
 const SPARE_ROUNDS: usize = 4;
+
+/// The most memory that is kept in empty batches, and again in empty rounds. A busy turn that needs more
+/// pays a page fault for each page of it.
+fn spare_limit(memory: &MemoryUse) -> usize {
+    (memory.allowance().replies / 16).clamp(SPARE_BYTES, 4 * SPARE_BYTES)
+}
 
 struct Forwarder<S: Shard> {
     /// A queue has the batches that its worker is to run, and those of its own that have run.
@@ -98,16 +104,15 @@ impl<S: Shard> Forwarder<S> {
         })
     }
 
-    fn recycle(&mut self, mut round: Round<S>) {
+    fn recycle(&mut self, mut round: Round<S>, limit: usize) {
         for mut batch in round.clear() {
             batch.clear();
-            if self.spare_bytes + batch.capacity() <= SPARE_BYTES {
+            if self.spare_bytes + batch.capacity() <= limit {
                 self.spare_bytes += batch.capacity();
                 self.spare_batches.push(batch);
             }
         }
-        if self.spare_rounds.len() < SPARE_ROUNDS && round.capacity() <= SPARE_BYTES / SPARE_ROUNDS
-        {
+        if self.spare_rounds.len() < SPARE_ROUNDS && round.capacity() <= limit / SPARE_ROUNDS {
             self.spare_rounds.push(round);
         }
     }
@@ -210,6 +215,7 @@ fn send_round<S: Shard>(w: &mut WorkerContext, service: ServiceId) {
     let key = (forwarder.sent).insert(mem::replace(&mut forwarder.open, next));
     let (round, account) = (&mut forwarder.sent[key], w.table.cx().memory.account());
     let mut scratch = mem::take(&mut forwarder.scratch);
+    let limit = spare_limit(&w.table.cx().memory);
 
     forwarder.owners.sort_unstable();
     let own = forwarder.batch_of[home];
@@ -219,7 +225,7 @@ fn send_round<S: Shard>(w: &mut WorkerContext, service: ServiceId) {
         let index = forwarder.batch_of[owner].take().expect("it is listed");
         let mut batch = round.take_batch(index);
         batch.set_round((key, index), countdown.clone());
-        batch.shrink();
+        batch.shrink(limit);
         batch.count(account);
         (owner, batch)
     });
@@ -360,6 +366,6 @@ fn deliver<S: Shard>(
     }
     if forwarder.sent[key].is_complete() {
         let round = forwarder.sent.remove(key);
-        forwarder.recycle(round);
+        forwarder.recycle(round, spare_limit(&w.table.cx().memory));
     }
 }
