@@ -4,6 +4,7 @@ use super::connection::Connection;
 use super::context::ConnContext;
 use super::extras::Elsewhere;
 use super::flags::Flags;
+use super::memory::Holding;
 use crate::net::tls::TlsSession;
 use coreloop_loop::Time;
 use std::time::Duration;
@@ -182,8 +183,7 @@ pub(super) fn recount_output(conn: &mut Connection, cx: &mut ConnContext) {
 pub(crate) fn recount_input(conn: &mut Connection, cx: &mut ConnContext) {
     let before = conn.holding();
     conn.reader.recount(&mut cx.input_pool);
-    conn.flags -= Flags::STEADY;
-    cx.memory.replace(before, conn.holding());
+    note_change(conn, before, cx);
 }
 
 /// Counts what the TLS session holds after a read. Other input is counted after its callback, but an
@@ -192,6 +192,12 @@ pub(crate) fn recount_input(conn: &mut Connection, cx: &mut ConnContext) {
 pub(super) fn recount_tls(conn: &mut Connection, cx: &mut ConnContext) {
     let before = conn.holding();
     conn.extras.iter_mut().for_each(|extras| extras.count_tls());
+    note_change(conn, before, cx);
+}
+
+/// Updates the worker's total, if the connection no longer holds what it did `before`.
+#[inline]
+fn note_change(conn: &mut Connection, before: Holding, cx: &mut ConnContext) {
     if conn.holding() != before {
         conn.flags -= Flags::STEADY;
         cx.memory.replace(before, conn.holding());
